@@ -80,7 +80,7 @@ ucc_status_t ucc_lib_config_read(const char *env_prefix, const char *filename,
 ucc_status_t ucc_lib_config_modify(ucc_lib_config_h config, const char *name, const char *value);
 
 /** Writes the settings to @p stream. */
-void ucc_lib_config_print(ucc_lib_config_h config, FILE *stream, const char *title,
+void ucc_lib_config_print(const ucc_lib_config_h config, FILE *stream, const char *title,
                           ucc_config_print_flags_t print_flags);
 
 /** Frees the settings. Libraries made from them are not affected. */
@@ -88,11 +88,11 @@ void ucc_lib_config_release(ucc_lib_config_h config);
 
 /** ucc_init() with the API version that the caller was compiled for. */
 ucc_status_t ucc_init_version(unsigned api_major_version, unsigned api_minor_version,
-                              const ucc_lib_params_t *params, ucc_lib_config_h config,
+                              const ucc_lib_params_t *params, const ucc_lib_config_h config,
                               ucc_lib_h *lib_p);
 
 /** Makes a library. Involves no other process. */
-static inline ucc_status_t ucc_init(const ucc_lib_params_t *params, ucc_lib_config_h config,
+static inline ucc_status_t ucc_init(const ucc_lib_params_t *params, const ucc_lib_config_h config,
                                     ucc_lib_h *lib_p)
 {
     return ucc_init_version(UCC_API_MAJOR, UCC_API_MINOR, params, config, lib_p);
@@ -201,7 +201,7 @@ ucc_status_t ucc_context_config_modify(ucc_context_config_h config, const char *
                                        const char *name, const char *value);
 
 /** Writes the settings to @p stream. */
-void ucc_context_config_print(ucc_context_config_h config, FILE *stream, const char *title,
+void ucc_context_config_print(const ucc_context_config_h config, FILE *stream, const char *title,
                               ucc_config_print_flags_t print_flags);
 
 /** Frees the settings. Contexts made from them are not affected. */
@@ -209,7 +209,7 @@ void ucc_context_config_release(ucc_context_config_h config);
 
 /** Makes a context. With an OOB channel, it blocks until all of the channel's ranks have called. */
 ucc_status_t ucc_context_create(ucc_lib_h lib_handle, const ucc_context_params_t *params,
-                                ucc_context_config_h config, ucc_context_h *context);
+                                const ucc_context_config_h config, ucc_context_h *context);
 
 /** Advances everything outstanding on the context, without blocking, and runs the callbacks of
  *  what finishes. A collective's failure is reported by its request. */
@@ -248,11 +248,17 @@ typedef enum {
     UCC_MEM_MAP_MODE_LAST = 4
 } ucc_mem_map_mode_t;
 
+/* The API gives a function and a struct this one name, which C++ compilers warn of. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wshadow"
+
 /** Exporting turns the one segment in @p params into a handle of @p memh_size bytes.
  *  Importing takes a `malloc`ed copy of such a handle in @p memh and makes it usable here. */
 ucc_status_t ucc_mem_map(ucc_context_h context, ucc_mem_map_mode_t mode,
                          const ucc_mem_map_params_t *params, size_t *memh_size,
                          ucc_mem_map_mem_h *memh);
+
+#pragma GCC diagnostic pop
 
 /** Frees an exported or imported handle, and sets it to NULL. */
 ucc_status_t ucc_mem_unmap(ucc_mem_map_mem_h *memh);
