@@ -1,0 +1,102 @@
+# One makefile for the whole tree; each directory's part is its Makefile.inc.
+# The build tree is laid out like an install (bin/, lib/, lib/tutti/), so everything runs in place.
+
+ACLOCAL_AMFLAGS = -I config/m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -include $(top_builddir)/config.h -I$(top_srcdir)/src \
+	$(HWLOC_CFLAGS) $(INIH_CFLAGS) $(JANSSON_CFLAGS) $(PMIX_CFLAGS)
+# Without -ffp-contract=off a reduction's bits would depend on the instruction set.
+AM_CFLAGS = -std=gnu11 -pthread -ffp-contract=off \
+	-fvisibility=hidden -fno-plt -fno-semantic-interposition -ffunction-sections -fdata-sections \
+	-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter \
+	$(WERROR) $(SANITIZER_FLAGS)
+AM_CXXFLAGS = -pthread -Wall -Wextra $(WERROR) $(SANITIZER_FLAGS)
+AM_LDFLAGS = -Wl,--gc-sections -Wl,--as-needed
+
+PLUGIN_FLAGS = $(AM_LDFLAGS) $(NO_UNDEFINED) -module -avoid-version \
+	-Wl,--version-script=$(top_srcdir)/config/plugin.map
+# Naming the library's file, and not libucc.la, keeps libtool's wrappers and absolute paths out.
+TOOL_LIBS = lib/libucc.so $(TOOL_RPATH)
+TEST_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/test -DTEST_SOURCE_DIR='"$(abs_top_srcdir)"'
+TEST_LIBS = test/libharness.la lib/libucc.so $(TEST_RPATH)
+
+plugindir = $(libdir)/tutti
+apidir = $(includedir)/ucc/api
+pkgconfigdir = $(libdir)/pkgconfig
+cmakedir = $(libdir)/cmake/ucc
+
+api_HEADERS = src/ucc/api/ucc.h src/ucc/api/ucc_def.h src/ucc/api/ucc_status.h \
+	src/ucc/api/ucc_version.h $(wildcard $(top_srcdir)/src/ucc/api/uccx.h)
+pkgconfig_DATA = ucc.pc
+cmake_DATA = ucc-config.cmake ucc-config-version.cmake
+
+lib_LTLIBRARIES = libucc.la
+noinst_LTLIBRARIES = libutils.la libtopo.la
+plugin_LTLIBRARIES =
+check_LTLIBRARIES =
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+dist_bin_SCRIPTS =
+dist_man_MANS =
+CLEANFILES = lib
+
+libutils_la_SOURCES =
+libutils_la_LIBADD = $(INIH_LIBS) -lm
+libtopo_la_SOURCES =
+libtopo_la_LIBADD = $(HWLOC_LIBS)
+libucc_la_SOURCES =
+libucc_la_LIBADD = libutils.la libtopo.la
+libucc_la_LDFLAGS = $(AM_LDFLAGS) $(NO_UNDEFINED) -version-info 1:0:0 \
+	-Wl,--version-script=$(top_srcdir)/config/libucc.map
+
+lib/libucc.so: libucc.la
+	$(AM_V_at)ln -sfn .libs lib && ln -sfn . .libs/tutti && touch -c $@
+
+all-local: lib/libucc.so
+
+NVCCFLAGS = -O3 -lineinfo
+.cu.lo:
+	$(AM_V_GEN)$(LIBTOOL) $(AM_V_lt) --tag=CC --mode=compile $(NVCC) \
+	    --forward-unknown-to-host-compiler -std=c++17 -fvisibility=hidden --fmad=false \
+	    -include $(top_builddir)/config.h -I$(top_srcdir)/src $(NVCC_ARCH) $(NVCCFLAGS) \
+	    -MMD -MP -MT $@ -MF $(@:.lo=.d) -c -o $@ $<
+CUDA_DEPENDENCY_FILES = $(wildcard src/components/*/*/*.d test/*/*.d)
+CLEANFILES += $(CUDA_DEPENDENCY_FILES)
+-include $(CUDA_DEPENDENCY_FILES)
+
+include src/utils/Makefile.inc
+include src/topo/Makefile.inc
+include src/algorithms/Makefile.inc
+include src/schedule/Makefile.inc
+include src/bootstrap/Makefile.inc
+include src/core/Makefile.inc
+include src/components/cl/basic/Makefile.inc
+include src/components/cl/hier/Makefile.inc
+include src/components/tl/self/Makefile.inc
+include src/components/tl/shm/Makefile.inc
+include src/components/tl/ucp/Makefile.inc
+include src/components/tl/ofi/Makefile.inc
+include src/components/tl/mpi/Makefile.inc
+include src/components/tl/cuda/Makefile.inc
+include src/components/tl/nccl/Makefile.inc
+include src/components/mc/cpu/Makefile.inc
+include src/components/mc/cuda/Makefile.inc
+include tools/info/Makefile.inc
+include tools/perf/Makefile.inc
+include tools/run/Makefile.inc
+include examples/Makefile.inc
+
+if HAVE_GTEST
+include test/harness/Makefile.inc
+include test/collectives/Makefile.inc
+include test/api/Makefile.inc
+include test/clients/Makefile.inc
+include test/core/Makefile.inc
+include test/config/Makefile.inc
+include test/tools/Makefile.inc
+include test/algorithms/Makefile.inc
+include test/net/Makefile.inc
+include test/memory/Makefile.inc
+include test/torch/Makefile.inc
+endif

@@ -1,0 +1,2 @@
+# noinst_LTLIBRARIES += libschedule.la
+# libschedule_la_SOURCES = src/schedule/file.c

@@ -1,0 +1,1 @@
+# libtopo_la_SOURCES += src/topo/file.c

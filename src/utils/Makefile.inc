@@ -1,0 +1,1 @@
+# libutils_la_SOURCES += src/utils/file.c
