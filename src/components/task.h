@@ -1,0 +1,101 @@
+/* A task is one collective running on one group. Whoever owns it polls it; nothing calls back. */
+#ifndef TUTTI_COMPONENTS_TASK_H
+#define TUTTI_COMPONENTS_TASK_H
+
+#include "topo/place.h"
+#include "utils/coll.h"
+
+#define CONTEXT_MAX_TLS 12
+#define TASK_STATE_BYTES 768
+
+typedef struct component component_t;
+typedef struct tl_context tl_context_t;
+typedef struct tl_endpoint tl_endpoint_t;
+typedef struct task task_t;
+
+/* Another context, or this one. It lives as long as the context that knows it. */
+typedef struct {
+    tl_endpoint_t *endpoints[CONTEXT_MAX_TLS]; /* by tl_context_t.index; NULL where unreachable */
+    uint64_t id;                               /* random, and so unique in the job */
+    place_t place;
+} peer_t;
+
+/* The members of a team, or of a part of one. Everything here but `rank` is equal on all ranks. */
+typedef struct group {
+    rank_t rank, size;
+    peer_t *const *peers;
+    uint64_t key;   /* unique among the groups of the job */
+    rank_t n_hosts; /* distinct values of place.host */
+    bool crowded;   /* some host has more ranks of this group than CPUs for them */
+    ucc_context_h context;
+} group_t;
+
+/* An algorithm as users see it, in ucc_info -A, in TUNE rules and in traces. */
+typedef struct {
+    const char *name;
+    unsigned kinds; /* a mask of ucc_coll_type_t */
+    const char *doc;
+} method_t;
+
+typedef void (*blocker_visitor_t)(void *visit, const peer_t *peer);
+
+/* All of these run under the context's lock, and none may wait for another rank. */
+typedef struct {
+    /*
+     * Optional; once, from ucc_collective_init. UCC_ERR_NOT_SUPPORTED passes the call to the next
+     * offer, and so may rest only on facts that are equal on all ranks.
+     */
+    ucc_status_t (*prepare)(task_t *task);
+    /* At every post; runs as far as it can. UCC_OK, UCC_INPROGRESS or an error, as for advance. */
+    ucc_status_t (*start)(task_t *task);
+    /* Once it returns UCC_OK, no peer depends on this rank's further progress. */
+    ucc_status_t (*advance)(task_t *task);
+    /*
+     * Optional; ends a started task that is in progress or has returned an error. Afterwards
+     * nothing touches the caller's buffers, whatever a peer does.
+     */
+    void (*cancel)(task_t *task);
+    /* Optional; undoes a successful prepare. */
+    void (*release)(task_t *task);
+    /* Optional; names the peers that a task in progress needs to act. The default is all. */
+    void (*blockers)(task_t *task, blocker_visitor_t visitor, void *visit);
+} task_ops_t;
+
+/* One row of a group's selection table: a way to run one kind of collective. */
+typedef struct {
+    const method_t *method;
+    const task_ops_t *ops;
+    const component_t *provider; /* whose score and TUNE rules apply, and who is named in traces */
+    void *owner;                 /* for ops: usually the component's state for this group */
+    const void *detail;          /* for ops */
+    unsigned memory_types;       /* a mask by ucc_memory_type_t of what it takes unstaged */
+    /*
+     * The provider's own choice for from <= total_bytes < to; earlier offers win ties. Elsewhere,
+     * or everywhere if to is 0, it runs only when a rule asks for it or all else declines.
+     */
+    size_t from, to;
+} offer_t;
+
+typedef struct offers {
+    void (*add)(struct offers *offers, const offer_t *offer);
+} offers_t;
+
+struct task {
+    coll_t coll;
+    const offer_t *offer;
+    const group_t *group;
+    /* An active set: rank r of coll is rank first + r * stride of the group. Otherwise 0 and 1. */
+    rank_t first;
+    int32_t stride;
+    uint64_t operation; /* names this run in messages, alike on all ranks; set before each start */
+    uint64_t signature; /* the arguments that all ranks must agree on, packed */
+    ucc_coll_req_h request; /* the caller's request that this task works for */
+    __attribute__((aligned(16))) char state[TASK_STATE_BYTES]; /* for ops; not initialised */
+};
+
+static inline peer_t *task_peer(const task_t *task, rank_t rank)
+{
+    return task->group->peers[task->first + rank * (rank_t)task->stride];
+}
+
+#endif

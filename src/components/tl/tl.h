@@ -1,0 +1,125 @@
+/*
+ * A transport layer carries tagged messages, offers whole collectives, or both. Messages alone are
+ * enough: cl/basic runs every algorithm over them. All calls are made under the context's lock,
+ * from any thread, and none waits for another rank.
+ */
+#ifndef TUTTI_COMPONENTS_TL_TL_H
+#define TUTTI_COMPONENTS_TL_TL_H
+
+#include "components/component.h"
+#include "utils/hash.h"
+#include "utils/list.h"
+
+#define TL_ADDRESS_MAX_BYTES (64 * KIB)
+
+typedef struct tl_iface tl_iface_t;
+
+/* The first member of a transport's context. The core fills in all but memory_types. */
+struct tl_context {
+    const tl_iface_t *iface;
+    unsigned index;        /* into peer_t.endpoints */
+    unsigned memory_types; /* a mask of what send and recv take besides host memory */
+};
+
+/* The first member of a transport's endpoint. The core fills it in. */
+struct tl_endpoint {
+    tl_context_t *context;
+    const peer_t *peer;
+};
+
+typedef struct {
+    ucc_context_h context;
+    const void *config; /* the component's settings, which outlive its context */
+    const peer_t *self;
+    rank_t local_rank, local_size; /* among the ranks known so far on this host */
+    const char *net_devices;       /* "all", or the user's comma list */
+    double link_timeout;           /* seconds until a silent link counts as cut; may be infinite */
+    bool may_sleep;                /* wait will be called */
+} tl_params_t;
+
+/*
+ * One message. A receive matches a send from its peer with the same operation, signature and slot,
+ * in the order of posting. A send may complete only once it is received. Either may be empty.
+ */
+typedef struct {
+    const task_t *task; /* gives the operation and signature */
+    tl_endpoint_t *endpoint;
+    void *buffer;
+    size_t bytes; /* receiving any other number is an error, and never overruns the buffer */
+    uint32_t slot;
+    memory_t memory;
+    ucc_status_t status; /* the transport sets UCC_INPROGRESS, and later the outcome */
+    list_t link;         /* for the transport */
+    uint64_t state[6];   /* for the transport */
+} transfer_t;
+
+/* The whole envelope in one word, for networks that match on 64 bits. */
+static inline uint64_t transfer_tag(const transfer_t *transfer, uint64_t sender_id)
+{
+    uint64_t call = hash_mix(transfer->task->operation, transfer->task->signature);
+    return hash_mix(hash_mix(call, transfer->slot), sender_id);
+}
+
+typedef enum {
+    PEER_ALIVE, /* or slow, stopped, or not known to be otherwise */
+    PEER_LEFT,  /* destroyed its context */
+    PEER_DEAD,  /* its process ended, or its connection closed */
+    PEER_CUT,   /* silent for longer than the link timeout */
+} peer_health_t;
+
+struct tl_iface {
+    component_t component;
+
+    /* On failure, log the cause at info level: the core warns if the job is the worse for it. */
+    ucc_status_t (*context_create)(const tl_params_t *params, tl_context_t **context);
+    /* After all endpoints. Returns in bounded time, whatever the peers do. */
+    void (*context_destroy)(tl_context_t *context);
+    /* Optional; gives the address that peers pass to endpoint_create. */
+    ucc_status_t (*context_attr)(tl_context_t *context, component_context_attr_t *attr);
+
+    /*
+     * With COMPONENT_FLAG_MESSAGES. Called for every other peer that has this transport (without
+     * COMPONENT_FLAG_NETWORK, only on this host), so keep it cheap and connect on first use. The
+     * address is untrusted, and gone after the call.
+     */
+    ucc_status_t (*endpoint_create)(tl_context_t *context, const peer_t *peer, const void *address,
+                                    size_t address_bytes, tl_endpoint_t **endpoint);
+    void (*endpoint_destroy)(tl_endpoint_t *endpoint);
+
+    /* These set transfer->status, at once or from progress. Explain errors with task_fail. */
+    void (*send)(transfer_t *transfer);
+    void (*recv)(transfer_t *transfer);
+    /* Ends a transfer in progress; after it, nothing touches the transfer or its buffer. */
+    void (*cancel)(transfer_t *transfer);
+    /* Called while requests are pending, and now and then otherwise. True if anything moved. */
+    bool (*progress)(tl_context_t *context);
+
+    /*
+     * Sends a copy of up to NOTICE_MAX_BYTES that needs no receive, and is on its way on return
+     * where possible. False if there is no room now. Notices carry failures and questions.
+     */
+    bool (*notify)(tl_endpoint_t *endpoint, const void *notice, size_t bytes);
+    /* Passes the notices that have arrived to services->notice_deliver, which may call notify. */
+    void (*poll_notices)(tl_context_t *context);
+    /* Called a few times a second for a peer that a request has been waiting for. */
+    peer_health_t (*check)(tl_endpoint_t *endpoint);
+
+    /*
+     * Optional, for sleeping. After arm the core polls once more, and if nothing moved calls wait
+     * WITHOUT the lock; wait returns when anything arrived since arm, on wake, or after the time.
+     * arm returns false if there is work that no event will announce.
+     */
+    bool (*arm)(tl_context_t *context, uint64_t *ticket);
+    void (*wait)(tl_context_t *context, uint64_t ticket, uint64_t nanoseconds);
+    void (*wake)(tl_context_t *context);
+
+    /*
+     * With COMPONENT_FLAG_COLLECTIVES. team_create is local, called where every member has this
+     * transport, and may return UCC_ERR_NOT_SUPPORTED; a team uses it only if all ranks succeed.
+     */
+    ucc_status_t (*team_create)(tl_context_t *context, const group_t *group, void **team);
+    void (*team_destroy)(void *team); /* optional */
+    void (*offer)(void *team, coll_kind_t kind, offers_t *offers);
+};
+
+#endif

@@ -1,0 +1,35 @@
+/* Finds and loads plug-ins, and asks them for their attributes. All of it is thread-safe. */
+#ifndef TUTTI_CORE_COMPONENT_H
+#define TUTTI_CORE_COMPONENT_H
+
+#include "components/cl/cl.h"
+#include "components/mc/mc.h"
+
+#define PLUGIN_MAX 32
+
+/* A plug-in file. It is loaded when first needed, and stays for the life of the process. */
+typedef struct {
+    char name[32]; /* "tl/shm" */
+    layer_t layer;
+    /* Links a network library, which is slow to load: plugin_load() it only with good reason. */
+    bool heavy;
+    char *path;
+    const component_entry_t *entry; /* NULL until loaded */
+    char *failure;                  /* why it could not be loaded, or NULL */
+} plugin_t;
+
+/* The plug-ins beside the library and in UCC_COMPONENT_PATH, sorted by name; NULL past the last. */
+plugin_t *plugin_at(unsigned index);
+plugin_t *plugin_find(const char *name);
+/* NULL, with plugin->failure set, if it cannot be loaded. */
+const component_t *plugin_load(plugin_t *plugin);
+const char *plugin_library_path(void);
+
+/* Every attribute query starts here: all that follows the leading mask becomes zero. */
+void attr_clear(void *attr, size_t bytes);
+void component_get_lib_attr(const component_t *component, component_lib_attr_t *attr);
+/* The context is NULL for a CL. */
+ucc_status_t component_get_context_attr(const component_t *component, tl_context_t *context,
+                                        component_context_attr_t *attr);
+
+#endif

@@ -1,0 +1,75 @@
+/* Settings from the environment, the configuration file and the modify calls. */
+#ifndef TUTTI_CORE_SETTINGS_H
+#define TUTTI_CORE_SETTINGS_H
+
+#include "core/component.h"
+
+typedef struct settings settings_t;
+typedef struct tune tune_t;
+
+typedef enum { WAIT_POLL, WAIT_SLEEP } wait_mode_t;
+
+/* The core's own settings. */
+typedef struct {
+    const char *cls;         /* CLS, "all": library scope, shared */
+    const char *modules;     /* MODULES, "all": process scope */
+    unsigned coll_trace;     /* COLL_TRACE, "warn": a log_level_t, process scope */
+    bool stats;              /* STATS, "n": process scope */
+    bool check;              /* CHECK, "n", also set by CHECK_ASYMMETRIC_DT: shared */
+    unsigned wait;           /* WAIT, "poll" or "sleep": a wait_mode_t */
+    bool progress_thread;    /* PROGRESS_THREAD, "n" */
+    double stuck_warning;    /* STUCK_WARNING, "60s": a collective pending this long logs why */
+    double link_timeout;     /* LINK_TIMEOUT, "60s": a link silent this long counts as cut */
+    double connect_timeout;  /* CONNECT_TIMEOUT, "10m": for making a context or a team */
+    const char *net_devices; /* NET_DEVICES, "all" */
+} core_config_t;
+
+/* One component's settings. */
+typedef struct {
+    void *values;       /* the struct that its config table describes */
+    const char *tls;    /* a CL's TLS list */
+    const tune_t *tune; /* its TUNE rules; NULL if there are none */
+} component_config_t;
+
+/* What both public configuration handles hold. */
+struct ucc_lib_config {
+    settings_t *settings;
+};
+struct ucc_context_config {
+    settings_t *settings;
+};
+
+/* Also applies the process's log settings, and warns once about each misspelt name or value. */
+ucc_status_t settings_read(const char *env_prefix, settings_t **settings);
+ucc_status_t settings_clone(const settings_t *settings, settings_t **copy);
+void settings_release(settings_t *settings);
+
+/* Results belong to `settings`, and stay valid until it is modified or released. */
+ucc_status_t settings_core(settings_t *settings, const core_config_t **config);
+/* The plug-in is loaded already. Also sets the level of its log channel. */
+ucc_status_t settings_component(settings_t *settings, const plugin_t *plugin,
+                                const component_config_t **config);
+
+/* Whether the user gave TUNE rules under this plug-in's own name. Does not load it. */
+bool settings_tunes(const settings_t *settings, const plugin_t *plugin);
+
+/*
+ * Visits, in a fixed order, the settings that ranks must agree on (CONFIG_SHARED, TLS and TUNE) of
+ * a plug-in, or of the core for NULL. Values that mean the same have the same hash.
+ */
+typedef void (*setting_visitor_t)(void *visit, const char *variable, const char *value,
+                                  uint64_t hash);
+void settings_visit_shared(settings_t *settings, const plugin_t *plugin, setting_visitor_t visitor,
+                           void *visit);
+
+/* Lists such as "all", "shm,self" and "^ucp". The name has no layer: "shm". */
+bool name_list_allows(const char *list, const char *name);
+/* Allowed, and by its own name. */
+bool name_list_names(const char *list, const char *name);
+/* The same for MODULES, with the plug-in's full name. */
+bool module_list_allows(const char *list, const plugin_t *plugin);
+
+/* ucc_context_config_read needs the library's settings. */
+const settings_t *lib_settings(ucc_lib_h lib);
+
+#endif

@@ -1,0 +1,208 @@
+/**
+ * @file
+ * Tutti's additions to the UCC API: a short way to start, failure handling, point-to-point
+ * messages and reports.
+ */
+#ifndef UCCX_H_
+#define UCCX_H_
+
+#include <ucc/api/ucc.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/** @name Starting without MPI
+ * @{ */
+
+/** A key-value store that all ranks of a job can reach. Keys are short text, and set only once. */
+typedef struct uccx_store {
+    ucc_status_t (*set)(void *data, const char *key, const void *value, size_t size);
+    /**
+     * Copies at most @p capacity bytes and gives the value's real size. Returns UCC_INPROGRESS,
+     * without waiting long, while the key is not there.
+     */
+    ucc_status_t (*get)(void *data, const char *key, void *value, size_t capacity, size_t *size);
+    void *data;
+} uccx_store_t;
+
+enum uccx_params_field {
+    UCCX_PARAM_FIELD_RANK = UCC_BIT(0), /**< rank and size */
+    UCCX_PARAM_FIELD_STORE = UCC_BIT(1),
+    UCCX_PARAM_FIELD_THREAD_MODE = UCC_BIT(2),
+    UCCX_PARAM_FIELD_ENV_PREFIX = UCC_BIT(3),
+    UCCX_PARAM_FIELD_CONNECT_TIMEOUT = UCC_BIT(4),
+    UCCX_PARAM_FIELD_SETTINGS = UCC_BIT(5)
+};
+
+typedef struct uccx_params {
+    uint64_t mask; /**< Which fields are set; the rest come from the environment. */
+    uint32_t rank;
+    uint32_t size;
+    uccx_store_t store; /**< Used only until uccx_init_with() returns. */
+    ucc_thread_mode_t thread_mode;
+    const char *env_prefix;
+    double connect_timeout; /**< In seconds. */
+    /** Context settings such as "WAIT=sleep", ending with NULL. The environment overrides them. */
+    const char *const *settings;
+} uccx_params_t;
+
+/**
+ * Makes a library, a context and a ready team of all ranks. The job is described by UCC_RANK,
+ * UCC_SIZE and UCC_STORE (a directory), or else by PMIx; with neither, the team has one rank.
+ */
+ucc_status_t uccx_init(ucc_team_h *team);
+
+/** As uccx_init(), with some choices made by the caller. */
+ucc_status_t uccx_init_with(const uccx_params_t *params, ucc_team_h *team);
+
+/** Destroys a team from uccx_init(), its context and its library. */
+ucc_status_t uccx_finalize(ucc_team_h team);
+
+/** Makes progress until a posted request ends, and returns its status. Does not finalize it. */
+ucc_status_t uccx_wait(ucc_coll_req_h request);
+
+/** Runs one collective from init to finalize. */
+ucc_status_t uccx_run(ucc_coll_args_t *args, ucc_team_h team);
+
+uint32_t uccx_team_rank(ucc_team_h team);
+uint32_t uccx_team_size(ucc_team_h team);
+ucc_context_h uccx_team_context(ucc_team_h team);
+
+/** @}
+ * @name Failures
+ * A collective that fails after it was posted fails its team: every later one gets the same status.
+ * @{ */
+
+/** Why the team failed, or NULL while it has not. Valid until the team is destroyed. */
+const char *uccx_team_error(ucc_team_h team);
+
+/** Why this thread's last ucc_collective_init() was refused. Never NULL. */
+const char *uccx_last_error(void);
+
+/** Fails the team on every rank, and with it all its pending requests. @p reason may be NULL. */
+ucc_status_t uccx_team_abort(ucc_team_h team, const char *reason);
+
+/** Counts the ranks known here to be gone, and writes the first @p capacity of them in order. */
+ucc_status_t uccx_team_failed_ranks(ucc_team_h team, uint32_t *ranks, uint32_t capacity,
+                                    uint32_t *count);
+
+/**
+ * Makes a ready team of the ranks that are still there, in their old order. Every survivor calls
+ * it, and it waits for them all. The old team must still be destroyed; if that came from
+ * uccx_init(), uccx_finalize() it last. If another rank dies meanwhile, the new team may be
+ * failed from the start: shrink that one in turn.
+ */
+ucc_status_t uccx_team_shrink(ucc_team_h team, ucc_team_h *survivors);
+
+/** Prints the context's last operations, and the ranks that pending ones wait for. */
+void uccx_context_dump(ucc_context_h context, FILE *stream);
+
+/** @}
+ * @name More operations
+ * These make requests as ucc_collective_init() does: post, test and finalize them as usual.
+ * @{ */
+
+/** A message to one other rank. Messages between two ranks with one tag arrive in posting order. */
+ucc_status_t uccx_send_init(const ucc_coll_buffer_info_t *buffer, uint32_t peer, ucc_coll_id_t tag,
+                            ucc_coll_req_h *request, ucc_team_h team);
+
+/** Receives a message of exactly this many bytes. */
+ucc_status_t uccx_recv_init(const ucc_coll_buffer_info_t *buffer, uint32_t peer, ucc_coll_id_t tag,
+                            ucc_coll_req_h *request, ucc_team_h team);
+
+/**
+ * An in-place allreduce over @p n_buffers buffers on each rank, which all receive the result.
+ * @p args describes an allreduce; its dst gives the count and datatype, and neither of its buffer
+ * pointers is read. Every rank passes the same number of buffers.
+ */
+ucc_status_t uccx_allreduce_multi_init(ucc_coll_args_t *args, void *const *buffers,
+                                       uint32_t n_buffers, ucc_coll_req_h *request,
+                                       ucc_team_h team);
+
+/** Value-index pairs for UCC_OP_MINLOC and UCC_OP_MAXLOC. Of equal values the lowest index wins. */
+typedef struct {
+    int32_t value, index;
+} uccx_int32_index_t;
+typedef struct {
+    int64_t value, index;
+} uccx_int64_index_t;
+typedef struct {
+    float value;
+    int32_t index;
+} uccx_float32_index_t;
+typedef struct {
+    double value;
+    int64_t index;
+} uccx_float64_index_t;
+
+#define UCCX_DT_INT32_INDEX UCC_PREDEFINED_DT(18)
+#define UCCX_DT_INT64_INDEX UCC_PREDEFINED_DT(19)
+#define UCCX_DT_FLOAT32_INDEX UCC_PREDEFINED_DT(20)
+#define UCCX_DT_FLOAT64_INDEX UCC_PREDEFINED_DT(21)
+#define UCCX_DT_PREDEFINED_LAST 22
+
+/**
+ * Combines local buffers as a reducing collective would: dst = sources[0] op sources[1] op ...
+ * All have dst's count, datatype and memory type; dst may be one of them. Needs a live library.
+ */
+ucc_status_t uccx_reduce_local(const ucc_coll_buffer_info_t *dst, const void *const *sources,
+                               uint32_t n_sources, ucc_reduction_op_t op);
+
+/** @}
+ * @name Living beside other libraries
+ * @{ */
+
+/**
+ * Gives a lock that is held around device allocations and NCCL launches, which can deadlock when
+ * threads interleave them. Call it before any collective; NULL functions remove the lock.
+ */
+void uccx_set_device_lock(void (*lock)(void *data), void (*unlock)(void *data), void *data);
+
+/**
+ * Hands tl/mpi the address of an MPI_Comm that holds every rank and is for its use alone. Both stay
+ * valid until the contexts made after this call are destroyed. NULL takes it back.
+ */
+void uccx_set_mpi_comm(const void *comm);
+
+/** @}
+ * @name Reports
+ * @{ */
+
+typedef enum {
+    UCCX_REPORT_VERSION,     /**< The version and how it was configured. */
+    UCCX_REPORT_BUILD,       /**< Build settings, as C macros. */
+    UCCX_REPORT_SCORES,      /**< Each component's default score. */
+    UCCX_REPORT_ALGORITHMS,  /**< Each component's algorithms. */
+    UCCX_REPORT_ENVIRONMENT, /**< Which components are usable here, and why. */
+    UCCX_REPORT_NICS         /**< The network device chosen for each GPU, and why. */
+} uccx_report_t;
+
+/** Gives a report as text, which the caller frees with free(). */
+ucc_status_t uccx_report(uccx_report_t topic, char **text);
+
+/**
+ * Says, as text to be freed with free(), what would run a collective on a whole buffer of @p bytes
+ * with @p ranks spread evenly over @p nodes, and why each other candidate would lose.
+ */
+ucc_status_t uccx_explain(ucc_coll_type_t coll_type, ucc_memory_type_t mem_type, size_t bytes,
+                          uint32_t ranks, uint32_t nodes, char **text);
+
+/** Names the component ("tl/shm") and the algorithm that were chosen for a request. */
+void uccx_request_choice(ucc_coll_req_h request, const char **component, const char **algorithm);
+
+/** Calls @p visit for each algorithm that the team could run this collective with. */
+ucc_status_t uccx_team_algorithms(ucc_team_h team, ucc_coll_type_t coll_type,
+                                  void (*visit)(void *data, const char *component,
+                                                const char *algorithm),
+                                  void *data);
+
+/** @} */
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

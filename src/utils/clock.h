@@ -1,0 +1,36 @@
+/* Monotonic time in nanoseconds, read without a system call. */
+#ifndef TUTTI_UTILS_CLOCK_H
+#define TUTTI_UTILS_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_SECOND UINT64_C(1000000000)
+#define TIME_NEVER UINT64_MAX
+
+static inline uint64_t clock_read(clockid_t source)
+{
+    struct timespec now;
+    clock_gettime(source, &now);
+    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t clock_now(void)
+{
+    return clock_read(CLOCK_MONOTONIC);
+}
+
+/* Several times cheaper, and up to one scheduler tick behind clock_now(). */
+static inline uint64_t clock_coarse(void)
+{
+    return clock_read(CLOCK_MONOTONIC_COARSE);
+}
+
+/* Spans too long to represent, infinity included, never end. */
+static inline uint64_t clock_after(uint64_t start, double seconds)
+{
+    return seconds < 1e9 ? start + (uint64_t)(seconds * 1e9) : TIME_NEVER;
+}
+
+#endif

@@ -1,0 +1,114 @@
+/* One call of a collective, normalised: bytes not elements, in-place resolved, no unused field. */
+#ifndef TUTTI_UTILS_COLL_H
+#define TUTTI_UTILS_COLL_H
+
+#include "utils/datatype.h"
+
+typedef uint32_t rank_t;
+
+/* The bit positions of ucc_coll_type_t. */
+typedef enum {
+    COLL_ALLGATHER,
+    COLL_ALLGATHERV,
+    COLL_ALLREDUCE,
+    COLL_ALLTOALL,
+    COLL_ALLTOALLV,
+    COLL_BARRIER,
+    COLL_BCAST,
+    COLL_FANIN,
+    COLL_FANOUT,
+    COLL_GATHER,
+    COLL_GATHERV,
+    COLL_REDUCE,
+    COLL_REDUCE_SCATTER,
+    COLL_REDUCE_SCATTERV,
+    COLL_SCATTER,
+    COLL_SCATTERV,
+    COLL_KINDS
+} coll_kind_t;
+
+/* Sets of kinds, as masks of ucc_coll_type_t. */
+enum {
+    COLLS_ALL = (1 << COLL_KINDS) - 1,
+    COLLS_WITHOUT_DATA = UCC_COLL_TYPE_BARRIER | UCC_COLL_TYPE_FANIN | UCC_COLL_TYPE_FANOUT,
+    COLLS_REDUCING = UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE | UCC_COLL_TYPE_REDUCE_SCATTER |
+                     UCC_COLL_TYPE_REDUCE_SCATTERV,
+    COLLS_TO_ROOT =
+        UCC_COLL_TYPE_FANIN | UCC_COLL_TYPE_GATHER | UCC_COLL_TYPE_GATHERV | UCC_COLL_TYPE_REDUCE,
+    COLLS_FROM_ROOT =
+        UCC_COLL_TYPE_FANOUT | UCC_COLL_TYPE_SCATTER | UCC_COLL_TYPE_SCATTERV | UCC_COLL_TYPE_BCAST,
+    COLLS_ROOTED = COLLS_TO_ROOT | COLLS_FROM_ROOT,
+    /* Only the two ends of a message know its size, so even an empty one has to be sent. */
+    COLLS_PAIRWISE_SIZES = UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_GATHERV | UCC_COLL_TYPE_SCATTERV,
+};
+
+static inline bool coll_kind_in(coll_kind_t kind, unsigned kinds)
+{
+    return kinds >> kind & 1;
+}
+
+extern HIDDEN const char *const coll_kind_names[COLL_KINDS];
+extern HIDDEN const char *const memory_type_names[UCC_MEMORY_TYPE_LAST];
+
+typedef struct {
+    int16_t type;   /* a ucc_memory_type_t, never UNKNOWN */
+    int16_t device; /* 0 for host memory */
+} memory_t;
+
+#define MEMORY_HOST ((memory_t){UCC_MEMORY_TYPE_HOST, 0})
+
+static inline bool memory_is_host(memory_t memory)
+{
+    return memory.type == UCC_MEMORY_TYPE_HOST;
+}
+
+typedef struct {
+    size_t offset, bytes;
+} block_t;
+
+typedef struct {
+    char *base;            /* may be NULL while blocks hold absolute addresses */
+    const block_t *blocks; /* one for each rank in the vector forms; NULL where blocks are equal */
+    memory_t memory;
+} coll_buffer_t;
+
+/*
+ * With b = bytes and N = size; a side that this rank does not use is all zero:
+ *
+ *   kind               src                      dst                in place
+ *   bcast              b                        the same buffer
+ *   allreduce          b                        b                  src.base == dst.base
+ *   reduce             b                        root: b            src.base == dst.base
+ *   allgather(v)       own block, b             N blocks           src is the own block of dst
+ *   gather(v)          own block, b             root: N blocks     src is the own block of dst
+ *   scatter(v)         root: N blocks           own block, b       dst is the own block of src
+ *   reduce_scatter(v)  N packed blocks          own block, b       dst is the own block of src
+ *   alltoall(v)        N blocks                 N blocks           src and dst are equal
+ *
+ * in_place is a local fact, which must not change the messages that a rank exchanges. Even in
+ * place, nothing outside dst is written. Fixed-size kinds never arrive with b = 0 from the caller.
+ */
+typedef struct {
+    coll_kind_t kind;
+    bool in_place;
+    rank_t rank, size, root;
+    size_t bytes;        /* 0 for alltoallv */
+    size_t total_bytes;  /* the whole buffer, for selection: equal on all ranks, or else 0 */
+    size_t element_size; /* a reduction may be cut only at multiples of this; 1 for other kinds */
+    coll_buffer_t src, dst;
+    reduction_t reduction;
+} coll_t;
+
+/* Block `index` of a side that has one for each rank. */
+static inline block_t coll_block(const coll_t *coll, const coll_buffer_t *side, rank_t index)
+{
+    return side->blocks ? side->blocks[index] : (block_t){index * coll->bytes, coll->bytes};
+}
+
+/* In integers, since arithmetic on a NULL base is undefined. */
+static inline char *coll_address(const coll_buffer_t *side, size_t offset)
+{
+    return (char *)((uintptr_t)side->base + offset); // NOLINT(performance-no-int-to-ptr)
+}
+
+#endif
