@@ -18,7 +18,7 @@ PLUGIN_FLAGS = $(AM_LDFLAGS) $(NO_UNDEFINED) -module -avoid-version \
 # Naming the library's file, and not libucc.la, keeps libtool's wrappers and absolute paths out.
 TOOL_LIBS = lib/libucc.so $(TOOL_RPATH)
 TEST_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/test -DTEST_SOURCE_DIR='"$(abs_top_srcdir)"'
-TEST_LIBS = test/libharness.la lib/libucc.so $(TEST_RPATH)
+TEST_LIBS = test/libharness.la $(TEST_LINKING) lib/libucc.so $(GTEST_LIBS) -lstdc++ -lm
 
 plugindir = $(libdir)/tutti
 apidir = $(includedir)/ucc/api

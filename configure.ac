@@ -81,7 +81,7 @@ TUTTI_RELATIVE_PATH([LIB_TO_PREFIX], [$libdir], [$prefix])
 TOOL_RPATH="-Wl,-rpath,'\$\$ORIGIN/$BIN_TO_LIB'"
 test "$BIN_TO_LIB" = ../lib || TOOL_RPATH="$TOOL_RPATH -Wl,-rpath,'\$\$ORIGIN/../lib'"
 AC_SUBST([TOOL_RPATH])
-AC_SUBST([TEST_RPATH], ["-Wl,-rpath,'\$\$ORIGIN/../../lib'"])
+AC_SUBST([TEST_LINKING], ["-Wl,--no-as-needed -Wl,-rpath,'\$\$ORIGIN/../../lib'"])
 
 tutti_flags=`AS_ECHO(["$ac_configure_args"]) | sed "s/^ *//; s/'//g"' ; s/@<:@\\\\"@:>@/\\\\&/g'`
 AC_DEFINE_UNQUOTED([TUTTI_CONFIGURE_FLAGS], ["$tutti_flags"], [The arguments of configure.])
