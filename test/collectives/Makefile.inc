@@ -1,4 +1,4 @@
-# check_PROGRAMS += test/collectives/tests
-# test_collectives_tests_SOURCES = test/collectives/file.c
-# test_collectives_tests_CPPFLAGS = $(TEST_CPPFLAGS)
-# test_collectives_tests_LDADD = $(TEST_LIBS)
+check_PROGRAMS += test/collectives/tests
+test_collectives_tests_SOURCES = test/collectives/shm.c
+test_collectives_tests_CPPFLAGS = $(TEST_CPPFLAGS)
+test_collectives_tests_LDADD = $(TEST_LIBS)

@@ -6,8 +6,11 @@ test_libharness_la_SOURCES = \
 	test/harness/main.cc \
 	test/harness/memory.c \
 	test/harness/oob.c \
+	test/harness/reference.c \
+	test/harness/suite.c \
 	test/harness/team.c \
-	test/harness/text.c
+	test/harness/text.c \
+	test/harness/trial.c
 test_libharness_la_CPPFLAGS = $(TEST_CPPFLAGS) $(GTEST_CFLAGS)
 
 check_PROGRAMS += test/harness/tests

@@ -37,7 +37,7 @@ typedef struct {
     test_job_t job;
     unsigned parts;       /* Bits of suite_part_t. */
     uint64_t collectives; /* Bits of ucc_coll_type_t. */
-    uint32_t datatypes;   /* SUITE_DATATYPE() bits. Others are replaced by float32 or int32. */
+    uint32_t datatypes;   /* SUITE_DATATYPE() bits. Others are replaced by float32. */
     size_t max_bytes;     /* Of a rank's largest buffer. */
     const suite_memory_t *memory;
     uint64_t host_ranks; /* A bit for each rank that keeps to host memory nonetheless. */
@@ -50,7 +50,7 @@ typedef struct {
 /* Launches `suite->job`, and returns the ranks' stderr. */
 const char *test_suite(const test_suite_t *suite);
 
-/* The same cases on a team of the caller's, in which `self` gives the rank and the size. */
+/* The same cases on a team of the caller's, for which `self` gives rank, size and OOB. */
 void test_suite_on(const test_suite_t *suite, const test_rank_t *self);
 
 /* One case. All ranks pass the same one. */
