@@ -3,6 +3,7 @@
 
 ACLOCAL_AMFLAGS = -I config/m4
 
+DEFS =
 AM_CPPFLAGS = -D_GNU_SOURCE -include $(top_builddir)/config.h -I$(top_srcdir)/src \
 	$(HWLOC_CFLAGS) $(INIH_CFLAGS) $(JANSSON_CFLAGS) $(PMIX_CFLAGS)
 # Without -ffp-contract=off a reduction's bits would depend on the instruction set.
