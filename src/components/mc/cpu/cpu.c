@@ -1,0 +1,117 @@
+/* mc/cpu: host memory. All its work is done when a call returns. */
+#include "components/mc/cpu/kernels.h"
+#include "components/mc/mc.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+typedef enum { VECTORS_PORTABLE, VECTORS_AVX2, VECTORS_AVX512 } vectors_t;
+
+static const char *const vectors_names[] = {"portable", "avx2", "avx512", NULL};
+
+typedef struct {
+    unsigned vectors;
+} cpu_config_t;
+
+static const config_field_t cpu_fields[] = {
+    {.name = "VECTORS",
+     .fallback = "avx512",
+     .doc = "The widest instruction set that reductions may use. Results do not depend on it.",
+     .type = CONFIG_CHOICE,
+     .offset = offsetof(cpu_config_t, vectors),
+     .flags = CONFIG_HIDDEN,
+     .choices = vectors_names},
+    {0},
+};
+
+static vectors_t vectors_choose(const cpu_config_t *config, const vector_table_t **table)
+{
+#ifdef __x86_64__
+    if (config->vectors >= VECTORS_AVX512 && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+        *table = &vectors_avx512;
+        return VECTORS_AVX512;
+    }
+    unsigned eax, ebx, ecx, edx;
+    if (config->vectors >= VECTORS_AVX2 && __builtin_cpu_supports("avx2") &&
+        __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C)) {
+        *table = &vectors_avx2;
+        return VECTORS_AVX2;
+    }
+#endif
+    *table = &vectors_portable;
+    return VECTORS_PORTABLE;
+}
+
+static ucc_status_t cpu_open(const void *config)
+{
+    vectors_t chosen = vectors_choose(config, &vectors_in_use);
+    log_debug("reductions use %s kernels", vectors_names[chosen]);
+    return UCC_OK;
+}
+
+static ucc_status_t cpu_report(const void *config, FILE *stream)
+{
+    const vector_table_t *table;
+    fprintf(stream, "reductions use %s kernels\n", vectors_names[vectors_choose(config, &table)]);
+    return UCC_OK;
+}
+
+static ucc_status_t cpu_alloc(memory_t memory, bool staging, size_t bytes, void **buffer)
+{
+    return posix_memalign(buffer, 64, size_max(bytes, 1)) == 0 ? UCC_OK : UCC_ERR_NO_MEMORY;
+}
+
+static void cpu_free(memory_t memory, bool staging, size_t bytes, void *buffer)
+{
+    free(buffer);
+}
+
+static ucc_status_t cpu_copy(memory_t memory, void *dst, const void *src, size_t bytes,
+                             mc_fence_t **fence)
+{
+    if (bytes > 0 && dst != src) {
+        memcpy(dst, src, bytes);
+    }
+    *fence = NULL;
+    return UCC_OK;
+}
+
+static ucc_status_t cpu_reduce(const mc_reduce_t *work, mc_fence_t **fence)
+{
+    *fence = NULL;
+    return work->reduction->host_kernel(work->dst, work->sources, work->n_sources, work->count,
+                                        work->divisor, work->reduction);
+}
+
+static ucc_status_t cpu_test(mc_fence_t *fence, bool block)
+{
+    return UCC_OK;
+}
+
+static bool cpu_can_reduce(const reduction_t *reduction)
+{
+    return reduction->host_kernel != NULL;
+}
+
+static const mc_iface_t cpu_iface = {
+    .component = {.layer = LAYER_MC,
+                  .name = "mc/cpu",
+                  .config = {cpu_fields, sizeof(cpu_config_t)},
+                  .report = cpu_report},
+    .memory_types = 1u << UCC_MEMORY_TYPE_HOST,
+    .open = cpu_open,
+    .alloc = cpu_alloc,
+    .free = cpu_free,
+    .copy = cpu_copy,
+    .reduce = cpu_reduce,
+    .test = cpu_test,
+    .can_reduce = cpu_can_reduce,
+    .host_kernel = kernel_find,
+};
+
+COMPONENT_EXPORT(cpu_iface);
