@@ -1,1 +1,2 @@
-# libutils_la_SOURCES += src/utils/file.c
+libutils_la_SOURCES += src/utils/coll.c
+libutils_la_SOURCES += src/utils/datatype.c
