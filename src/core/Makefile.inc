@@ -1,2 +1,15 @@
 # libucc_la_SOURCES += src/core/file.c
 # libucc_la_LIBADD += $(X_LIBS)
+libucc_la_SOURCES += src/core/component.c
+libucc_la_SOURCES += src/core/interim.c
+libucc_la_SOURCES += src/core/log_writer.c
+libucc_la_SOURCES += src/core/settings.c
+libucc_la_SOURCES += src/core/settings_api.c
+libucc_la_SOURCES += src/core/settings_check.c
+libucc_la_SOURCES += src/core/settings_fields.c
+libucc_la_SOURCES += src/core/settings_file.c
+libucc_la_SOURCES += src/core/settings_legacy.c
+libucc_la_SOURCES += src/core/settings_lists.c
+libucc_la_SOURCES += src/core/settings_resolve.c
+libucc_la_SOURCES += src/core/tune.c
+libucc_la_SOURCES += src/core/tune_names.c

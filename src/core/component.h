@@ -18,12 +18,22 @@ typedef struct {
     char *failure;                  /* why it could not be loaded, or NULL */
 } plugin_t;
 
+/* Lists the plug-ins, unless that was done before. The calls below do it too, but cannot say why
+ * not. */
+ucc_status_t plugin_scan(void);
 /* The plug-ins beside the library and in UCC_COMPONENT_PATH, sorted by name; NULL past the last. */
 plugin_t *plugin_at(unsigned index);
 plugin_t *plugin_find(const char *name);
 /* NULL, with plugin->failure set, if it cannot be loaded. */
 const component_t *plugin_load(plugin_t *plugin);
+/* Of libucc.so.1 itself, with no symbolic links. */
 const char *plugin_library_path(void);
+
+/* "shm" of "tl/shm". */
+static inline const char *plugin_short_name(const plugin_t *plugin)
+{
+    return plugin->name + sizeof("tl/") - 1;
+}
 
 /* Every attribute query starts here: all that follows the leading mask becomes zero. */
 void attr_clear(void *attr, size_t bytes);

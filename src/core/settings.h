@@ -44,6 +44,9 @@ ucc_status_t settings_read(const char *env_prefix, settings_t **settings);
 ucc_status_t settings_clone(const settings_t *settings, settings_t **copy);
 void settings_release(settings_t *settings);
 
+/* plugin_load(), unless MODULES excludes the plug-in. */
+bool settings_load(const settings_t *settings, plugin_t *plugin);
+
 /* Results belong to `settings`, and stay valid until it is modified or released. */
 ucc_status_t settings_core(settings_t *settings, const core_config_t **config);
 /* The plug-in is loaded already. Also sets the level of its log channel. */
@@ -55,14 +58,15 @@ bool settings_tunes(const settings_t *settings, const plugin_t *plugin);
 
 /*
  * Visits, in a fixed order, the settings that ranks must agree on (CONFIG_SHARED, TLS and TUNE) of
- * a plug-in, or of the core for NULL. Values that mean the same have the same hash.
+ * a plug-in, or of the core for NULL. Values that mean the same have the same hash. The two
+ * texts last only for the call.
  */
 typedef void (*setting_visitor_t)(void *visit, const char *variable, const char *value,
                                   uint64_t hash);
 void settings_visit_shared(settings_t *settings, const plugin_t *plugin, setting_visitor_t visitor,
                            void *visit);
 
-/* Lists such as "all", "shm,self" and "^ucp". The name has no layer: "shm". */
+/* Lists such as "all", "shm,self" and "^ucp". The name has no layer: "shm". All allow "self". */
 bool name_list_allows(const char *list, const char *name);
 /* Allowed, and by its own name. */
 bool name_list_names(const char *list, const char *name);

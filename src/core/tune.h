@@ -3,10 +3,13 @@
 #define TUTTI_CORE_TUNE_H
 
 #include "core/settings.h"
+#include "utils/config_problem.h"
 
 #include <limits.h>
 
 #define TUNE_SCORE_INF UINT_MAX
+#define TUNE_MAX_RULES 1024
+#define TUNE_MAX_RANGES 16 /* in one field of a rule */
 
 typedef struct {
     coll_kind_t kind;
@@ -24,5 +27,25 @@ typedef struct {
 
 /* Of the rules that match, later ones override earlier ones. `tune` may be NULL. */
 tune_verdict_t tune_evaluate(const tune_t *tune, const tune_query_t *query);
+
+/* The components whose algorithms rules may name. The first is the one that they are for. */
+typedef struct {
+    const component_t *components[PLUGIN_MAX];
+    unsigned count;
+    bool shared; /* the rules are for other components too: skip those with unknown algorithms */
+} tune_scope_t;
+
+/* The result is one block for free(), or NULL if no rule has an effect. */
+ucc_status_t tune_parse(const char *text, const tune_scope_t *scope, tune_t **tune,
+                        problem_t *problem);
+/* Equal for rules that differ only in spelling. `tune` may be NULL. */
+uint64_t tune_hash(const tune_t *tune);
+
+/*
+ * Whether `word`, a name or an index, is an algorithm for this kind. If it is one of UCC's with no
+ * counterpart here, *algorithm is NULL. Tells `nearest` the choices.
+ */
+bool tune_find_algorithm(const tune_scope_t *scope, coll_kind_t kind, const char *word,
+                         const char **algorithm, nearest_t *nearest);
 
 #endif
