@@ -1,34 +1,179 @@
-/* cl/basic: offers each transport's own collectives. */
-#include "components/cl/cl.h"
+/* cl/basic: each transport's own collectives, and every algorithm over its messages. */
+#include "components/cl/basic/basic.h"
+#include "schedule/cells.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-static ucc_status_t basic_team_create(const cl_params_t *params, void **team)
+/* The owner of a transport's offers. */
+typedef struct {
+    const cl_transport_t *transport;
+    const basic_config_t *config;
+} route_t;
+
+typedef struct {
+    rank_t size;
+    unsigned n_routes;
+    route_t routes[];
+} basic_team_t;
+
+_Static_assert(sizeof(executor_t) <= TASK_STATE_BYTES, "the executor lives in the task");
+
+static const method_t cells_method = {
+    "bruck", UCC_COLL_TYPE_ALLTOALLV,
+    "forwards short blocks in log2(size) rounds, and sends the rest directly"};
+
+static const algorithm_t *algorithm_find(coll_kind_t kind, const char *name)
 {
-    cl_params_t *copy = malloc(sizeof(*copy));
-    if (!copy) {
+    const algorithm_t *const *row = algorithms;
+    while (!coll_kind_in(kind, (*row)->method.kinds) || strcmp((*row)->method.name, name) != 0) {
+        row++;
+    }
+    return *row;
+}
+
+static executor_params_t task_params(const task_t *task, const algorithm_t *algorithm)
+{
+    const route_t *route = task->offer->owner;
+    const basic_config_t *config = route->config;
+    return (executor_params_t){
+        .algorithm = algorithm,
+        .transport = route->transport,
+        .width = basic_width(config, algorithm, &task->coll),
+        .window = config->fragment_window,
+        .fragment_size = config->fragment_size,
+        .host_reduce_size = config->host_reduce_size,
+    };
+}
+
+static ucc_status_t rounds_prepare(task_t *task)
+{
+    const algorithm_t *algorithm = task->offer->detail;
+    if (unlikely(algorithm->reorders) && task->coll.reduction.generic) {
+        return UCC_ERR_NOT_SUPPORTED; /* a user's operation need not commute */
+    }
+    executor_params_t params = task_params(task, algorithm);
+    return executor_prepare((executor_t *)task->state, task, &task->coll, &params);
+}
+
+static ucc_status_t rounds_start(task_t *task)
+{
+    return executor_start((executor_t *)task->state);
+}
+
+static ucc_status_t rounds_advance(task_t *task)
+{
+    return executor_advance((executor_t *)task->state);
+}
+
+static void rounds_cancel(task_t *task)
+{
+    executor_cancel((executor_t *)task->state);
+}
+
+static void rounds_release(task_t *task)
+{
+    executor_release((executor_t *)task->state);
+}
+
+static void rounds_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+{
+    executor_blockers((executor_t *)task->state, visitor, visit);
+}
+
+static const task_ops_t rounds_ops = {rounds_prepare, rounds_start,   rounds_advance,
+                                      rounds_cancel,  rounds_release, rounds_blockers};
+
+static ucc_status_t cells_prepare(task_t *task)
+{
+    executor_params_t heads = task_params(task, algorithm_find(COLL_ALLTOALL, "bruck"));
+    executor_params_t tails = task_params(task, algorithm_find(COLL_ALLTOALLV, "pairwise"));
+    return cells_create(task, &heads, &tails);
+}
+
+static const task_ops_t cells_ops = {cells_prepare, cells_start,   cells_advance,
+                                     cells_cancel,  cells_release, cells_blockers};
+
+static ucc_status_t basic_team_create(const cl_params_t *params, void **result)
+{
+    basic_team_t *team = malloc(sizeof(*team) + params->n_transports * sizeof(route_t));
+    if (!team) {
         return UCC_ERR_NO_MEMORY;
     }
-    *copy = *params;
-    *team = copy;
+    team->size = params->group->size;
+    team->n_routes = params->n_transports;
+    for (unsigned i = 0; i < team->n_routes; i++) {
+        team->routes[i] = (route_t){&params->transports[i], params->config};
+    }
+    *result = team;
     return UCC_OK;
 }
 
-static void basic_offer(void *team, coll_kind_t kind, offers_t *offers)
+/* The defaults come first, since the earlier of two offers wins. */
+static void offer_algorithms(route_t *route, rank_t size, coll_kind_t kind, offers_t *offers)
 {
-    const cl_params_t *params = team;
-    for (unsigned i = 0; i < params->n_transports; i++) {
-        const cl_transport_t *transport = &params->transports[i];
+    const component_t *provider = &route->transport->context->iface->component;
+    offer_t offer = {.ops = &rounds_ops, .provider = provider, .owner = route, .memory_types = ~0U};
+    basic_default_t defaults[BASIC_MAX_DEFAULTS];
+    unsigned n_defaults =
+        basic_defaults(kind, size, provider->flags & COMPONENT_FLAG_NETWORK, defaults);
+    const algorithm_t *offered[BASIC_MAX_DEFAULTS];
+    for (unsigned i = 0; i < n_defaults; i++) {
+        offer.detail = offered[i] = algorithm_find(kind, defaults[i].algorithm);
+        offer.method = &offered[i]->method;
+        offer.from = defaults[i].from;
+        offer.to = defaults[i].to;
+        offers->add(offers, &offer);
+    }
+
+    offer.from = offer.to = 0;
+    for (const algorithm_t *const *row = algorithms; *row; row++) {
+        bool wanted = coll_kind_in(kind, (*row)->method.kinds);
+        for (unsigned i = 0; i < n_defaults; i++) {
+            wanted &= offered[i] != *row;
+        }
+        if (wanted) {
+            offer.detail = *row;
+            offer.method = &(*row)->method;
+            offers->add(offers, &offer);
+        }
+    }
+    if (kind == COLL_ALLTOALLV) {
+        offer.method = &cells_method;
+        offer.ops = &cells_ops;
+        offers->add(offers, &offer);
+    }
+}
+
+static void basic_offer(void *state, coll_kind_t kind, offers_t *offers)
+{
+    basic_team_t *team = state;
+    for (route_t *route = team->routes; route < team->routes + team->n_routes; route++) {
+        const cl_transport_t *transport = route->transport;
         if (transport->has_team) {
             transport->context->iface->offer(transport->team, kind, offers);
+        }
+        if (transport->reaches_all) {
+            offer_algorithms(route, team->size, kind, offers);
         }
     }
 }
 
-static const config_field_t basic_fields[] = {{0}};
+static const method_t *basic_method(unsigned index)
+{
+    unsigned n_rows = 0;
+    while (algorithms[n_rows]) {
+        n_rows++;
+    }
+    return index < n_rows ? &algorithms[index]->method : index == n_rows ? &cells_method : NULL;
+}
 
 static const cl_iface_t basic_iface = {
-    .component = {.layer = LAYER_CL, .name = "cl/basic", .score = 10, .config = {basic_fields, 0}},
+    .component = {.layer = LAYER_CL,
+                  .name = "cl/basic",
+                  .score = 10,
+                  .config = {basic_config_fields, sizeof(basic_config_t)},
+                  .method = basic_method},
     .team_create = basic_team_create,
     .team_destroy = free,
     .offer = basic_offer,

@@ -1,0 +1,51 @@
+#include "algorithms/grid.h"
+
+/* Ranks with no dst keep their sums in scratch, behind the room for what arrives. */
+static void srg_plan(shape_t *shape)
+{
+    grid_plan_blocks(shape);
+    shape->n_scratch += shape->rank == shape->root ? 0 : shape->n_blocks;
+}
+
+static void gather(const shape_t *shape, unsigned index, span_t home, steps_t *steps)
+{
+    grid_level_t level = grid_level(shape, index);
+    unsigned holder = grid_root_digit(shape, &level);
+    if (holder == level.digit) {
+        for (unsigned digit = 0; digit < level.radix; digit++) {
+            if (digit != holder) {
+                steps_recv(steps, grid_partner(shape, &level, digit),
+                           grid_part(home, &level, digit));
+            }
+        }
+    } else if (holder < level.radix) {
+        steps_send(steps, grid_partner(shape, &level, holder),
+                   grid_part(home, &level, level.digit));
+    }
+}
+
+static bool srg_round(const shape_t *shape, unsigned round, steps_t *steps)
+{
+    unsigned n_levels = shape->grid.n_levels;
+    rank_t n_blocks = shape->n_blocks;
+    span_t home = shape->rank == shape->root
+                      ? span_dst(0, n_blocks)
+                      : span_scratch(shape->n_scratch - n_blocks, 0, n_blocks);
+    if (round == 0) {
+        grid_fold(shape, home, steps);
+    } else if (round > 2 * n_levels || grid_is_extra(shape)) {
+        return false;
+    } else if (round <= n_levels) {
+        grid_halve(shape, round - 1, home, steps);
+    } else {
+        gather(shape, 2 * n_levels - round, home, steps);
+    }
+    return true;
+}
+
+const algorithm_t reduce_srg = {
+    .method = {"srg", UCC_COLL_TYPE_REDUCE, "recursive reduce-scatter and gather, with any radix"},
+    .round = srg_round,
+    .plan = srg_plan,
+    .width = WIDTH_SPLIT_RADIX,
+};

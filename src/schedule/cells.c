@@ -1,0 +1,171 @@
+#include "schedule/cells.h"
+#include "schedule/mover.h"
+
+#define HEAD_BYTES 120
+#define TAILS_FIRST_SLOT (1U << 31)
+
+typedef struct {
+    uint64_t block_bytes;
+    char head[HEAD_BYTES];
+} cell_t;
+
+typedef struct {
+    enum { CELLS_PACKING, CELLS_HEADS, CELLS_UNPACKING, CELLS_TAILS } state;
+    mover_t mover;
+    coll_t heads_coll, tails_coll;
+    executor_t heads, tails;
+    cell_t cells[]; /* one for each rank; then the blocks of the tails' src, and of their dst */
+} cells_t;
+
+static cells_t *task_cells(const task_t *task)
+{
+    return *(cells_t *const *)task->state;
+}
+
+static size_t cells_bytes(rank_t size)
+{
+    return sizeof(cells_t) + size * (sizeof(cell_t) + 2 * sizeof(block_t));
+}
+
+static void keep_tails(coll_buffer_t *side, rank_t size, block_t *tails)
+{
+    for (rank_t i = 0; i < size; i++) {
+        size_t head = size_min(side->blocks[i].bytes, HEAD_BYTES);
+        tails[i] = (block_t){side->blocks[i].offset + head, side->blocks[i].bytes - head};
+    }
+    side->blocks = tails;
+}
+
+ucc_status_t cells_create(task_t *task, const executor_params_t *heads,
+                          const executor_params_t *tails)
+{
+    const coll_t *coll = &task->coll;
+    void *buffer;
+    ucc_status_t status =
+        services->scratch_alloc(task->group->context, cells_bytes(coll->size), &buffer);
+    if (status != UCC_OK) {
+        return status;
+    }
+    cells_t *cells = buffer;
+    mover_init(&cells->mover, coll_work_memory(coll));
+
+    coll_buffer_t side = {.base = (char *)cells->cells, .memory = MEMORY_HOST};
+    cells->heads_coll = (coll_t){.kind = COLL_ALLTOALL,
+                                 .in_place = true,
+                                 .rank = coll->rank,
+                                 .size = coll->size,
+                                 .bytes = sizeof(cell_t),
+                                 .element_size = 1,
+                                 .src = side,
+                                 .dst = side};
+    status = executor_prepare(&cells->heads, task, &cells->heads_coll, heads);
+    if (status != UCC_OK) {
+        goto free_cells;
+    }
+
+    block_t *blocks = (block_t *)&cells->cells[coll->size];
+    cells->tails_coll = *coll;
+    keep_tails(&cells->tails_coll.src, coll->size, blocks);
+    keep_tails(&cells->tails_coll.dst, coll->size, blocks + coll->size);
+    executor_params_t params = *tails;
+    params.first_slot = TAILS_FIRST_SLOT;
+    params.skips_empty = true;
+    status = executor_prepare(&cells->tails, task, &cells->tails_coll, &params);
+    if (status != UCC_OK) {
+        goto release_heads;
+    }
+    *(cells_t **)task->state = cells;
+    return UCC_OK;
+
+release_heads:
+    executor_release(&cells->heads);
+free_cells:
+    services->scratch_free(task->group->context, cells, cells_bytes(coll->size));
+    return status;
+}
+
+void cells_release(task_t *task)
+{
+    cells_t *cells = task_cells(task);
+    executor_release(&cells->tails);
+    executor_release(&cells->heads);
+    services->scratch_free(task->group->context, cells, cells_bytes(task->coll.size));
+}
+
+static ucc_status_t cells_unpack(task_t *task)
+{
+    cells_t *cells = task_cells(task);
+    const coll_buffer_t *dst = &task->coll.dst;
+    ucc_status_t status = UCC_OK;
+    for (rank_t i = 0; i < task->coll.size && status == UCC_OK; i++) {
+        block_t block = dst->blocks[i];
+        const cell_t *cell = &cells->cells[i];
+        if (cell->block_bytes != block.bytes) {
+            return services->task_wrong_length(task, task_peer(task, i), cell->block_bytes,
+                                               block.bytes);
+        }
+        status = mover_copy(&cells->mover, coll_address(dst, block.offset), dst->memory, cell->head,
+                            MEMORY_HOST, size_min(block.bytes, HEAD_BYTES));
+    }
+    return status;
+}
+
+ucc_status_t cells_start(task_t *task)
+{
+    cells_t *cells = task_cells(task);
+    const coll_t *coll = &task->coll;
+    cells->state = CELLS_PACKING;
+    ucc_status_t status = UCC_OK;
+    for (rank_t i = 0; i < coll->size && status == UCC_OK; i++) {
+        block_t block = coll->src.blocks[i];
+        cell_t *cell = &cells->cells[i];
+        *cell = (cell_t){.block_bytes = block.bytes};
+        status = mover_copy(&cells->mover, cell->head, MEMORY_HOST,
+                            coll_address(&coll->src, block.offset), coll->src.memory,
+                            size_min(block.bytes, HEAD_BYTES));
+    }
+    return status == UCC_OK ? cells_advance(task) : status;
+}
+
+ucc_status_t cells_advance(task_t *task)
+{
+    cells_t *cells = task_cells(task);
+    ucc_status_t status = mover_test(&cells->mover);
+    if (status != UCC_OK) {
+        return status;
+    }
+    switch (cells->state) {
+    case CELLS_PACKING:
+        cells->state = CELLS_HEADS;
+        status = executor_start(&cells->heads);
+        break;
+    case CELLS_HEADS:
+        status = executor_advance(&cells->heads);
+        break;
+    case CELLS_UNPACKING:
+        cells->state = CELLS_TAILS;
+        return executor_start(&cells->tails);
+    case CELLS_TAILS:
+        return executor_advance(&cells->tails);
+    }
+    if (status == UCC_OK) {
+        cells->state = CELLS_UNPACKING;
+        status = cells_unpack(task);
+    }
+    return status == UCC_OK ? cells_advance(task) : status;
+}
+
+void cells_cancel(task_t *task)
+{
+    cells_t *cells = task_cells(task);
+    executor_cancel(&cells->heads);
+    executor_cancel(&cells->tails);
+    mover_drain(&cells->mover, true);
+}
+
+void cells_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+{
+    cells_t *cells = task_cells(task);
+    executor_blockers(&cells->heads, visitor, visit);
+    executor_blockers(&cells->tails, visitor, visit);
+}

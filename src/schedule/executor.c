@@ -1,0 +1,222 @@
+#include "schedule/lane.h"
+
+/* A small reduction on a device runs on a copy in host memory, which saves a trip every round. */
+typedef struct mirror {
+    bool storing; /* the result is on its way back */
+    mover_t mover;
+    size_t src_bytes, dst_bytes;
+    char data[] __attribute__((aligned(64)));
+} mirror_t;
+
+static size_t input_bytes(const coll_t *coll)
+{
+    if (coll_kind_in(coll->kind, COLLS_ONE_VECTOR)) {
+        return coll->bytes;
+    }
+    block_t last = coll_block(coll, &coll->src, coll->size - 1);
+    return last.offset + last.bytes;
+}
+
+static size_t mirror_bytes(size_t src_bytes, size_t dst_bytes)
+{
+    return sizeof(mirror_t) + size_round_up(src_bytes, 64) + dst_bytes;
+}
+
+static ucc_status_t mirror_create(executor_t *run)
+{
+    const coll_t *coll = run->coll;
+    size_t src_bytes = input_bytes(coll);
+    size_t dst_bytes = coll->kind == COLL_REDUCE && coll->rank != coll->root ? 0 : coll->bytes;
+    mover_t mover;
+    mover_init(&mover, run->memory);
+    void *buffer;
+    ucc_status_t status =
+        mover_alloc(&mover, run->task, true, mirror_bytes(src_bytes, dst_bytes), &buffer);
+    if (status != UCC_OK) {
+        return status;
+    }
+    mirror_t *mirror = run->mirror = buffer;
+    mirror->mover = mover;
+    mirror->src_bytes = src_bytes;
+    mirror->dst_bytes = dst_bytes;
+    run->sides[BUFFER_SRC].base = mirror->data;
+    run->sides[BUFFER_DST].base = mirror->data + size_round_up(src_bytes, 64);
+    run->memory = run->sides[BUFFER_SRC].memory = run->sides[BUFFER_DST].memory = MEMORY_HOST;
+    return UCC_OK;
+}
+
+/* One allocation holds the lanes, and behind them each one's messages, steps and host scratch. */
+static ucc_status_t lanes_create(executor_t *run)
+{
+    unsigned width = run->shape.width, n_lanes = run->n_lanes;
+    size_t lanes_bytes = size_round_up(n_lanes * sizeof(lane_t), 64);
+    size_t messages_bytes = ROUND_MAX_MESSAGES(width) * sizeof(message_t);
+    size_t lists_bytes =
+        size_round_up(messages_bytes + ROUND_MAX_STEPS(width) * sizeof(step_t), 64);
+    size_t scratch_bytes = size_round_up(lane_scratch_blocks(run) * run->cut.pitch, 64);
+    bool on_host = memory_is_host(run->memory);
+    size_t stride = lists_bytes + (on_host ? scratch_bytes : 0);
+
+    run->lanes_bytes = lanes_bytes + n_lanes * stride;
+    void *buffer;
+    ucc_status_t status =
+        services->scratch_alloc(run->task->group->context, run->lanes_bytes, &buffer);
+    if (status != UCC_OK) {
+        return status;
+    }
+    run->lanes = buffer;
+    for (unsigned i = 0; i < n_lanes; i++) {
+        lane_t *lane = &run->lanes[i];
+        char *lists = (char *)buffer + lanes_bytes + i * stride;
+        lane->run = run;
+        lane->state = LANE_IDLE;
+        lane->n_messages = lane->n_complete = 0;
+        lane->messages = (message_t *)lists;
+        lane->steps.list = (step_t *)(lists + messages_bytes);
+        lane->scratch = lists + lists_bytes;
+        mover_init(&lane->mover, run->memory);
+    }
+    if (on_host || scratch_bytes == 0) {
+        return UCC_OK;
+    }
+
+    run->device_scratch_bytes = n_lanes * scratch_bytes;
+    status = mover_alloc(&run->lanes->mover, run->task, false, run->device_scratch_bytes, &buffer);
+    for (unsigned i = 0; i < n_lanes && status == UCC_OK; i++) {
+        run->device_scratch = buffer;
+        run->lanes[i].scratch = (char *)buffer + i * scratch_bytes;
+    }
+    return status;
+}
+
+ucc_status_t executor_prepare(executor_t *run, const task_t *task, const coll_t *coll,
+                              const executor_params_t *params)
+{
+    run->task = task;
+    run->coll = coll;
+    run->params = *params;
+    run->sides[BUFFER_SRC] = coll->src;
+    run->sides[BUFFER_DST] = coll->dst;
+    run->memory = coll_work_memory(coll);
+    run->lanes = NULL;
+    run->device_scratch = NULL;
+    run->mirror = NULL;
+
+    shape_t *shape = &run->shape;
+    shape->kind = coll->kind;
+    shape->rank = coll->rank;
+    shape->size = coll->size;
+    shape->root = coll_kind_in(coll->kind, COLLS_ROOTED) ? coll->root : 0;
+    shape->width = params->width;
+    shape->in_place = coll->in_place;
+    algorithm_plan(params->algorithm, shape);
+    run->cut = cut_collective(coll, params->algorithm, shape, params->fragment_size);
+    run->n_lanes = size_min(params->window, run->cut.n_fragments);
+
+    ucc_status_t status = UCC_OK;
+    if (unlikely(!memory_is_host(run->memory)) && coll_kind_in(coll->kind, COLLS_REDUCING) &&
+        input_bytes(coll) <= params->host_reduce_size) {
+        status = mirror_create(run);
+    }
+    if (status == UCC_OK) {
+        status = lanes_create(run);
+    }
+    if (status != UCC_OK) {
+        executor_release(run);
+    }
+    return status;
+}
+
+void executor_release(executor_t *run)
+{
+    if (unlikely(run->device_scratch)) {
+        mover_free(&run->lanes->mover, run->task, false, run->device_scratch_bytes,
+                   run->device_scratch);
+    }
+    if (run->lanes) {
+        services->scratch_free(run->task->group->context, run->lanes, run->lanes_bytes);
+    }
+    if (unlikely(run->mirror)) {
+        mirror_t *mirror = run->mirror;
+        mover_t mover = mirror->mover;
+        mover_free(&mover, run->task, true, mirror_bytes(mirror->src_bytes, mirror->dst_bytes),
+                   mirror);
+    }
+}
+
+/* Fragments start in order, so the oldest unfinished one is running on every rank that needs it. */
+static ucc_status_t lanes_advance(executor_t *run)
+{
+    ucc_status_t result = UCC_OK;
+    for (lane_t *lane = run->lanes; lane < run->lanes + run->n_lanes; lane++) {
+        ucc_status_t status = lane->state == LANE_IDLE ? UCC_OK : lane_advance(lane, &run->shape);
+        while (status == UCC_OK && run->next_fragment < run->cut.n_fragments) {
+            lane_begin(lane, run->next_fragment++);
+            status = lane_advance(lane, &run->shape);
+        }
+        if (unlikely(status < 0)) {
+            return status;
+        }
+        result = status == UCC_OK ? result : status;
+    }
+    return result;
+}
+
+static ucc_status_t mirror_advance(executor_t *run)
+{
+    mirror_t *mirror = run->mirror;
+    ucc_status_t status = mover_test(&mirror->mover);
+    if (status != UCC_OK || mirror->storing) {
+        return status;
+    }
+    status = lanes_advance(run);
+    if (status != UCC_OK) {
+        return status;
+    }
+    mirror->storing = true;
+    const coll_buffer_t *dst = &run->coll->dst;
+    status = mover_copy(&mirror->mover, dst->base, dst->memory, run->sides[BUFFER_DST].base,
+                        MEMORY_HOST, mirror->dst_bytes);
+    return status == UCC_OK ? mover_test(&mirror->mover) : status;
+}
+
+ucc_status_t executor_start(executor_t *run)
+{
+    run->next_fragment = 0;
+    mirror_t *mirror = run->mirror;
+    if (likely(!mirror)) {
+        return lanes_advance(run);
+    }
+    mirror->storing = false;
+    const coll_buffer_t *src = &run->coll->src;
+    ucc_status_t status = mover_copy(&mirror->mover, mirror->data, MEMORY_HOST, src->base,
+                                     src->memory, mirror->src_bytes);
+    return status == UCC_OK ? mirror_advance(run) : status;
+}
+
+ucc_status_t executor_advance(executor_t *run)
+{
+    return likely(!run->mirror) ? lanes_advance(run) : mirror_advance(run);
+}
+
+void executor_cancel(executor_t *run)
+{
+    for (unsigned i = 0; i < run->n_lanes; i++) {
+        lane_cancel(&run->lanes[i]);
+    }
+    if (run->mirror) {
+        mover_drain(&run->mirror->mover, true);
+    }
+}
+
+void executor_blockers(const executor_t *run, blocker_visitor_t visitor, void *visit)
+{
+    for (const lane_t *lane = run->lanes; lane < run->lanes + run->n_lanes; lane++) {
+        for (unsigned i = lane->n_complete; i < lane->n_messages; i++) {
+            const transfer_t *transfer = &lane->messages[i].transfer;
+            if (transfer->status == UCC_INPROGRESS) {
+                visitor(visit, transfer->endpoint->peer);
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+/* Runs an algorithm over a transport's messages, as a window of fragments, on any memory. */
+#ifndef TUTTI_SCHEDULE_EXECUTOR_H
+#define TUTTI_SCHEDULE_EXECUTOR_H
+
+#include "components/cl/cl.h"
+#include "schedule/cut.h"
+
+typedef struct {
+    const algorithm_t *algorithm;
+    const cl_transport_t *transport;
+    unsigned width;
+    unsigned window; /* fragments in flight */
+    size_t fragment_size;
+    size_t host_reduce_size; /* a device's input up to this size is reduced on the host */
+    uint32_t first_slot;     /* fragment f uses the slot first_slot + f */
+    bool skips_empty;        /* the sizes of a pairwise kind have been compared already */
+} executor_params_t;
+
+typedef struct {
+    const task_t *task;
+    const coll_t *coll;
+    executor_params_t params;
+    shape_t shape;
+    cut_t cut;
+    coll_buffer_t sides[2]; /* by buffer_t: the caller's buffers, or their mirrors on the host */
+    memory_t memory;        /* of the scratch, and so of the reductions */
+
+    struct lane *lanes;
+    unsigned n_lanes;
+    size_t next_fragment;
+    size_t lanes_bytes;
+    void *device_scratch;
+    size_t device_scratch_bytes;
+    struct mirror *mirror;
+} executor_t;
+
+/* These follow task_ops_t. The task names the messages and the peers; coll must outlive the run. */
+ucc_status_t executor_prepare(executor_t *run, const task_t *task, const coll_t *coll,
+                              const executor_params_t *params);
+ucc_status_t executor_start(executor_t *run);
+ucc_status_t executor_advance(executor_t *run);
+void executor_cancel(executor_t *run);
+void executor_release(executor_t *run);
+void executor_blockers(const executor_t *run, blocker_visitor_t visitor, void *visit);
+
+#endif

@@ -1,0 +1,399 @@
+#include "schedule/lane.h"
+
+typedef struct {
+    char *address;
+    size_t bytes;
+} piece_t;
+
+/* The status of a send that has not been handed to the transport yet. */
+#define TRANSFER_HELD UCC_OPERATION_INITIALIZED
+
+/* Kinds whose src, or dst, is only the own block. */
+static const unsigned own_block_kinds[2] = {
+    [BUFFER_SRC] = UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_GATHER |
+                   UCC_COLL_TYPE_GATHERV,
+    [BUFFER_DST] = UCC_COLL_TYPE_REDUCE_SCATTER | UCC_COLL_TYPE_REDUCE_SCATTERV |
+                   UCC_COLL_TYPE_SCATTER | UCC_COLL_TYPE_SCATTERV,
+};
+
+static memory_t span_memory(const lane_t *lane, const span_t *span)
+{
+    const executor_t *run = lane->run;
+    return span->buffer == BUFFER_SCRATCH ? run->memory : run->sides[span->buffer].memory;
+}
+
+/* A rank's whole block, before it is sliced. */
+static block_t rank_block(const executor_t *run, buffer_t buffer, rank_t rank)
+{
+    if (buffer == BUFFER_SCRATCH) {
+        buffer = run->sides[BUFFER_SRC].blocks ? BUFFER_SRC : BUFFER_DST;
+    } else if (coll_kind_in(run->coll->kind, own_block_kinds[buffer])) {
+        return (block_t){0, run->coll->bytes};
+    }
+    return coll_block(run->coll, &run->sides[buffer], rank);
+}
+
+/* One block of a span, in this fragment. */
+static piece_t span_piece(const lane_t *lane, const span_t *span, rank_t index)
+{
+    const executor_t *run = lane->run;
+    rank_t number = span_block(span, index, run->shape.n_blocks);
+    block_t block;
+    if (coll_kind_in(run->coll->kind, COLLS_ONE_VECTOR)) {
+        block.offset = number * lane->pitch;
+        block.bytes = cut_clamp(lane->extent, block.offset, lane->pitch);
+    } else {
+        block = rank_block(run, span->buffer, number);
+        block.bytes = cut_clamp(block.bytes, lane->offset, lane->pitch);
+    }
+    if (span->buffer == BUFFER_SCRATCH) {
+        size_t slot = (size_t)span->slot + span_distance(span, index);
+        return (piece_t){lane->scratch + slot * lane->pitch, block.bytes};
+    }
+    return (piece_t){coll_address(&run->sides[span->buffer], block.offset + lane->offset),
+                     block.bytes};
+}
+
+/* Gives the span's length, and its address if it returns true: if it is all in one piece. */
+static bool span_locate(const lane_t *lane, const span_t *span, piece_t *whole)
+{
+    *whole = span_piece(lane, span, 0);
+    if (span->count == 1) {
+        return true;
+    }
+    const executor_t *run = lane->run;
+    bool dense =
+        coll_kind_in(run->coll->kind, COLLS_ONE_VECTOR) ||
+        (lane->extent > 0 && (span->buffer == BUFFER_SCRATCH || run->cut.n_fragments == 1));
+    if (dense && !span->comb && !span->backwards &&
+        span->count <= run->shape.n_blocks - span->first) {
+        whole->bytes =
+            cut_clamp(lane->extent, span->first * lane->pitch, span->count * lane->pitch);
+        return true;
+    }
+    bool joined = true;
+    for (rank_t i = 1; i < span->count; i++) {
+        piece_t piece = span_piece(lane, span, i);
+        if (whole->bytes == 0) {
+            whole->address = piece.address;
+        } else if (piece.bytes > 0) {
+            joined &= (uintptr_t)piece.address == (uintptr_t)whole->address + whole->bytes;
+        }
+        whole->bytes += piece.bytes;
+    }
+    return joined;
+}
+
+/* Copies between a message's span and its bounce buffer. */
+static ucc_status_t message_bounce(lane_t *lane, const message_t *message)
+{
+    const span_t *span = &message->step->span;
+    memory_t memory = span_memory(lane, span);
+    char *packed = message->transfer.buffer;
+    piece_t piece;
+    rank_t n_pieces = span_locate(lane, span, &piece) ? 1 : span->count;
+    ucc_status_t status = UCC_OK;
+    for (rank_t i = 0; i < n_pieces && status == UCC_OK; i++, packed += piece.bytes) {
+        piece = n_pieces > 1 ? span_piece(lane, span, i) : piece;
+        status =
+            message->step->action == STEP_SEND
+                ? mover_copy(&lane->mover, packed, MEMORY_HOST, piece.address, memory, piece.bytes)
+                : mover_copy(&lane->mover, piece.address, memory, packed, MEMORY_HOST, piece.bytes);
+    }
+    return status;
+}
+
+static bool span_equal(const span_t *a, const span_t *b)
+{
+    return a->buffer == b->buffer && a->first == b->first && a->count == b->count &&
+           a->slot == b->slot && a->comb == b->comb && a->backwards == b->backwards;
+}
+
+/* Gives a message a host buffer of its own, or the one of an earlier send of the same span. */
+static NOINLINE ucc_status_t message_stage(lane_t *lane, message_t *message)
+{
+    const step_t *step = message->step;
+    transfer_t *transfer = &message->transfer;
+    transfer->memory = MEMORY_HOST;
+    for (const message_t *other = lane->messages; other < message; other++) {
+        if (other->bounced && step->action == STEP_SEND && other->step->action == STEP_SEND &&
+            span_equal(&other->step->span, &step->span)) {
+            transfer->buffer = other->transfer.buffer;
+            return UCC_OK;
+        }
+    }
+    ucc_status_t status =
+        mover_alloc(&lane->mover, transfer->task, true, transfer->bytes, &transfer->buffer);
+    message->bounced = status == UCC_OK;
+    return message->bounced && step->action == STEP_SEND ? message_bounce(lane, message) : status;
+}
+
+/* Both ends know when a slice is empty, unless the message itself is the news. */
+static bool sends_empty(const lane_t *lane, const span_t *span)
+{
+    const executor_t *run = lane->run;
+    if (coll_kind_in(run->coll->kind, COLLS_PAIRWISE_SIZES) && !run->params.skips_empty) {
+        return rank_block(run, span->buffer, span->first).bytes == lane->offset;
+    }
+    return coll_kind_in(run->coll->kind, COLLS_WITHOUT_DATA);
+}
+
+static ucc_status_t message_post(lane_t *lane, const step_t *step)
+{
+    const executor_t *run = lane->run;
+    piece_t piece;
+    bool joined = span_locate(lane, &step->span, &piece);
+    if (piece.bytes == 0 && !sends_empty(lane, &step->span)) {
+        return UCC_OK;
+    }
+
+    message_t *message = &lane->messages[lane->n_messages++];
+    transfer_t *transfer = &message->transfer;
+    message->step = step;
+    message->bounced = false;
+    transfer->task = run->task;
+    transfer->endpoint =
+        cl_transport_endpoint(run->params.transport, task_peer(run->task, step->peer));
+    transfer->buffer = piece.address;
+    transfer->bytes = piece.bytes;
+    transfer->slot = run->params.first_slot + (uint32_t)lane->fragment;
+    transfer->memory = piece.bytes ? span_memory(lane, &step->span) : MEMORY_HOST;
+    transfer->status = TRANSFER_HELD;
+
+    const tl_context_t *context = transfer->endpoint->context;
+    bool taken =
+        memory_is_host(transfer->memory) || (context->memory_types >> transfer->memory.type & 1);
+    if (unlikely(!joined || !taken)) {
+        ucc_status_t status = message_stage(lane, message);
+        if (status != UCC_OK) {
+            return status;
+        }
+        if (step->action == STEP_SEND && lane->mover.n_fences > 0) {
+            lane->state = LANE_PACKING;
+            return UCC_OK;
+        }
+    }
+    (step->action == STEP_SEND ? context->iface->send : context->iface->recv)(transfer);
+    return UCC_OK;
+}
+
+/* Only one of the caller's buffers can lie outside the device; its part goes through scratch. */
+static NOINLINE ucc_status_t reduce_on_device(lane_t *lane, const step_t *operands,
+                                              const void **sources, mc_reduce_t *work)
+{
+    const executor_t *run = lane->run;
+    char *stand_in = lane->scratch + run->shape.n_scratch * lane->pitch;
+    size_t bytes = work->count * run->coll->element_size;
+    ucc_status_t status = UCC_OK;
+    for (unsigned i = 0; i < work->n_sources && status == UCC_OK; i++) {
+        if (!memory_equal(span_memory(lane, &operands[i].span), run->memory)) {
+            status = mover_copy_device(&lane->mover, stand_in, sources[i], bytes);
+            sources[i] = stand_in;
+        }
+    }
+    void *result = work->dst;
+    if (!memory_equal(span_memory(lane, &operands[work->n_sources].span), run->memory)) {
+        work->dst = stand_in;
+    }
+    if (status == UCC_OK) {
+        status = mover_reduce(&lane->mover, work);
+    }
+    if (status == UCC_OK && work->dst != result) {
+        status = mover_copy_device(&lane->mover, result, stand_in, bytes);
+    }
+    return status;
+}
+
+static ucc_status_t compute_piece(lane_t *lane, const step_t *operands, unsigned n_sources,
+                                  const void **sources, piece_t result)
+{
+    const coll_t *coll = lane->run->coll;
+    const step_t *step = &operands[n_sources];
+    if (result.bytes == 0) {
+        return UCC_OK;
+    }
+    if (step->action == STEP_COPY) {
+        return mover_copy(&lane->mover, result.address, span_memory(lane, &step->span), sources[0],
+                          span_memory(lane, &operands->span), result.bytes);
+    }
+    size_t count = result.bytes / coll->element_size;
+    unsigned divisor = step->action == STEP_FINISH ? coll->reduction.divisor : 1;
+    if (likely(!lane->mover.mc)) {
+        return coll->reduction.host_kernel(result.address, sources, n_sources, count, divisor,
+                                           &coll->reduction);
+    }
+    mc_reduce_t work = {result.address, sources,          n_sources,        count,
+                        divisor,        &coll->reduction, lane->run->memory};
+    return reduce_on_device(lane, operands, sources, &work);
+}
+
+/* A copy or a reduction, whose sources are the steps before it. */
+static ucc_status_t compute(lane_t *lane, const step_t *operands, unsigned n_sources)
+{
+    const coll_t *coll = lane->run->coll;
+    if (coll_kind_in(coll->kind, COLLS_WITHOUT_DATA)) {
+        return UCC_OK;
+    }
+    const span_t *target = &operands[n_sources].span;
+    const void *sources[REDUCE_MAX_SOURCES];
+    piece_t result, source;
+    bool joined = span_locate(lane, target, &result);
+    for (unsigned i = 0; i < n_sources && joined; i++) {
+        joined = span_locate(lane, &operands[i].span, &source);
+        sources[i] = source.address;
+        if (unlikely(source.bytes != result.bytes)) { /* a rank's own block in a vector form */
+            const task_t *task = lane->run->task;
+            return services->task_wrong_length(task, task_peer(task, coll->rank), source.bytes,
+                                               result.bytes);
+        }
+    }
+    if (joined) {
+        return compute_piece(lane, operands, n_sources, sources, result);
+    }
+    ucc_status_t status = UCC_OK;
+    for (rank_t index = 0; index < target->count && status == UCC_OK; index++) {
+        for (unsigned i = 0; i < n_sources; i++) {
+            sources[i] = span_piece(lane, &operands[i].span, index).address;
+        }
+        status = compute_piece(lane, operands, n_sources, sources, span_piece(lane, target, index));
+    }
+    return status;
+}
+
+/* Starts the steps up to the next wait. */
+static ucc_status_t lane_issue(lane_t *lane)
+{
+    ucc_status_t status = UCC_OK;
+    unsigned n_sources = 0;
+    lane->state = LANE_IN_FLIGHT;
+    while (lane->cursor < lane->steps.count && status == UCC_OK) {
+        const step_t *step = &lane->steps.list[lane->cursor++];
+        if (step->action == STEP_WAIT) {
+            break;
+        }
+        if (step->action == STEP_SOURCE) {
+            n_sources++;
+        } else if (step->action == STEP_SEND || step->action == STEP_RECV) {
+            status = message_post(lane, step);
+        } else {
+            status = compute(lane, step - n_sources, n_sources);
+            n_sources = 0;
+        }
+    }
+    return status;
+}
+
+static void lane_send_held(lane_t *lane)
+{
+    for (unsigned i = 0; i < lane->n_messages; i++) {
+        transfer_t *transfer = &lane->messages[i].transfer;
+        if (transfer->status == TRANSFER_HELD) {
+            transfer->endpoint->context->iface->send(transfer);
+        }
+    }
+}
+
+/* An error in any message ends the wait, since the others may depend on the same peer. */
+static ucc_status_t lane_collect(lane_t *lane)
+{
+    for (unsigned i = lane->n_complete; i < lane->n_messages; i++) {
+        const message_t *message = &lane->messages[i];
+        ucc_status_t status = message->transfer.status;
+        if (status == UCC_OK && i == lane->n_complete) {
+            lane->n_complete++;
+            if (unlikely(message->bounced) && message->step->action == STEP_RECV) {
+                status = message_bounce(lane, message);
+            }
+        }
+        if (unlikely(status < 0)) {
+            return status;
+        }
+    }
+    return lane->n_complete == lane->n_messages ? UCC_OK : UCC_INPROGRESS;
+}
+
+static void lane_forget_messages(lane_t *lane)
+{
+    for (unsigned i = 0; i < lane->n_messages; i++) {
+        const transfer_t *transfer = &lane->messages[i].transfer;
+        if (unlikely(lane->messages[i].bounced)) {
+            mover_free(&lane->mover, transfer->task, true, transfer->bytes, transfer->buffer);
+        }
+    }
+    lane->n_messages = lane->n_complete = 0;
+}
+
+/* UCC_OK once all that lane_issue started has ended. */
+static ucc_status_t lane_wait(lane_t *lane)
+{
+    ucc_status_t status;
+    if (unlikely(lane->state == LANE_PACKING)) {
+        status = mover_test(&lane->mover);
+        if (status != UCC_OK) {
+            return status;
+        }
+        lane_send_held(lane);
+        lane->state = LANE_IN_FLIGHT;
+    }
+    status = lane_collect(lane);
+    if (status == UCC_OK) {
+        status = mover_test(&lane->mover);
+    }
+    if (status == UCC_OK) {
+        lane_forget_messages(lane);
+        lane->state = LANE_READY;
+    }
+    return status;
+}
+
+void lane_begin(lane_t *lane, size_t fragment)
+{
+    const executor_t *run = lane->run;
+    const coll_t *coll = run->coll;
+    lane->state = LANE_READY;
+    lane->round = lane->cursor = lane->steps.count = 0;
+    lane->fragment = fragment;
+    lane->offset = fragment * run->cut.slice;
+    lane->pitch = run->cut.pitch;
+    lane->extent = cut_clamp(coll->bytes, lane->offset, run->cut.slice);
+    if (run->sides[BUFFER_SRC].blocks || run->sides[BUFFER_DST].blocks) {
+        lane->extent = 0;
+    } else if (!coll_kind_in(coll->kind, COLLS_ONE_VECTOR)) {
+        lane->pitch = lane->extent;
+        lane->extent *= coll->size;
+    }
+}
+
+ucc_status_t lane_advance(lane_t *lane, shape_t *shape)
+{
+    ucc_status_t status = lane->state == LANE_READY ? UCC_OK : lane_wait(lane);
+    while (status == UCC_OK) {
+        while (lane->cursor == lane->steps.count) {
+            unsigned n_variants = lane->run->params.algorithm->n_variants;
+            shape->variant = n_variants ? lane->fragment % n_variants : 0;
+            lane->cursor = lane->steps.count = 0;
+            if (!shape->round(shape, lane->round++, &lane->steps)) {
+                lane->state = LANE_IDLE;
+                return UCC_OK;
+            }
+        }
+        status = lane_issue(lane);
+        if (status == UCC_OK) {
+            status = lane_wait(lane);
+        }
+    }
+    return status;
+}
+
+void lane_cancel(lane_t *lane)
+{
+    for (unsigned i = 0; i < lane->n_messages; i++) {
+        transfer_t *transfer = &lane->messages[i].transfer;
+        if (transfer->status == UCC_INPROGRESS) {
+            transfer->endpoint->context->iface->cancel(transfer);
+        }
+    }
+    mover_drain(&lane->mover, true);
+    lane_forget_messages(lane);
+    lane->state = LANE_IDLE;
+}

@@ -1,0 +1,48 @@
+/* A lane takes one fragment at a time through an algorithm's rounds. */
+#ifndef TUTTI_SCHEDULE_LANE_H
+#define TUTTI_SCHEDULE_LANE_H
+
+#include "schedule/executor.h"
+#include "schedule/mover.h"
+
+typedef struct {
+    transfer_t transfer;
+    const step_t *step;
+    bool bounced; /* owns its buffer, which holds the span packed on the host */
+} message_t;
+
+typedef enum {
+    LANE_IDLE,
+    LANE_READY,     /* for the next steps */
+    LANE_PACKING,   /* some sends wait for copies from a device */
+    LANE_IN_FLIGHT, /* waits for messages, and for work on a device */
+} lane_state_t;
+
+typedef struct lane {
+    const executor_t *run;
+    lane_state_t state;
+    unsigned round, cursor;
+    unsigned n_messages, n_complete;
+    size_t fragment;
+    size_t offset; /* of the fragment, in the vector or in each block */
+    size_t pitch;  /* bytes of a full block */
+    size_t extent; /* where blocks are equal: bytes of all together, so the last may be short */
+    steps_t steps;
+    message_t *messages;
+    char *scratch;
+    mover_t mover;
+} lane_t;
+
+/* Blocks of scratch: the algorithm's, and room for operands that lie in another memory. */
+static inline size_t lane_scratch_blocks(const executor_t *run)
+{
+    bool mixed = !memory_is_host(run->memory) && coll_kind_in(run->coll->kind, COLLS_REDUCING);
+    return (size_t)run->shape.n_scratch + (mixed ? run->shape.widest : 0);
+}
+
+void lane_begin(lane_t *lane, size_t fragment);
+/* UCC_OK once the fragment is done. */
+ucc_status_t lane_advance(lane_t *lane, shape_t *shape);
+void lane_cancel(lane_t *lane);
+
+#endif

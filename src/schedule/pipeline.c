@@ -1,0 +1,159 @@
+#include "schedule/pipeline.h"
+#include "utils/hash.h"
+
+static size_t lanes_bytes(const pipeline_t *pipeline)
+{
+    return pipeline->n_lanes *
+           (sizeof(pipeline_lane_t) + pipeline->params.n_blocks * sizeof(block_t));
+}
+
+ucc_status_t pipeline_prepare(pipeline_t *pipeline, const task_t *task,
+                              const pipeline_params_t *params)
+{
+    pipeline->params = *params;
+    pipeline->params.buffer_bytes = size_round_up(params->buffer_bytes, 64);
+    pipeline->n_lanes = size_min(params->window, params->cut.n_fragments);
+    void *memory;
+    ucc_status_t status =
+        services->scratch_alloc(task->group->context, lanes_bytes(pipeline), &memory);
+    if (status != UCC_OK) {
+        return status;
+    }
+    pipeline_lane_t *lanes = pipeline->lanes = memory;
+    for (unsigned i = 0; i < pipeline->n_lanes; i++) {
+        lanes[i].task = task;
+        lanes[i].busy = false;
+        lanes[i].child = NULL;
+        lanes[i].buffer = NULL;
+        lanes[i].blocks = (block_t *)&lanes[pipeline->n_lanes] + (size_t)i * params->n_blocks;
+        mover_init(&lanes[i].mover, coll_work_memory(&task->coll));
+    }
+    for (unsigned i = 0; i < pipeline->n_lanes && params->buffer_bytes > 0; i++) {
+        status = mover_alloc(&lanes[i].mover, task, false, pipeline->params.buffer_bytes, &memory);
+        if (status != UCC_OK) {
+            pipeline_release(pipeline);
+            return status;
+        }
+        lanes[i].buffer = memory;
+    }
+    return UCC_OK;
+}
+
+void pipeline_release(pipeline_t *pipeline)
+{
+    const task_t *task = pipeline->lanes->task;
+    for (unsigned i = 0; i < pipeline->n_lanes; i++) {
+        pipeline_lane_t *lane = &pipeline->lanes[i];
+        if (lane->buffer) {
+            mover_free(&lane->mover, task, false, pipeline->params.buffer_bytes, lane->buffer);
+        }
+    }
+    services->scratch_free(task->group->context, pipeline->lanes, lanes_bytes(pipeline));
+}
+
+static ucc_status_t child_settle(pipeline_lane_t *lane, ucc_status_t status)
+{
+    if (status == UCC_OK) {
+        services->task_destroy(lane->child);
+        lane->child = NULL;
+    }
+    return status;
+}
+
+ucc_status_t pipeline_run(pipeline_lane_t *lane, const group_t *group, const coll_t *coll)
+{
+    task_t *child;
+    ucc_status_t status = services->task_create(lane->task, group, coll, &child);
+    if (status != UCC_OK) {
+        return status;
+    }
+    uint64_t stage = hash_mix(group->key, lane->fragment * COLL_KINDS + coll->kind);
+    child->operation = hash_mix(lane->task->operation, stage);
+    lane->child = child;
+    return child_settle(lane, child->offer->ops->start(child));
+}
+
+static ucc_status_t lane_wait(pipeline_lane_t *lane)
+{
+    task_t *child = lane->child;
+    return child ? child_settle(lane, child->offer->ops->advance(child)) : mover_test(&lane->mover);
+}
+
+/* Goes through stages and fragments until one has to wait. */
+static ucc_status_t lane_advance(pipeline_t *pipeline, pipeline_lane_t *lane)
+{
+    const pipeline_params_t *params = &pipeline->params;
+    ucc_status_t status = lane_wait(lane);
+    while (status == UCC_OK) {
+        if (!lane->busy || ++lane->stage == params->n_stages) {
+            lane->busy = pipeline->next_fragment < params->cut.n_fragments;
+            if (!lane->busy) {
+                break;
+            }
+            lane->fragment = pipeline->next_fragment++;
+            lane->offset = lane->fragment * params->cut.slice;
+            lane->stage = 0;
+        }
+        status = params->begin(params->plan, lane);
+        if (status == UCC_OK) {
+            status = mover_test(&lane->mover);
+        }
+    }
+    return status;
+}
+
+ucc_status_t pipeline_advance(pipeline_t *pipeline)
+{
+    ucc_status_t result = UCC_OK;
+    for (unsigned i = 0; i < pipeline->n_lanes; i++) {
+        ucc_status_t status = lane_advance(pipeline, &pipeline->lanes[i]);
+        if (status < 0) {
+            return status;
+        }
+        result = status == UCC_OK ? result : status;
+    }
+    return result;
+}
+
+ucc_status_t pipeline_start(pipeline_t *pipeline)
+{
+    pipeline->next_fragment = 0;
+    return pipeline_advance(pipeline);
+}
+
+void pipeline_cancel(pipeline_t *pipeline)
+{
+    for (unsigned i = 0; i < pipeline->n_lanes; i++) {
+        pipeline_lane_t *lane = &pipeline->lanes[i];
+        if (lane->child) {
+            if (lane->child->offer->ops->cancel) {
+                lane->child->offer->ops->cancel(lane->child);
+            }
+            child_settle(lane, UCC_OK);
+        }
+        mover_drain(&lane->mover, true);
+        lane->busy = false;
+    }
+}
+
+static void child_blockers(task_t *child, blocker_visitor_t visitor, void *visit)
+{
+    if (child->offer->ops->blockers) {
+        child->offer->ops->blockers(child, visitor, visit);
+        return;
+    }
+    for (rank_t rank = 0; rank < child->coll.size; rank++) {
+        if (rank != child->coll.rank) {
+            visitor(visit, task_peer(child, rank));
+        }
+    }
+}
+
+void pipeline_blockers(const pipeline_t *pipeline, blocker_visitor_t visitor, void *visit)
+{
+    for (unsigned i = 0; i < pipeline->n_lanes; i++) {
+        if (pipeline->lanes[i].child) {
+            child_blockers(pipeline->lanes[i].child, visitor, visit);
+        }
+    }
+}
