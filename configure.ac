@@ -27,7 +27,8 @@ AS_CASE([$enable_sanitizer],
     [AC_MSG_ERROR([--enable-sanitizer takes address or thread, not '$enable_sanitizer'])])
 dnl Clang leaves a sanitizer's symbols for the program to define.
 AS_IF([test "$enable_sanitizer" = no], [NO_UNDEFINED=-Wl,--no-undefined],
-      [SANITIZER_FLAGS="$SANITIZER_FLAGS -fno-omit-frame-pointer"])
+      [SANITIZER_FLAGS="$SANITIZER_FLAGS -fno-omit-frame-pointer"
+       AC_DEFINE([TUTTI_SANITIZED], [1], [Define to 1 in a build with a sanitizer.])])
 AC_SUBST([SANITIZER_FLAGS])
 AC_SUBST([NO_UNDEFINED])
 

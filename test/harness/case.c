@@ -18,6 +18,7 @@ typedef struct {
 
 static case_t *current_case;
 static child_t *this_process;
+static _Thread_local bool keeps_notes;
 
 static bool env_is_set(const char *name)
 {
@@ -32,8 +33,11 @@ bool test_is_long(void)
 
 bool test_is_sanitized(void)
 {
-    extern void __sanitizer_print_stack_trace(void) __attribute__((weak));
-    return __sanitizer_print_stack_trace != NULL;
+#ifdef TUTTI_SANITIZED
+    return true;
+#else
+    return false;
+#endif
 }
 
 double timeout_scaled(double seconds)
@@ -50,7 +54,10 @@ void test_note(const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    vsnprintf(this_process->note, NOTE_BYTES, format, args);
+    /* One thread keeps the notes: a lock here would hide races from ThreadSanitizer. */
+    if (keeps_notes) {
+        vsnprintf(this_process->note, NOTE_BYTES, format, args);
+    }
     va_end(args);
 }
 
@@ -129,6 +136,7 @@ pid_t child_start(child_t *child)
     pid_t pid = fork_tied();
     if (pid == 0) {
         this_process = child;
+        keeps_notes = true;
         CHECK_SYSCALL(dup2(child->stderr_fd, STDERR_FILENO));
     } else {
         __atomic_store_n(&child->pid, pid, __ATOMIC_RELEASE);
