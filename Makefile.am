@@ -27,9 +27,16 @@ pkgconfigdir = $(libdir)/pkgconfig
 cmakedir = $(libdir)/cmake/ucc
 
 api_HEADERS = src/ucc/api/ucc.h src/ucc/api/ucc_def.h src/ucc/api/ucc_status.h \
-	src/ucc/api/ucc_version.h $(wildcard $(top_srcdir)/src/ucc/api/uccx.h)
+	src/ucc/api/ucc_version.h src/ucc/api/uccx.h
 pkgconfig_DATA = ucc.pc
 cmake_DATA = ucc-config.cmake ucc-config-version.cmake
+
+# What a plug-in built outside the tree needs, with src/ taken off each path.
+componentdir = $(includedir)/tutti
+COMPONENT_INTERFACE = components/component.h components/task.h \
+	components/cl/cl.h components/mc/mc.h components/tl/tl.h topo/place.h \
+	utils/clock.h utils/coll.h utils/compiler.h utils/config_table.h utils/datatype.h \
+	utils/hash.h utils/list.h utils/log.h
 
 lib_LTLIBRARIES = libucc.la
 noinst_LTLIBRARIES = libutils.la libtopo.la
@@ -101,3 +108,45 @@ include test/net/Makefile.inc
 include test/memory/Makefile.inc
 include test/torch/Makefile.inc
 endif
+
+test-programs: all
+	@$(MAKE) $(AM_MAKEFLAGS) $(check_LTLIBRARIES) $(check_PROGRAMS)
+
+check-local:
+	$(top_srcdir)/test/run --built . --no-scripts
+
+docs:
+	$(AM_V_GEN)$(MKDIR_P) docs && cd $(top_srcdir) && \
+	    VERSION=$(PACKAGE_VERSION) OUTPUT='$(abs_builddir)/docs' doxygen config/Doxyfile
+
+clean-local:
+	rm -rf docs/api
+
+# Libtool's .la files hold absolute paths, and nothing reads them.
+install-data-hook:
+	for header in $(COMPONENT_INTERFACE); do \
+	    $(INSTALL_DATA) -D $(top_srcdir)/src/$$header "$(DESTDIR)$(componentdir)/$$header" || exit; \
+	done
+	rm -f "$(DESTDIR)$(plugindir)"/libtutti_*.la
+
+install-exec-hook:
+	rm -f "$(DESTDIR)$(libdir)/libucc.la"
+
+uninstall-local:
+	rm -f $(COMPONENT_INTERFACE:%="$(DESTDIR)$(componentdir)/%") \
+	    $(plugin_LTLIBRARIES:%.la="$(DESTDIR)$(plugindir)/%.so") \
+	    "$(DESTDIR)$(libdir)/libucc.so" "$(DESTDIR)$(libdir)"/libucc.so.1*
+
+# The tarball takes whole directories, less whatever was built in them. In EXTRA_DIST, docs would
+# name the target above.
+EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE autogen.sh compile_flags.txt mypy.ini ruff.toml \
+	bindings config examples src test tools
+dist-hook:
+	cp -Rp $(top_srcdir)/docs $(distdir)
+	chmod -R u+w $(distdir)
+	cd $(distdir) && rm -rf docs/api $(check_PROGRAMS) $(noinst_PROGRAMS) && touch .tarball
+	find $(distdir) -mindepth 1 \( -name .deps -o -name .libs -o -name .dirstamp -o -name '*.d' -o -name '*.o' \
+	    -o -name '*.l[ao]' -o -name '*.so' -o -name '*~' -o -name __pycache__ -o -name '.*_cache' \
+	    -o -name '*.egg-info' -o -name build -o -name dist \) -prune -exec rm -rf {} +
+
+.PHONY: docs test-programs

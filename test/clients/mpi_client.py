@@ -2,8 +2,8 @@
 
 from typing import Any
 
-import numpy as np  # type: ignore[import-not-found, unused-ignore]
-from mpi4py import MPI  # type: ignore[import-not-found, unused-ignore]
+import numpy as np
+from mpi4py import MPI
 
 
 def check(comm: Any, count: int, blocking: bool) -> None:
