@@ -63,12 +63,12 @@ lib/libucc.so: libucc.la
 
 all-local: lib/libucc.so
 
+AM_NVCCFLAGS = --forward-unknown-to-host-compiler -std=c++17 -fvisibility=hidden --fmad=false \
+	-include $(top_builddir)/config.h -I$(top_srcdir)/src
 NVCCFLAGS = -O3 -lineinfo
 .cu.lo:
 	$(AM_V_GEN)$(LIBTOOL) $(AM_V_lt) --tag=CC --mode=compile $(NVCC) \
-	    --forward-unknown-to-host-compiler -std=c++17 -fvisibility=hidden --fmad=false \
-	    -include $(top_builddir)/config.h -I$(top_srcdir)/src $(NVCC_ARCH) $(NVCCFLAGS) \
-	    -MMD -MP -MT $@ -MF $(@:.lo=.d) -c -o $@ $<
+	    $(AM_NVCCFLAGS) $(NVCC_ARCH) $(NVCCFLAGS) -MMD -MP -MT $@ -MF $(@:.lo=.d) -c -o $@ $<
 CUDA_DEPENDENCY_FILES = $(wildcard src/components/*/*/*.d test/*/*.d)
 CLEANFILES += $(CUDA_DEPENDENCY_FILES)
 -include $(CUDA_DEPENDENCY_FILES)

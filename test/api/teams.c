@@ -5,6 +5,7 @@
 static void check_members(const test_rank_t *self, ucc_team_h team, const int *members, int size)
 {
     int got[TEST_MAX_RANKS], mine = self->rank;
+    memset(got, TEST_POISON, sizeof(got));
     test_rank_t member = {.context = self->context, .team = team};
     ucc_coll_args_t args = {.coll_type = UCC_COLL_TYPE_ALLGATHER,
                             .src.info = {&mine, 1, UCC_DT_INT32},

@@ -33,7 +33,7 @@ void sleep_growing(double *pause);
 
 int capture_open(void);
 char *capture_read(int fd, off_t from); /* For the caller to free. */
-const char *text_keep(char *text);      /* Takes over `text` until the process ends. */
+void *keep(void *allocation);           /* Takes it over until the process ends. */
 
 void oob_create(int ranks);
 void oob_join(int rank);

@@ -111,7 +111,7 @@ static ucc_status_t oob_free(void *request)
 
 ucc_oob_coll_t test_oob(const int *members, int count)
 {
-    group_t *group = (group_t *)text_keep(calloc(1, sizeof(*group)));
+    group_t *group = keep(calloc(1, sizeof(*group)));
     ucc_oob_coll_t oob = {oob_start, oob_test, oob_free, group, count, 0};
     uint64_t set = 0;
     group->count = count;
@@ -145,6 +145,6 @@ void test_allgather(const void *mine, void *all, size_t bytes)
 
 void test_barrier(void)
 {
-    char nothing = 0;
+    static char nothing;
     test_allgather(&nothing, &nothing, 0);
 }

@@ -12,17 +12,17 @@
 
 typedef struct kept {
     struct kept *next;
-    char *text;
+    void *allocation;
 } kept_t;
 
-const char *text_keep(char *text)
+void *keep(void *allocation)
 {
     static kept_t *_Atomic all; /* Keeps them from counting as leaks. */
     kept_t *kept = malloc(sizeof(*kept));
-    CHECK(kept && text);
-    kept->text = text;
+    CHECK(kept && allocation);
+    kept->allocation = allocation;
     kept->next = atomic_exchange(&all, kept);
-    return text;
+    return allocation;
 }
 
 const char *test_format(const char *format, ...)
@@ -32,7 +32,7 @@ const char *test_format(const char *format, ...)
     va_start(args, format);
     CHECK_SYSCALL(vasprintf(&text, format, args));
     va_end(args);
-    return text_keep(text);
+    return keep(text);
 }
 
 int test_count(const char *text, const char *part)
@@ -71,7 +71,7 @@ char *capture_read(int fd, off_t from)
 
 static const char *read_and_close(int fd)
 {
-    const char *text = text_keep(capture_read(fd, 0));
+    const char *text = keep(capture_read(fd, 0));
     close(fd);
     return text;
 }
@@ -84,7 +84,7 @@ const char *test_stderr(void)
         reader = getpid();
         seen = 0;
     }
-    const char *text = text_keep(capture_read(STDERR_FILENO, seen));
+    const char *text = keep(capture_read(STDERR_FILENO, seen));
     seen += strlen(text);
     return text;
 }
@@ -105,7 +105,7 @@ void test_write_file(const char *path, const char *text)
 /* Test programs are <build>/test/<area>/tests. */
 const char *test_build_path(const char *relative)
 {
-    char *program = (char *)text_keep(realpath("/proc/self/exe", NULL));
+    char *program = keep(realpath("/proc/self/exe", NULL));
     return test_format("%s/%s", dirname(dirname(dirname(program))), relative);
 }
 

@@ -177,6 +177,7 @@ static void array_set(array_t *array, bool wide, int index, uint64_t value)
 
 static ucc_coll_buffer_info_t describe(const trial_t *trial, const side_t *side, bool as_bytes)
 {
+    CHECK(side->buffer);
     bool null = side->span == 0 && trial->spec.seed % 2 && !trial->spec.detect;
     return (ucc_coll_buffer_info_t){
         .buffer = null ? NULL : side->buffer->memory + side->buffer->lead,
