@@ -1,1 +1,2 @@
 # libtopo_la_SOURCES += src/topo/file.c
+libtopo_la_SOURCES += src/topo/gpu.c
