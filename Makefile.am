@@ -109,8 +109,10 @@ include test/memory/Makefile.inc
 include test/torch/Makefile.inc
 endif
 
+# For test/run, which names the AREAS.
 test-programs: all
-	@$(MAKE) $(AM_MAKEFLAGS) $(check_LTLIBRARIES) $(check_PROGRAMS)
+	@$(MAKE) $(AM_MAKEFLAGS) $(check_LTLIBRARIES) \
+	    $(filter $(addprefix test/,$(addsuffix /%,$(AREAS))),$(check_PROGRAMS))
 
 check-local:
 	$(top_srcdir)/test/run --built . --no-scripts
