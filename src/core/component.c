@@ -232,5 +232,9 @@ ucc_status_t component_get_context_attr(const component_t *component, tl_context
         !(attr->mask & (COMPONENT_ATTR_ADDRESS | COMPONENT_ATTR_ADDRESS_BYTES))) {
         return UCC_OK;
     }
-    return context->iface->context_attr(context, attr);
+    ucc_status_t status = context->iface->context_attr(context, attr);
+    if (!(attr->mask & COMPONENT_ATTR_ADDRESS_BYTES)) {
+        attr->address_bytes = 0;
+    }
+    return status;
 }

@@ -113,8 +113,12 @@ static ucc_status_t modify_each(settings_t *settings, const char *components, co
         size_t length = strcspn(name, ", ");
         ucc_status_t status = modify_named(settings, name, length, key, value);
         name += length + strspn(name + length, " ");
-        if (status != UCC_OK || *name != ',') {
+        if (status != UCC_OK || !*name) {
             return status;
+        }
+        if (*name != ',') {
+            log_error("'%.100s' lacks a comma between components", components);
+            return UCC_ERR_INVALID_PARAM;
         }
     }
 }

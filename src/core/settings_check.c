@@ -47,7 +47,7 @@ static ucc_status_t check_tune(const settings_t *settings, const plugin_t *owner
     tune_scope_t scope = {0};
     plugin_t *plugin;
     if (owner) {
-        settings_tune_scope(owner, &scope);
+        settings_tune_scope(owner->entry->component, &scope);
     }
     for (unsigned i = 0; !owner && (plugin = plugin_at(i)); i++) {
         if (plugin->layer != LAYER_MC && !plugin->heavy && settings_load(settings, plugin)) {
@@ -103,7 +103,6 @@ static ucc_status_t check_specific(settings_t *settings, entry_t *entry, const c
     ucc_status_t status = legacy_accept(settings, entry, component, key, problem);
     if (status == UCC_ERR_NOT_FOUND && !present) {
         log_info("UCC_%s has no effect: there is no %s here", entry->name, component);
-        entry->ignored = true;
         return UCC_OK;
     }
     return status;

@@ -19,6 +19,12 @@ static ucc_status_t derive(settings_t *settings, const entry_t *entry, const cha
         return UCC_OK;
     }
     config_value_t value;
+    char most[CONFIG_FORMAT_BYTES];
+    /* UCC's numbers have no upper limits. */
+    if (field->type == CONFIG_UINT && field->most &&
+        config_parse_uint(text, UINT_MAX, &value.number) && value.number > field->most) {
+        text = config_value_format(field, (config_value_t){.number = field->most}, most);
+    }
     ucc_status_t status = config_value_parse(field, text, &value, problem);
     if (status != UCC_OK) {
         return status;

@@ -14,6 +14,11 @@ static const char *const ucc_components[] = {
     "cl/doca_urom", "ec/cpu", "ec/cuda", "ec/rocm", "mc/rocm", "tl/mlx5", "tl/rccl", "tl/sharp",
 };
 
+const char *our_component(unsigned index)
+{
+    return index < ARRAY_LENGTH(our_components) ? our_components[index] : NULL;
+}
+
 const char *known_component(unsigned index)
 {
     if (index < ARRAY_LENGTH(our_components)) {

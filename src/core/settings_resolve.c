@@ -26,14 +26,14 @@ static bool is_unset(const entry_t *entry, const config_field_t *field)
     return !entry->value[0] && (field->type != CONFIG_TEXT || (field->flags & FIELD_LIST));
 }
 
-static const entry_t *find_entry(const settings_t *settings, const plugin_t *plugin,
+static const entry_t *find_entry(const settings_t *settings, const char *component,
                                  const config_field_t *field)
 {
     if (list_is_empty(&settings->entries)) {
         return NULL;
     }
     char name[SETTING_NAME_BYTES];
-    settings_full_name(plugin ? plugin->name : NULL, field->name, name);
+    settings_full_name(component, field->name, name);
     const entry_t *best = NULL;
     int best_precedence = 0;
     list_for_each(link, &settings->entries) {
@@ -62,7 +62,7 @@ static ucc_status_t find_value(const settings_t *settings, const plugin_t *plugi
                                const config_field_t *field, config_value_t *value,
                                problem_t *problem)
 {
-    const entry_t *entry = find_entry(settings, plugin, field);
+    const entry_t *entry = find_entry(settings, plugin ? plugin->name : NULL, field);
     if (entry && config_value_parse(field, entry->value, value, problem) == UCC_OK) {
         return UCC_OK;
     }
@@ -81,9 +81,8 @@ config_value_t settings_value(const settings_t *settings, const plugin_t *plugin
     return value;
 }
 
-void settings_tune_scope(const plugin_t *plugin, tune_scope_t *scope)
+void settings_tune_scope(const component_t *own, tune_scope_t *scope)
 {
-    const component_t *own = plugin->entry->component;
     *scope = (tune_scope_t){.components = {own}, .count = 1};
     plugin_t *basic = own->flags & COMPONENT_FLAG_MESSAGES ? plugin_find("cl/basic") : NULL;
     if (basic && plugin_load(basic)) {
@@ -91,16 +90,20 @@ void settings_tune_scope(const plugin_t *plugin, tune_scope_t *scope)
     }
 }
 
-static ucc_status_t resolve_tune(resolved_t *resolved)
+/* Rules under the component's own name have had the strict check, if the component is here. */
+static ucc_status_t resolve_tune(const settings_t *settings, const component_t *component,
+                                 tune_t **tune)
 {
+    const entry_t *entry = find_entry(settings, component->name, settings_common_field("TUNE"));
+    if (!entry) {
+        return UCC_OK;
+    }
     tune_scope_t scope;
-    tune_t *tune = NULL;
     problem_t problem;
-    settings_tune_scope(resolved->plugin, &scope);
-    scope.shared = true; /* rules under the component's own name have had the strict check */
-    ucc_status_t status = tune_parse(resolved->rules, &scope, &tune, &problem);
-    resolved->component.tune = tune;
-    return status;
+    settings_tune_scope(component, &scope);
+    scope.shared = true;
+    ucc_status_t status = tune_parse(entry->value, &scope, tune, &problem);
+    return status == UCC_ERR_NO_MEMORY ? status : UCC_OK;
 }
 
 static ucc_status_t resolve_fields(const settings_t *settings, resolved_t *resolved)
@@ -120,12 +123,16 @@ static ucc_status_t resolve_fields(const settings_t *settings, resolved_t *resol
                                                                : resolved->component.values);
     }
     resolved->core.coll_trace = size_min(resolved->core.coll_trace, LOG_LEVEL_TRACE);
-    return resolved->rules && *resolved->rules ? resolve_tune(resolved) : UCC_OK;
+    static const component_t ucp = {.name = "tl/ucp", .flags = COMPONENT_FLAG_MESSAGES};
+    ucc_status_t status =
+        resolve_tune(settings, plugin ? plugin->entry->component : &ucp, &resolved->tune);
+    resolved->component.tune = resolved->tune;
+    return status;
 }
 
 static void resolved_free(resolved_t *resolved)
 {
-    free((tune_t *)resolved->component.tune);
+    free(resolved->tune);
     free(resolved->component.values);
     free(resolved);
 }
@@ -199,8 +206,14 @@ ucc_status_t settings_component(settings_t *settings, const plugin_t *plugin,
 
 bool settings_tunes(const settings_t *settings, const plugin_t *plugin)
 {
-    const entry_t *entry = find_entry(settings, plugin, settings_common_field("TUNE"));
+    const entry_t *entry = find_entry(settings, plugin->name, settings_common_field("TUNE"));
     return entry && entry->value[0] && strcmp(entry->name, "TUNE") != 0;
+}
+
+bool tune_selects_one_sided(settings_t *settings, const tune_query_t *query)
+{
+    resolved_t *core;
+    return resolve(settings, NULL, &core) == UCC_OK && tune_evaluate(core->tune, query).one_sided;
 }
 
 void settings_visit_shared(settings_t *settings, const plugin_t *plugin, setting_visitor_t visitor,

@@ -36,6 +36,7 @@ typedef struct {
     list_t link;
     core_config_t core;
     component_config_t component;
+    tune_t *tune; /* the core has tl/ucp's, for tune_selects_one_sided() */
     unsigned log_level;
     const char *log_file, *config_file, *rules;
 } resolved_t;
@@ -80,7 +81,7 @@ char *settings_full_name(const char *component, const char *key, char name[SETTI
 /* settings_resolve.c */
 config_value_t settings_value(const settings_t *settings, const plugin_t *plugin,
                               const config_field_t *field);
-void settings_tune_scope(const plugin_t *plugin, tune_scope_t *scope);
+void settings_tune_scope(const component_t *own, tune_scope_t *scope);
 void settings_forget(settings_t *settings);
 
 /* settings_check.c. UCC_ERR_NOT_FOUND means an unknown name. May add derived entries. */
@@ -94,7 +95,9 @@ ucc_status_t settings_read_file(settings_t *settings);
 /* settings_lists.c */
 ucc_status_t name_list_check(const config_field_t *field, const char *list, problem_t *problem);
 uint64_t name_list_hash(const char *list);
-/* The components of this library, built or not, and those that only UCC has. NULL past the last. */
+/* The components of this library, built or not. NULL past the last. */
+const char *our_component(unsigned index);
+/* Those, then the ones that only UCC has, then all plug-ins. */
 const char *known_component(unsigned index);
 
 /* settings_legacy.c. UCC_ERR_NOT_FOUND unless the key is one of UCC's, or of a client's. */

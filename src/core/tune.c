@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     unsigned kinds, memory_types;
     ranges_t sizes, team_sizes;
-    bool has_score;
+    bool has_score, one_sided;
     unsigned score;
     const char *algorithms[COLL_KINDS];
 } rule_t;
@@ -176,18 +176,19 @@ static ucc_status_t resolve_algorithm(const char *word, const tune_scope_t *scop
     unsigned kinds = 0;
     for (coll_kind_t kind = 0; kind < COLL_KINDS; kind++) {
         if (coll_kind_in(kind, rule->kinds) &&
-            tune_find_algorithm(scope, kind, word, &rule->algorithms[kind], NULL)) {
+            tune_find_algorithm(scope, kind, word, &rule->algorithms[kind])) {
             kinds |= 1u << kind;
         }
     }
     if (kinds || scope->shared) {
         rule->kinds = kinds;
+        rule->one_sided = tune_is_one_sided(scope, word);
         return UCC_OK;
     }
     nearest_t nearest = {.word = word};
     for (coll_kind_t kind = 0; kind < COLL_KINDS; kind++) {
         if (coll_kind_in(kind, rule->kinds)) {
-            tune_find_algorithm(scope, kind, word, &rule->algorithms[kind], &nearest);
+            tune_suggest_algorithms(scope, kind, &nearest);
         }
     }
     return nearest_explain(&nearest, "algorithm here (ucc_info -A lists them)", problem);
@@ -283,6 +284,7 @@ tune_verdict_t tune_evaluate(const tune_t *tune, const tune_query_t *query)
         }
         if (rule->algorithms[query->kind]) {
             verdict.algorithm = rule->algorithms[query->kind];
+            verdict.one_sided = rule->one_sided && query->kind == COLL_ALLTOALLV;
         }
     }
     return verdict;
@@ -305,7 +307,7 @@ uint64_t tune_hash(const tune_t *tune)
         hash = hash_mix(hash_mix(hash, rule->kinds), rule->memory_types);
         hash = hash_mix(hash, ranges_hash(&rule->sizes, SIZE_MAX));
         hash = hash_mix(hash, ranges_hash(&rule->team_sizes, UINT32_MAX));
-        hash = hash_mix(hash_mix(hash, rule->has_score), rule->score);
+        hash = hash_mix(hash_mix(hash, rule->has_score + 2 * rule->one_sided), rule->score);
         for (coll_kind_t kind = 0; kind < COLL_KINDS; kind++) {
             hash = hash_text(hash, rule->algorithms[kind] ? rule->algorithms[kind] : "");
         }

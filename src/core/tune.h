@@ -22,11 +22,18 @@ typedef struct {
     bool has_score;
     unsigned score;        /* 0 disables */
     const char *algorithm; /* a method_t name, with UCC's names and indices resolved; or NULL */
+    bool one_sided;        /* that was UCC's one-sided alltoallv, by name or index */
     size_t until;          /* the verdict holds for sizes from the query's up to, not with, this */
 } tune_verdict_t;
 
 /* Of the rules that match, later ones override earlier ones. `tune` may be NULL. */
 tune_verdict_t tune_evaluate(const tune_t *tune, const tune_query_t *query);
+
+/*
+ * Whether tl/ucp's rules, even where there is no tl/ucp, ask for the one-sided alltoallv. In UCC
+ * that changes what the displacements mean. The settings are a context's.
+ */
+bool tune_selects_one_sided(settings_t *settings, const tune_query_t *query);
 
 /* The components whose algorithms rules may name. The first is the one that they are for. */
 typedef struct {
@@ -42,10 +49,15 @@ ucc_status_t tune_parse(const char *text, const tune_scope_t *scope, tune_t **tu
 uint64_t tune_hash(const tune_t *tune);
 
 /*
- * Whether `word`, a name or an index, is an algorithm for this kind. If it is one of UCC's with no
- * counterpart here, *algorithm is NULL. Tells `nearest` the choices.
+ * The algorithms of one kind by index: UCC's for that component, then the rest of ours. False past
+ * the last. Here and below, one of UCC's that has no counterpart gives true and NULL.
  */
+bool tune_algorithm_at(const tune_scope_t *scope, coll_kind_t kind, unsigned index,
+                       const method_t **method);
+/* Whether `word`, a name or an index, is an algorithm for this kind. */
 bool tune_find_algorithm(const tune_scope_t *scope, coll_kind_t kind, const char *word,
-                         const char **algorithm, nearest_t *nearest);
+                         const char **algorithm);
+bool tune_is_one_sided(const tune_scope_t *scope, const char *word);
+void tune_suggest_algorithms(const tune_scope_t *scope, coll_kind_t kind, nearest_t *nearest);
 
 #endif

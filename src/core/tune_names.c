@@ -39,41 +39,80 @@ static const struct {
     {"tl/nccl", KIND(ALLGATHERV), {"p2p", "bcopy", "bcast"}},
 };
 
-/* An index counts the algorithms of one kind, through the scope's components in turn. */
-static const char *find_ours(const tune_scope_t *scope, coll_kind_t kind, const char *name,
-                             unsigned index, nearest_t *nearest)
+/* Counts the algorithms of one kind, through the scope's components in turn. */
+static const method_t *ours_at(const tune_scope_t *scope, coll_kind_t kind, unsigned index)
 {
     for (unsigned i = 0; i < scope->count; i++) {
         const component_t *component = scope->components[i];
         const method_t *method;
         for (unsigned j = 0; component->method && (method = component->method(j)); j++) {
-            if (!coll_kind_in(kind, method->kinds)) {
-                continue;
-            }
-            if (name ? strcasecmp(name, method->name) == 0 : index-- == 0) {
-                return method->name;
-            }
-            if (nearest) {
-                nearest_consider(nearest, method->name);
+            if (coll_kind_in(kind, method->kinds) && index-- == 0) {
+                return method;
             }
         }
     }
     return NULL;
 }
 
-/* UCC's indices are those of one component. Its names are understood for all. */
-static const char *find_theirs(const tune_scope_t *scope, coll_kind_t kind, const char *name,
-                               unsigned index)
+static const method_t *ours_named(const tune_scope_t *scope, coll_kind_t kind, const char *name)
+{
+    const method_t *method;
+    for (unsigned i = 0; (method = ours_at(scope, kind, i)) && strcasecmp(name, method->name);
+         i++) {
+    }
+    return method;
+}
+
+static const method_t *counterpart(const tune_scope_t *scope, coll_kind_t kind, const char *theirs)
+{
+    const char *ours = strchr(theirs, '=');
+    return ours_named(scope, kind, ours ? ours + 1 : theirs);
+}
+
+/* UCC's list for a component and a kind; empty if it has none. */
+static const char *const *their_list(const tune_scope_t *scope, coll_kind_t kind)
+{
+    static const char *const none[] = {NULL};
+    for (size_t i = 0; scope->count > 0 && i < ARRAY_LENGTH(ucc_algorithms); i++) {
+        if (coll_kind_in(kind, ucc_algorithms[i].kinds) &&
+            strcmp(scope->components[0]->name, ucc_algorithms[i].component) == 0) {
+            return ucc_algorithms[i].names;
+        }
+    }
+    return none;
+}
+
+bool tune_algorithm_at(const tune_scope_t *scope, coll_kind_t kind, unsigned index,
+                       const method_t **method)
+{
+    const char *const *theirs = their_list(scope, kind);
+    for (size_t i = 0; theirs[i]; i++) {
+        if (index-- == 0) {
+            *method = counterpart(scope, kind, theirs[i]);
+            return true;
+        }
+    }
+    for (unsigned i = 0; (*method = ours_at(scope, kind, i)); i++) {
+        size_t j = 0;
+        while (theirs[j] && counterpart(scope, kind, theirs[j]) != *method) {
+            j++;
+        }
+        if (!theirs[j] && index-- == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* UCC's names are understood for every component. */
+static const char *theirs_named(coll_kind_t kind, const char *name)
 {
     for (size_t i = 0; i < ARRAY_LENGTH(ucc_algorithms); i++) {
-        const char *const *names = ucc_algorithms[i].names;
-        bool is_own = scope->count > 0 &&
-                      strcmp(scope->components[0]->name, ucc_algorithms[i].component) == 0;
-        for (unsigned j = 0; coll_kind_in(kind, ucc_algorithms[i].kinds) && names[j]; j++) {
-            size_t length = strcspn(names[j], "=");
-            if (name ? strncasecmp(name, names[j], length) == 0 && !name[length]
-                     : is_own && j == index) {
-                return names[j] + (names[j][length] ? length + 1 : 0);
+        const char *const *theirs = ucc_algorithms[i].names;
+        for (; coll_kind_in(kind, ucc_algorithms[i].kinds) && *theirs; theirs++) {
+            size_t length = strcspn(*theirs, "=");
+            if (strncasecmp(name, *theirs, length) == 0 && !name[length]) {
+                return *theirs;
             }
         }
     }
@@ -81,14 +120,40 @@ static const char *find_theirs(const tune_scope_t *scope, coll_kind_t kind, cons
 }
 
 bool tune_find_algorithm(const tune_scope_t *scope, coll_kind_t kind, const char *word,
-                         const char **algorithm, nearest_t *nearest)
+                         const char **algorithm)
 {
-    unsigned index = 0;
-    const char *name = config_parse_uint(word, UINT_MAX, &index) ? NULL : word;
-    const char *theirs = find_theirs(scope, kind, name, index);
-    *algorithm = name || !theirs ? find_ours(scope, kind, name, index, nearest) : NULL;
-    if (!*algorithm && theirs) {
-        *algorithm = find_ours(scope, kind, theirs, 0, NULL);
+    const method_t *method;
+    unsigned index;
+    bool known;
+    if (config_parse_uint(word, UINT_MAX, &index)) {
+        known = tune_algorithm_at(scope, kind, index, &method);
+    } else {
+        const char *theirs = theirs_named(kind, word);
+        method = ours_named(scope, kind, word);
+        method = method || !theirs ? method : counterpart(scope, kind, theirs);
+        known = method || theirs;
     }
-    return *algorithm || theirs;
+    *algorithm = method ? method->name : NULL;
+    return known;
+}
+
+bool tune_is_one_sided(const tune_scope_t *scope, const char *word)
+{
+    const char *const *theirs = their_list(scope, COLL_ALLTOALLV);
+    unsigned index;
+    if (!config_parse_uint(word, UINT_MAX, &index)) {
+        return *theirs && strcasecmp(word, "onesided") == 0;
+    }
+    for (; *theirs && index > 0; index--) {
+        theirs++;
+    }
+    return *theirs && strcmp(*theirs, "onesided=pairwise") == 0;
+}
+
+void tune_suggest_algorithms(const tune_scope_t *scope, coll_kind_t kind, nearest_t *nearest)
+{
+    const method_t *method;
+    for (unsigned i = 0; (method = ours_at(scope, kind, i)); i++) {
+        nearest_consider(nearest, method->name);
+    }
 }
