@@ -58,6 +58,13 @@ typedef struct {
 
     /* What the application handed over for this component ("tl/mpi"), or NULL. */
     const void *(*attachment)(const char *component);
+
+    /*
+     * For a transport that holds a message which nothing has asked for. The core reports it if it
+     * betrays a mismatch, and returns true if it will never be received. Only from poll_notices.
+     */
+    bool (*message_is_stale)(ucc_context_h context, const peer_t *peer, uint32_t team_mark,
+                             uint64_t operation, uint64_t signature);
 } services_t;
 
 typedef enum { LAYER_CL, LAYER_TL, LAYER_MC } layer_t;

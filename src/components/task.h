@@ -24,9 +24,10 @@ typedef struct {
 typedef struct group {
     rank_t rank, size;
     peer_t *const *peers;
-    uint64_t key;   /* unique among the groups of the job */
-    rank_t n_hosts; /* distinct values of place.host */
-    bool crowded;   /* some host has more ranks of this group than CPUs for them */
+    uint64_t key;       /* unique among the groups of the job */
+    uint32_t team_mark; /* a short name for the team that the group belongs to */
+    rank_t n_hosts;     /* distinct values of place.host */
+    bool crowded;       /* some host has more ranks of this group than CPUs for them */
     ucc_context_h context;
 } group_t;
 

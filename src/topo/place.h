@@ -10,6 +10,7 @@
 /* Ranks exchange this as it is. */
 typedef struct {
     uint64_t host; /* equal only where host name, user and shared-memory namespace all agree */
+    uint64_t machine; /* equal where the kernel is, so for all containers of one machine */
     char host_name[64];
     int32_t pid;
     int32_t numa; /* the domain that holds all allowed CPUs, or PLACE_UNBOUND */
@@ -20,6 +21,15 @@ typedef struct {
 } place_t;
 
 void place_detect(place_t *place);
+
+/* Counts processes and the CPUs that any of them may use. Starts as all zero. */
+typedef struct {
+    unsigned processes;
+    uint64_t cpus[PLACE_CPU_WORDS];
+} place_census_t;
+
+void place_census_add(place_census_t *census, const place_t *place);
+bool place_census_is_crowded(const place_census_t *census);
 
 #if HAVE_HWLOC
 struct hwloc_topology;

@@ -1,0 +1,546 @@
+#include "core/args.h"
+
+#include "core/generic.h"
+#include "core/memory.h"
+#include "core/signature.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <string.h>
+
+/* Below this, a displacement from a NULL base cannot be an absolute address. */
+#define LOWEST_ADDRESS 4096
+
+/* One of src and dst, as the caller described it. */
+typedef struct {
+    size_t bytes; /* in all */
+    size_t element_size;
+    ucc_datatype_t datatype;
+} side_t;
+
+typedef struct {
+    request_t *request;
+    ucc_coll_args_t *args;
+    coll_t *coll;
+    uint64_t flags;
+    uint64_t agreed_size; /* for the signature */
+} parser_t;
+
+#define REFUSE(parser, ...) args_refuse(UCC_ERR_INVALID_PARAM, (parser)->args, __VA_ARGS__)
+
+/* The parser is a chain of steps that may each refuse the call. */
+#define TRY(step)                                                                                  \
+    do {                                                                                           \
+        ucc_status_t tried = (step);                                                               \
+        if (unlikely(tried != UCC_OK)) {                                                           \
+            return tried;                                                                          \
+        }                                                                                          \
+    } while (0)
+
+static _Thread_local char last_error[REASON_BYTES];
+
+const char *uccx_last_error(void)
+{
+    return last_error;
+}
+
+ucc_status_t args_refuse(ucc_status_t status, const ucc_coll_args_t *args, const char *format, ...)
+{
+    bool named = args && __builtin_popcount(args->coll_type) == 1 && args->coll_type & COLLS_ALL;
+    int used = snprintf(last_error, sizeof last_error, "%s refused: ",
+                        named ? coll_kind_names[__builtin_ctz(args->coll_type)] : "collective");
+    va_list list;
+
+    va_start(list, format);
+    vsnprintf(last_error + used, sizeof last_error - used, format, list);
+    va_end(list);
+    log_error("%s", last_error);
+    return status;
+}
+
+/* ---- One side ---- */
+
+static COLD ucc_status_t read_other_datatype(const ucc_coll_args_t *args, const char *name,
+                                             ucc_datatype_t datatype, size_t *size)
+{
+    ucc_status_t status = (datatype & UCC_DATATYPE_CLASS_MASK) == UCC_DATATYPE_GENERIC
+                              ? generic_element_size(datatype, size)
+                              : UCC_ERR_INVALID_PARAM;
+    return status >= UCC_OK ? status
+                            : args_refuse(status, args, "%s.datatype %#" PRIx64 " is not a datatype",
+                                          name, datatype);
+}
+
+static ALWAYS_INLINE bool is_predefined(ucc_datatype_t datatype)
+{
+    return !(datatype & UCC_DATATYPE_CLASS_MASK) && datatype < UCC_PREDEFINED_DT(DATATYPE_COUNT);
+}
+
+static ALWAYS_INLINE ucc_status_t read_datatype(const parser_t *parser, const char *name,
+                                                ucc_datatype_t datatype, side_t *side)
+{
+    side->datatype = datatype;
+    if (likely(is_predefined(datatype))) {
+        side->element_size = datatype_info[DATATYPE_INDEX(datatype)].size;
+        return UCC_OK;
+    }
+    size_t size = 0;
+    ucc_status_t status = read_other_datatype(parser->args, name, datatype, &size);
+    side->element_size = size;
+    return status;
+}
+
+static NOINLINE ucc_status_t read_other_memory(const ucc_coll_args_t *args, const char *name,
+                                               ucc_memory_type_t *declared, const void *address,
+                                               memory_t *memory)
+{
+    ucc_memory_type_t type = *declared;
+
+    if ((unsigned)type > UCC_MEMORY_TYPE_UNKNOWN) {
+        return args_refuse(UCC_ERR_INVALID_PARAM, args, "%s.mem_type %d is not a memory type", name,
+                           (int)type);
+    }
+    if (type != UCC_MEMORY_TYPE_UNKNOWN && !memory_component(type)) {
+        return args_refuse(UCC_ERR_NOT_SUPPORTED, args,
+                           "%s.mem_type is %s, and no component for it is usable here (see "
+                           "ucc_info --env)",
+                           name, memory_type_names[type]);
+    }
+    *memory = memory_detect(address);
+    if (type == UCC_MEMORY_TYPE_UNKNOWN) {
+        *declared = (ucc_memory_type_t)memory->type;
+    }
+    return UCC_OK;
+}
+
+/* `address` is NULL for a side without data. */
+static ALWAYS_INLINE ucc_status_t read_memory(const parser_t *parser, const char *name,
+                                              ucc_memory_type_t *declared, const void *address,
+                                              memory_t *memory)
+{
+    if (likely(*declared == UCC_MEMORY_TYPE_UNKNOWN && !memory_registry.detectors[0])) {
+        *declared = UCC_MEMORY_TYPE_HOST;
+    }
+    return likely(*declared == UCC_MEMORY_TYPE_HOST)
+               ? UCC_OK
+               : read_other_memory(parser->args, name, declared, address, memory);
+}
+
+static ALWAYS_INLINE ucc_status_t read_plain(const parser_t *parser, const char *name,
+                                             ucc_coll_buffer_info_t *info, coll_buffer_t *buffer,
+                                             side_t *side)
+{
+    TRY(read_datatype(parser, name, info->datatype, side));
+    if (unlikely(__builtin_mul_overflow(info->count, side->element_size, &side->bytes) ||
+                 side->bytes > PTRDIFF_MAX)) {
+        return REFUSE(parser, "%s.count %" PRIu64 " is more than memory can hold", name,
+                      info->count);
+    }
+    if (unlikely(!info->buffer && side->bytes)) {
+        return REFUSE(parser, "%s.buffer is NULL", name);
+    }
+    buffer->base = info->buffer;
+    return read_memory(parser, name, &info->mem_type, info->buffer, &buffer->memory);
+}
+
+static uint64_t array_element(const void *array, rank_t index, bool wide)
+{
+    return wide ? ((const uint64_t *)array)[index] : ((const uint32_t *)array)[index];
+}
+
+/* Room for two sides, of which dst has the second half. */
+static block_t *new_blocks(const parser_t *parser, const coll_buffer_t *buffer)
+{
+    request_t *request = parser->request;
+    rank_t size = parser->coll->size;
+
+    if (!request->blocks) {
+        request->blocks_bytes = 2 * sizeof(block_t) * size;
+        request->blocks = scratch_get(&request->team->context->scratch, request->blocks_bytes);
+    }
+    return request->blocks && buffer == &parser->coll->dst ? request->blocks + size
+                                                           : request->blocks;
+}
+
+/* With `packed`, the displacements are not read. */
+static ucc_status_t read_vector(const parser_t *parser, const char *name,
+                                ucc_coll_buffer_info_v_t *info, bool packed, coll_buffer_t *buffer,
+                                side_t *side)
+{
+    bool wide_counts = parser->flags & UCC_COLL_ARGS_FLAG_COUNT_64BIT;
+    bool wide_displacements = parser->flags & UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
+    const void *first_address = NULL;
+
+    TRY(read_datatype(parser, name, info->datatype, side));
+    if (!info->counts || (!packed && !info->displacements)) {
+        return REFUSE(parser, "%s.%s is NULL", name, info->counts ? "displacements" : "counts");
+    }
+    block_t *blocks = new_blocks(parser, buffer);
+    if (!blocks) {
+        return args_refuse(UCC_ERR_NO_MEMORY, parser->args, "no memory to copy %s.counts", name);
+    }
+    buffer->base = info->buffer;
+    buffer->blocks = blocks;
+    side->bytes = 0;
+    for (rank_t i = 0; i < parser->coll->size; i++) {
+        block_t *block = &blocks[i];
+        block->offset =
+            packed ? side->bytes
+                   : array_element(info->displacements, i, wide_displacements) * side->element_size;
+        if (__builtin_mul_overflow(array_element(info->counts, i, wide_counts), side->element_size,
+                                   &block->bytes) ||
+            __builtin_add_overflow(side->bytes, block->bytes, &side->bytes) ||
+            side->bytes > PTRDIFF_MAX) {
+            return REFUSE(parser, "%s.counts[%u] is more than memory can hold", name, i);
+        }
+        if (block->bytes && !info->buffer && (packed || block->offset < LOWEST_ADDRESS)) {
+            return REFUSE(parser, "%s.buffer is NULL", name);
+        }
+        if (block->bytes && !first_address) {
+            first_address = coll_address(buffer, block->offset);
+        }
+    }
+    return read_memory(parser, name, &info->mem_type, first_address, &buffer->memory);
+}
+
+static uint64_t hash_counts(const block_t *blocks, rank_t size)
+{
+    uint64_t hash = 0;
+
+    for (rank_t i = 0; i < size; i++) {
+        hash = hash_mix(hash, blocks[i].bytes);
+    }
+    return hash;
+}
+
+/* ---- What the sides must have in common ---- */
+
+static ALWAYS_INLINE ucc_status_t expect_bytes(const parser_t *parser, const char *name,
+                                               const side_t *side, size_t bytes)
+{
+    return likely(side->bytes == bytes)
+               ? UCC_OK
+               : REFUSE(parser, "%s.count makes %zu bytes, where the other arguments need %zu",
+                        name, side->bytes, bytes);
+}
+
+/* A side of one equal block for each rank. */
+static ALWAYS_INLINE ucc_status_t read_equal_blocks(parser_t *parser, const char *name,
+                                                    ucc_coll_buffer_info_t *info,
+                                                    coll_buffer_t *buffer, side_t *side)
+{
+    coll_t *coll = parser->coll;
+
+    TRY(read_plain(parser, name, info, buffer, side));
+    if (unlikely(info->count % coll->size)) {
+        return REFUSE(parser, "%s.count %" PRIu64 " is not a multiple of the %u ranks", name,
+                      info->count, coll->size);
+    }
+    coll->total_bytes = side->bytes;
+    parser->agreed_size = coll->bytes = info->count / coll->size * side->element_size;
+    return UCC_OK;
+}
+
+static ALWAYS_INLINE ucc_status_t read_reduction(const parser_t *parser, const side_t *side,
+                                                 const side_t *other_side)
+{
+    reduction_t *reduction = &parser->coll->reduction;
+    unsigned op = parser->args->op, index = DATATYPE_INDEX(side->datatype);
+
+    if (unlikely(side->datatype != other_side->datatype)) {
+        return REFUSE(parser, "src.datatype differs from dst.datatype");
+    }
+    parser->coll->element_size = side->element_size;
+    if (unlikely(!is_predefined(side->datatype))) {
+        *reduction = (reduction_t){generic_kernel(side->datatype), generic_of(side->datatype), 1,
+                                   DATATYPE_GENERIC, UCC_OP_SUM};
+        return reduction->host_kernel ? UCC_OK : REFUSE(parser, "the datatype has no reduction");
+    }
+    if (unlikely(op >= UCC_OP_LAST)) {
+        return REFUSE(parser, "op %d is not a reduction", (int)op);
+    }
+    reduction->host_kernel = memory_registry.host_kernels[index][op];
+    if (unlikely(!reduction->host_kernel)) {
+        return args_refuse(UCC_ERR_NOT_SUPPORTED, parser->args, "op %s has no meaning for datatype %s",
+                           reduction_op_names[op], datatype_info[index].name);
+    }
+    reduction->divisor = op == UCC_OP_AVG ? parser->coll->size : 1;
+    reduction->datatype = (uint8_t)index;
+    reduction->op = (uint8_t)op;
+    return UCC_OK;
+}
+
+static ALWAYS_INLINE bool asks_in_place(const parser_t *parser)
+{
+    return parser->flags & UCC_COLL_ARGS_FLAG_IN_PLACE;
+}
+
+static ALWAYS_INLINE void set_whole_size(parser_t *parser, size_t bytes)
+{
+    parser->agreed_size = parser->coll->bytes = parser->coll->total_bytes = bytes;
+}
+
+/* ---- The collectives ---- */
+
+static ALWAYS_INLINE ucc_status_t parse_bcast(parser_t *parser)
+{
+    side_t src;
+
+    TRY(read_plain(parser, "src", &parser->args->src.info, &parser->coll->src, &src));
+    parser->coll->dst = parser->coll->src;
+    set_whole_size(parser, src.bytes);
+    return UCC_OK;
+}
+
+static ALWAYS_INLINE ucc_status_t parse_reduce(parser_t *parser, bool gets_result)
+{
+    coll_t *coll = parser->coll;
+    side_t src, dst;
+
+    if (!gets_result) {
+        TRY(read_plain(parser, "src", &parser->args->src.info, &coll->src, &src));
+        dst = src;
+    } else {
+        TRY(read_plain(parser, "dst", &parser->args->dst.info, &coll->dst, &dst));
+        if (asks_in_place(parser)) {
+            coll->src = coll->dst;
+            src = dst;
+        } else {
+            TRY(read_plain(parser, "src", &parser->args->src.info, &coll->src, &src));
+        }
+        coll->in_place = coll->src.base == coll->dst.base;
+    }
+    TRY(read_reduction(parser, &dst, &src));
+    set_whole_size(parser, dst.bytes);
+    return expect_bytes(parser, "src", &src, dst.bytes);
+}
+
+/* The gathers and scatters: `whole` has a block for each rank, and `own` is this rank's. */
+static ALWAYS_INLINE ucc_status_t parse_blocks(parser_t *parser, bool gathers, bool vector,
+                                               bool has_whole)
+{
+    ucc_coll_args_t *args = parser->args;
+    coll_t *coll = parser->coll;
+    coll_buffer_t *whole = gathers ? &coll->dst : &coll->src, *own = gathers ? &coll->src : &coll->dst;
+    const char *whole_name = gathers ? "dst" : "src", *own_name = gathers ? "src" : "dst";
+    ucc_coll_buffer_info_t *own_info = gathers ? &args->src.info : &args->dst.info;
+    side_t side;
+
+    if (!has_whole) {
+        TRY(read_plain(parser, own_name, own_info, own, &side));
+        coll->bytes = side.bytes;
+        parser->agreed_size = vector ? 0 : side.bytes;
+        coll->total_bytes = vector ? 0 : side.bytes * coll->size;
+        return UCC_OK;
+    }
+    if (vector) {
+        TRY(read_vector(parser, whole_name, gathers ? &args->dst.info_v : &args->src.info_v, false,
+                        whole, &side));
+        coll->bytes = whole->blocks[coll->rank].bytes;
+        if (coll->kind == COLL_ALLGATHERV) {
+            coll->total_bytes = side.bytes;
+            parser->agreed_size = hash_counts(whole->blocks, coll->size);
+        }
+    } else {
+        TRY(read_equal_blocks(parser, whole_name, gathers ? &args->dst.info : &args->src.info, whole,
+                              &side));
+    }
+    char *home = coll_address(whole, coll_block(coll, whole, coll->rank).offset);
+    if (asks_in_place(parser)) {
+        *own = (coll_buffer_t){home, NULL, whole->memory};
+    } else {
+        TRY(read_plain(parser, own_name, own_info, own, &side));
+        TRY(expect_bytes(parser, own_name, &side, coll->bytes));
+    }
+    coll->in_place = own->base == home;
+    return UCC_OK;
+}
+
+static ALWAYS_INLINE ucc_status_t parse_alltoall(parser_t *parser, bool vector)
+{
+    ucc_coll_args_t *args = parser->args;
+    coll_t *coll = parser->coll;
+    side_t src, dst;
+
+    TRY(vector ? read_vector(parser, "dst", &args->dst.info_v, false, &coll->dst, &dst)
+               : read_equal_blocks(parser, "dst", &args->dst.info, &coll->dst, &dst));
+    if (asks_in_place(parser)) {
+        coll->src = coll->dst;
+        coll->in_place = true;
+        return UCC_OK;
+    }
+    if (!vector) {
+        TRY(read_plain(parser, "src", &args->src.info, &coll->src, &src));
+        coll->in_place = coll->src.base == coll->dst.base;
+        return expect_bytes(parser, "src", &src, dst.bytes);
+    }
+    TRY(read_vector(parser, "src", &args->src.info_v, false, &coll->src, &src));
+    coll->in_place = coll->src.base == coll->dst.base &&
+                     memcmp(coll->src.blocks, coll->dst.blocks, coll->size * sizeof(block_t)) == 0;
+    size_t sent = coll->src.blocks[coll->rank].bytes, kept = coll->dst.blocks[coll->rank].bytes;
+    return sent == kept ? UCC_OK
+                        : REFUSE(parser, "src.counts[%u] makes %zu bytes, and dst.counts[%u] %zu",
+                                 coll->rank, sent, coll->rank, kept);
+}
+
+/* In place, a total that does not divide gives the first ranks one element more. */
+static ucc_status_t split_unevenly(parser_t *parser, const side_t *side)
+{
+    coll_t *coll = parser->coll;
+    block_t *blocks = new_blocks(parser, &coll->src);
+    size_t count = side->bytes / side->element_size, offset = 0;
+
+    if (!blocks) {
+        return args_refuse(UCC_ERR_NO_MEMORY, parser->args, "no memory for the block sizes");
+    }
+    for (rank_t i = 0; i < coll->size; offset += blocks[i++].bytes) {
+        blocks[i] =
+            (block_t){offset, (count / coll->size + (i < count % coll->size)) * side->element_size};
+    }
+    coll->kind = COLL_REDUCE_SCATTERV;
+    coll->dst.blocks = blocks;
+    return UCC_OK;
+}
+
+static ALWAYS_INLINE ucc_status_t parse_reduce_scatter(parser_t *parser, bool vector)
+{
+    ucc_coll_args_t *args = parser->args;
+    coll_t *coll = parser->coll;
+    bool in_place = asks_in_place(parser);
+    side_t src, dst;
+
+    TRY(vector ? read_vector(parser, "dst", &args->dst.info_v, true, &coll->dst, &dst)
+               : read_plain(parser, "dst", &args->dst.info, &coll->dst, &dst));
+    if (!vector && in_place && dst.bytes && args->dst.info.count % coll->size) {
+        TRY(split_unevenly(parser, &dst));
+    }
+    const block_t *blocks = coll->dst.blocks;
+    coll->dst.blocks = NULL;
+    coll->total_bytes = blocks || in_place ? dst.bytes : dst.bytes * coll->size;
+    coll->bytes = blocks ? blocks[coll->rank].bytes : in_place ? dst.bytes / coll->size : dst.bytes;
+    parser->agreed_size = blocks ? hash_counts(blocks, coll->size) : coll->bytes;
+    if (in_place) {
+        coll->src = coll->dst;
+        src = dst;
+    } else {
+        TRY(read_plain(parser, "src", &args->src.info, &coll->src, &src));
+    }
+    TRY(read_reduction(parser, &dst, &src));
+    TRY(expect_bytes(parser, "src", &src, coll->total_bytes));
+    coll->src.blocks = blocks;
+    char *home = coll_address(&coll->src, coll_block(coll, &coll->src, coll->rank).offset);
+    coll->dst.base = in_place ? home : coll->dst.base;
+    coll->in_place = coll->dst.base == home;
+    return UCC_OK;
+}
+
+static ALWAYS_INLINE ucc_status_t parse_buffers(parser_t *parser)
+{
+    bool is_root = parser->coll->rank == parser->coll->root;
+    coll_kind_t kind = parser->coll->kind;
+
+    switch (kind) {
+    case COLL_BCAST:
+        return parse_bcast(parser);
+    case COLL_ALLREDUCE:
+    case COLL_REDUCE:
+        return parse_reduce(parser, kind == COLL_ALLREDUCE || is_root);
+    case COLL_ALLGATHER:
+    case COLL_GATHER:
+        return parse_blocks(parser, true, false, kind == COLL_ALLGATHER || is_root);
+    case COLL_ALLGATHERV:
+    case COLL_GATHERV:
+        return parse_blocks(parser, true, true, kind == COLL_ALLGATHERV || is_root);
+    case COLL_SCATTER:
+    case COLL_SCATTERV:
+        return parse_blocks(parser, false, kind == COLL_SCATTERV, is_root);
+    case COLL_ALLTOALL:
+    case COLL_ALLTOALLV:
+        return parse_alltoall(parser, kind == COLL_ALLTOALLV);
+    case COLL_REDUCE_SCATTER:
+    case COLL_REDUCE_SCATTERV:
+        return parse_reduce_scatter(parser, kind == COLL_REDUCE_SCATTERV);
+    default:
+        return UCC_OK;
+    }
+}
+
+/* ---- Who takes part ---- */
+
+/* The position of a team rank in the task's active set, or RANK_NONE. */
+static rank_t set_position(const task_t *task, uint64_t team_rank)
+{
+    int64_t distance = (int64_t)team_rank - task->first, position = distance / task->stride;
+
+    return team_rank < task->group->size && distance % task->stride == 0 && position >= 0 &&
+                   position < task->coll.size
+               ? (rank_t)position
+               : RANK_NONE;
+}
+
+static NOINLINE ucc_status_t parse_active_set(const ucc_coll_args_t *args, task_t *task)
+{
+    int64_t team_size = task->group->size, stride = args->active_set.stride;
+    uint64_t start = args->active_set.start, size = args->active_set.size;
+
+    stride = size == 1 ? 1 : stride;
+    if (start >= (uint64_t)team_size || size == 0 || size > (uint64_t)team_size || stride == 0 ||
+        stride > team_size || stride < -team_size ||
+        (uint64_t)((int64_t)start + (int64_t)(size - 1) * stride) >= (uint64_t)team_size) {
+        return args_refuse(UCC_ERR_INVALID_PARAM, args,
+                           "active_set (start %" PRIu64 ", stride %" PRId64 ", size %" PRIu64
+                           ") does not lie within the team of %u ranks",
+                           start, args->active_set.stride, size, task->group->size);
+    }
+    task->first = (rank_t)start;
+    task->stride = (int32_t)stride;
+    task->coll.size = (rank_t)size;
+    task->coll.rank = set_position(task, task->group->rank);
+    if (task->coll.rank == RANK_NONE) {
+        return args_refuse(UCC_ERR_INVALID_PARAM, args, "active_set does not include rank %u",
+                           task->group->rank);
+    }
+    if (coll_kind_in(task->coll.kind, COLLS_ROOTED)) {
+        task->coll.root = set_position(task, args->root);
+    }
+    return task->coll.root != RANK_NONE
+               ? UCC_OK
+               : args_refuse(UCC_ERR_INVALID_PARAM, args,
+                             "root %" PRIu64 " is not in the active_set", args->root);
+}
+
+ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args)
+{
+    task_t *task = &request->task;
+    coll_t *coll = &task->coll;
+    parser_t parser = {request, args, coll, args_flags(args), 0};
+    unsigned type = args->coll_type;
+
+    if (unlikely(!(type & COLLS_ALL) || type & (type - 1))) {
+        return REFUSE(&parser, "coll_type %#x is not one collective", type);
+    }
+    coll->kind = (coll_kind_t)__builtin_ctz(type);
+    coll->in_place = false;
+    coll->rank = task->group->rank;
+    coll->size = task->group->size;
+    coll->root = 0;
+    coll->bytes = coll->total_bytes = 0;
+    coll->element_size = 1;
+    coll->src = coll->dst = (coll_buffer_t){NULL, NULL, MEMORY_HOST};
+    coll->reduction = (reduction_t){.divisor = 1};
+    task->first = 0;
+    task->stride = 1;
+
+    if (unlikely(args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET)) {
+        TRY(parse_active_set(args, task));
+    } else if (type & COLLS_ROOTED) {
+        if (unlikely(args->root >= coll->size)) {
+            return REFUSE(&parser, "root %" PRIu64 " is not a rank of this team of %u", args->root,
+                          coll->size);
+        }
+        coll->root = (rank_t)args->root;
+    }
+    TRY(parse_buffers(&parser));
+    task->signature = signature_pack(coll, parser.agreed_size);
+    return UCC_OK;
+}

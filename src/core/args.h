@@ -1,0 +1,25 @@
+/* Turns the caller's arguments into a coll_t. */
+#ifndef TUTTI_CORE_ARGS_H
+#define TUTTI_CORE_ARGS_H
+
+#include "core/request.h"
+
+/* From args_parse: a side that the collective uses has a datatype that must be packed. */
+#define ARGS_NEED_PACKING UCC_OPERATION_INITIALIZED
+
+static inline uint64_t args_flags(const ucc_coll_args_t *args)
+{
+    return args->mask & UCC_COLL_ARGS_FIELD_FLAGS ? args->flags : 0;
+}
+
+/*
+ * Fills in the request's blocks and its task's coll, active set and signature. Writes detected
+ * memory types back to args. It may be called again, with other arguments.
+ */
+ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args);
+
+/* Logs why a call is refused, keeps that for uccx_last_error, and returns status. */
+COLD ucc_status_t args_refuse(ucc_status_t status, const ucc_coll_args_t *args, const char *format,
+                              ...) PRINTF_LIKE(3);
+
+#endif

@@ -1,0 +1,138 @@
+/* A context: open transports, known peers and pending requests, under one lock. */
+#ifndef TUTTI_CORE_CONTEXT_H
+#define TUTTI_CORE_CONTEXT_H
+
+#include "core/lib.h"
+#include "core/scratch.h"
+
+#include <pthread.h>
+
+#define CONTEXT_MAX_CLS 4
+#define HISTORY_LENGTH 256
+#define TOMBSTONES 16
+#define REASON_BYTES 320
+#define RANK_NONE UINT32_MAX
+
+typedef struct ucc_team team_t;
+typedef struct request request_t;
+
+/* The core's view of a peer_t. */
+typedef struct {
+    peer_t peer;
+    peer_health_t health;
+    uint64_t checked_tick;
+    unsigned questions; /* asked in that tick */
+} known_peer_t;
+
+typedef struct {
+    const component_t *component;
+    const plugin_t *plugin;
+    const component_config_t *config;
+    tl_context_t *tl; /* NULL for a CL */
+} open_component_t;
+
+/* One posted collective. */
+typedef struct {
+    uint64_t team_key, operation, signature;
+    uint64_t label; /* as request_t's */
+} history_entry_t;
+
+/* Why a team failed. It outlives the team, for peers that ask later. */
+typedef struct {
+    uint64_t team_key;
+    ucc_status_t status;
+    rank_t lost_rank; /* or RANK_NONE */
+    peer_health_t lost_how;
+    char reason[REASON_BYTES];
+} failure_t;
+
+typedef struct ucc_context {
+    /* What every collective touches comes first. */
+    bool locking;
+    bool crowded; /* this host has more ranks than CPUs for them */
+    bool sleeps;  /* ucc_context_progress may sleep */
+    atomic_uint n_pending;
+    atomic_uint idle_calls;
+    list_t pending; /* posted requests, oldest first */
+    request_t *spare_request;
+    uint64_t n_posts;
+    unsigned n_pollers;
+    tl_context_t *pollers[CONTEXT_MAX_TLS]; /* the transports that carry messages */
+    unsigned polls, idle_polls;
+    bool polled_rarely; /* look at the clock in the next poll */
+    unsigned sleepers, sleeps_taken;
+    uint64_t idle_since;  /* set once idle_polls has grown */
+    uint64_t last_coarse; /* the clock when every request was last polled */
+    uint64_t next_deadline;
+    struct progress_thread *thread;
+    pthread_mutex_t lock;
+    scratch_pool_t scratch;
+
+    lib_t *lib;
+    settings_t *settings;
+    const core_config_t *config;
+    ucc_context_type_t type;
+    ucc_coll_sync_type_t sync_type;
+    bool destroyed; /* by the caller; it lingers while teams do */
+    list_t teams;
+    unsigned n_groups, n_teams_made;
+
+    open_component_t cls[CONTEXT_MAX_CLS], tls[CONTEXT_MAX_TLS];
+    unsigned n_cls, n_tls;
+    uint32_t tls_tried; /* by plug-in index */
+
+    known_peer_t self;
+    peer_t **peers; /* by the context's out-of-band rank, then any that teams brought */
+    rank_t n_peers;
+    rank_t rank, size; /* in the out-of-band channel; 0 of 1 without one */
+    uint64_t job;      /* names that channel's members */
+    uint64_t n_exchanges;
+    void *address; /* for ucc_context_get_attr */
+    size_t address_bytes;
+    struct wireup *abandoned; /* exchanges whose buffers the caller's channel may still write */
+    struct counter_map *team_counts;
+    struct segments *segments; /* from the context's memory parameters */
+
+    uint64_t tick, next_tick;
+    unsigned n_tombstones;
+    failure_t tombstones[TOMBSTONES];
+    history_entry_t history[HISTORY_LENGTH];
+} context_t;
+
+static inline known_peer_t *peer_known(const peer_t *peer)
+{
+    return container_of(peer, known_peer_t, peer);
+}
+
+static inline void context_lock(context_t *context)
+{
+    if (context->locking) {
+        pthread_mutex_lock(&context->lock);
+    }
+}
+
+static inline void context_unlock(context_t *context)
+{
+    if (context->locking) {
+        pthread_mutex_unlock(&context->lock);
+    }
+}
+
+/* Unlocks, and frees as much of a destroyed context as nothing uses any more. */
+void context_unlock_and_collect(context_t *context);
+
+/* The best endpoint for the core's own messages; NULL if no transport reaches the peer. */
+tl_endpoint_t *context_route(const context_t *context, const peer_t *peer);
+const open_component_t *context_find_component(const context_t *context,
+                                               const component_t *component);
+
+/* Opening transports; see transports.c. */
+void transports_open_local(context_t *context, rank_t local_rank, rank_t local_size);
+/* Opens the next network transport that starts here. False if none is left. */
+bool transports_open_network(context_t *context, rank_t local_rank, rank_t local_size);
+bool transports_have_more(context_t *context);
+bool transports_network_is_tuned(context_t *context);
+void transports_disconnect(peer_t *peer, unsigned index);
+void transports_close(context_t *context);
+
+#endif

@@ -1,0 +1,20 @@
+/* User-defined datatypes. */
+#ifndef TUTTI_CORE_GENERIC_H
+#define TUTTI_CORE_GENERIC_H
+
+#include "core/request.h"
+
+static inline const ucc_dt_generic_t *generic_of(ucc_datatype_t datatype)
+{
+    uintptr_t address = datatype & ~(uint64_t)UCC_DATATYPE_CLASS_MASK;
+    return (const ucc_dt_generic_t *)address; // NOLINT(performance-no-int-to-ptr)
+}
+
+/* UCC_OK, ARGS_NEED_PACKING, or UCC_ERR_INVALID_PARAM if it is no live generic datatype. */
+ucc_status_t generic_element_size(ucc_datatype_t datatype, size_t *size);
+/* NULL if the datatype has no reduction. */
+reduce_kernel_t generic_kernel(ucc_datatype_t datatype);
+/* A request_builder_t for arguments that args_parse() answered with ARGS_NEED_PACKING. */
+ucc_status_t generic_build_packed(request_t *request, ucc_coll_args_t *args, void *data);
+
+#endif

@@ -1,0 +1,116 @@
+#include "core/memory.h"
+
+#include <pthread.h>
+#include <string.h>
+
+memory_registry_t memory_registry;
+
+static struct {
+    pthread_mutex_t lock;
+    unsigned users;
+    settings_t *settings; /* the first library's, which may end before the components do */
+    const mc_iface_t *open[UCC_MEMORY_TYPE_LAST];
+    unsigned n_open, n_detectors;
+} components = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static unsigned served_types(void)
+{
+    unsigned types = 0;
+
+    for (unsigned i = 0; i < components.n_open; i++) {
+        types |= components.open[i]->memory_types;
+    }
+    return types;
+}
+
+static void register_component(const mc_iface_t *mc)
+{
+    components.open[components.n_open++] = mc;
+    for (unsigned type = 0; type < UCC_MEMORY_TYPE_LAST; type++) {
+        if (mc->memory_types >> type & 1) {
+            memory_registry.by_type[type] = mc;
+        }
+    }
+    if (!(mc->memory_types >> UCC_MEMORY_TYPE_HOST & 1)) {
+        memory_registry.detectors[components.n_detectors++] = mc;
+        return;
+    }
+    for (unsigned datatype = 0; datatype < DATATYPE_COUNT; datatype++) {
+        for (unsigned op = 0; op < UCC_OP_LAST; op++) {
+            memory_registry.host_kernels[datatype][op] = mc->host_kernel(datatype, op);
+        }
+    }
+}
+
+static void open_component(plugin_t *plugin)
+{
+    const mc_iface_t *mc = (const mc_iface_t *)plugin_load(plugin);
+    const component_config_t *config;
+
+    if (mc && mc->memory_types && !(mc->memory_types & served_types()) &&
+        components.n_open < UCC_MEMORY_TYPE_LAST - 1 &&
+        settings_component(components.settings, plugin, &config) == UCC_OK &&
+        (!mc->open || mc->open(config->values) == UCC_OK)) {
+        register_component(mc);
+    }
+}
+
+static void close_components(void)
+{
+    while (components.n_open > 0) {
+        const mc_iface_t *mc = components.open[--components.n_open];
+        if (mc->close) {
+            mc->close();
+        }
+    }
+    components.n_detectors = 0;
+    memset(&memory_registry, 0, sizeof memory_registry);
+    settings_release(components.settings);
+}
+
+static ucc_status_t open_components(const settings_t *settings)
+{
+    const core_config_t *config;
+    plugin_t *plugin;
+    ucc_status_t status = settings_clone(settings, &components.settings);
+
+    if (status != UCC_OK) {
+        return status;
+    }
+    status = settings_core(components.settings, &config);
+    for (unsigned i = 0; status == UCC_OK && (plugin = plugin_at(i)); i++) {
+        if (plugin->layer == LAYER_MC && module_list_allows(config->modules, plugin)) {
+            open_component(plugin);
+        }
+    }
+    if (status == UCC_OK && !memory_component(UCC_MEMORY_TYPE_HOST)) {
+        plugin = plugin_find("mc/cpu");
+        log_error("mc/cpu, which %s needs, did not start: %s", plugin_library_path(),
+                  !plugin           ? "it is not in the directory tutti beside the library"
+                  : plugin->failure ? plugin->failure
+                                    : "UCC_MODULES or another setting rules it out");
+        status = UCC_ERR_NOT_FOUND;
+    }
+    if (status != UCC_OK) {
+        close_components();
+    }
+    return status;
+}
+
+ucc_status_t memory_open(const settings_t *settings)
+{
+    pthread_mutex_lock(&components.lock);
+    ucc_status_t status = components.users ? UCC_OK : open_components(settings);
+    components.users += status == UCC_OK;
+    pthread_mutex_unlock(&components.lock);
+    return status;
+}
+
+void memory_close(void)
+{
+    pthread_mutex_lock(&components.lock);
+    if (--components.users == 0) {
+        close_components();
+    }
+    pthread_mutex_unlock(&components.lock);
+}

@@ -1,0 +1,195 @@
+/*
+ * A rank that waits asks the peers it waits for what they ran as that operation; a rank whose team
+ * fails reports it. Notices may be lost, so a question is repeated until the wait ends, and a
+ * failure is also the answer to any question about its team.
+ */
+#include "core/failure.h"
+#include "core/history.h"
+#include "core/watchdog.h"
+
+#include <string.h>
+
+typedef enum {
+    NOTICE_QUESTION,
+    NOTICE_RAN,       /* with the answerer's signature */
+    NOTICE_FORGOTTEN, /* it ran too long ago to say more */
+    NOTICE_NO_TEAM,
+    NOTICE_FAILURE,
+} notice_type_t;
+
+typedef struct {
+    uint32_t type;
+    rank_t team_rank; /* the sender's, where the sender knows it */
+    uint64_t sender;
+    history_entry_t call;
+    failure_t failure; /* sent with NOTICE_FAILURE only */
+} notice_t;
+
+#define SHORT_NOTICE_BYTES offsetof(notice_t, failure)
+
+_Static_assert(sizeof(notice_t) <= NOTICE_MAX_BYTES, "a notice must fit every transport");
+
+static void send_notice(context_t *context, const peer_t *peer, notice_t *notice)
+{
+    tl_endpoint_t *endpoint = context_route(context, peer);
+
+    notice->sender = context->self.peer.id;
+    if (endpoint && peer_known(peer)->health == PEER_ALIVE) {
+        endpoint->context->iface->notify(
+            endpoint, notice, notice->type == NOTICE_FAILURE ? sizeof *notice : SHORT_NOTICE_BYTES);
+    }
+}
+
+void notice_ask(request_t *request, const peer_t *peer)
+{
+    notice_t notice = {NOTICE_QUESTION, request->team->rank, .call = history_entry(request)};
+    send_notice(request->team->context, peer, &notice);
+}
+
+void notice_report(context_t *context, const failure_t *failure, const peer_t *peer)
+{
+    notice_t notice = {NOTICE_FAILURE, RANK_NONE, .failure = *failure};
+    send_notice(context, peer, &notice);
+}
+
+static const peer_t *find_sender(const context_t *context, const team_t *team,
+                                 const notice_t *notice)
+{
+    if (team && notice->team_rank < team->size &&
+        team->group->peers[notice->team_rank]->id == notice->sender) {
+        return team->group->peers[notice->team_rank];
+    }
+    for (rank_t i = 0; i < context->n_peers; i++) {
+        if (context->peers[i]->id == notice->sender) {
+            return context->peers[i];
+        }
+    }
+    return NULL;
+}
+
+/* Whether an operation that the history lacks must have run here all the same. */
+static bool is_forgotten(const team_t *team, const history_entry_t *call)
+{
+    uint64_t sequence = call->label & ~LABEL_ON_DEVICE;
+    unsigned pending = 0;
+
+    list_for_each(link, &team->context->pending) {
+        pending += container_of(link, request_t, link)->team == team;
+    }
+    /* Any other live request might be this one, not yet posted. */
+    return sequence < team->sequence && call->operation == team->key + sequence &&
+           pending == team->holds;
+}
+
+static void compare_calls(team_t *team, const history_entry_t *mine, const peer_t *peer,
+                          const history_entry_t *theirs)
+{
+    request_t *request = pending_find(team->context, mine->operation);
+
+    if (mine->signature != theirs->signature) {
+        team_fail_mismatch(team, mine, peer, theirs->signature);
+    } else if (request && request->flags & REQUEST_ON_DEVICE &&
+               !(theirs->label & LABEL_ON_DEVICE)) {
+        request->flags |= REQUEST_PEER_ON_HOST;
+    }
+}
+
+static void answer_question(context_t *context, team_t *team, const peer_t *peer,
+                            const history_entry_t *asked)
+{
+    const failure_t *failure =
+        team && team->failure ? team->failure : tombstone_find(context, asked->team_key);
+    notice_t answer = {.team_rank = team ? team->rank : RANK_NONE, .call = *asked};
+
+    if (failure) {
+        notice_report(context, failure, peer);
+        return;
+    }
+    if (history_find(context, asked->operation, &answer.call)) {
+        answer.type = NOTICE_RAN;
+        if (team) {
+            compare_calls(team, &answer.call, peer, asked);
+        }
+    } else if (!team) {
+        answer.type = NOTICE_NO_TEAM;
+    } else if (is_forgotten(team, asked)) {
+        answer.type = NOTICE_FORGOTTEN;
+    } else {
+        return; /* not there yet */
+    }
+    send_notice(context, peer, &answer);
+}
+
+static void take_answer(context_t *context, const peer_t *peer, const notice_t *notice)
+{
+    request_t *request = pending_find(context, notice->call.operation);
+
+    if (!request || request->watch.first_tick == 0) {
+        return;
+    }
+    if (notice->type == NOTICE_RAN) {
+        history_entry_t mine = history_entry(request);
+        compare_calls(request->team, &mine, peer, &notice->call);
+    } else if (request->team->stage == TEAM_READY) { /* or else the peer may not have it yet */
+        request->watch.finished_peer = peer;
+        request->watch.finished_peer_left = notice->type == NOTICE_NO_TEAM;
+    }
+}
+
+static void take_failure(context_t *context, failure_t *failure)
+{
+    team_t *team = team_find(context, failure->team_key);
+
+    failure->reason[sizeof failure->reason - 1] = '\0';
+    if (failure->status >= UCC_OK || failure->status <= UCC_ERR_LAST ||
+        (unsigned)failure->lost_how > PEER_CUT) {
+        return;
+    }
+    if (team) {
+        team_adopt_failure(team, failure);
+    } else {
+        tombstone_add(context, failure); /* the team may be about to be made here */
+    }
+}
+
+void notice_deliver(ucc_context_h context, const void *bytes, size_t length)
+{
+    notice_t notice = {0};
+
+    if (length < SHORT_NOTICE_BYTES || length > sizeof notice) {
+        return;
+    }
+    memcpy(&notice, bytes, length);
+    if (notice.type == NOTICE_FAILURE) {
+        take_failure(context, &notice.failure);
+        return;
+    }
+    team_t *team = team_find(context, notice.call.team_key);
+    const peer_t *peer = find_sender(context, team, &notice);
+    if (peer && notice.type == NOTICE_QUESTION) {
+        answer_question(context, team, peer, &notice.call);
+    } else if (peer && notice.type < NOTICE_FAILURE) {
+        take_answer(context, peer, &notice);
+    }
+}
+
+bool notice_message_is_stale(ucc_context_h context, const peer_t *peer, uint32_t team_mark,
+                             uint64_t operation, uint64_t signature)
+{
+    history_entry_t mine;
+
+    if (history_find(context, operation, &mine)) {
+        team_t *team = team_find(context, mine.team_key);
+        if (team) {
+            compare_calls(team, &mine, peer, &(history_entry_t){.signature = signature,
+                                                                .label = LABEL_ON_DEVICE});
+        }
+        return !team || team->status < 0;
+    }
+    for (unsigned i = 0; i < size_min(context->n_tombstones, TOMBSTONES); i++) {
+        if ((uint32_t)context->tombstones[i].team_key == team_mark) {
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,296 @@
+#include "core/progress.h"
+
+#include "core/failure.h"
+#include "core/history.h"
+#include "core/watchdog.h"
+
+#include <sched.h>
+
+enum {
+    IDLE_CALLS_PER_POLL = 256, /* with nothing pending, only notices can arrive */
+    POLLS_PER_CLOCK = 8,
+    EAGER_REQUESTS = 8, /* the oldest are polled every time, and the rest now and then */
+    POLLS_PER_FULL_PASS = 16,
+    PATIENT_POLLS = 128, /* fruitless ones, before the wait is timed */
+};
+
+#define SPIN_BEFORE_SLEEP (50 * UINT64_C(1000))
+/* With a CPU for each rank, only something unforeseen can be keeping a peer from running. */
+#define SPIN_BEFORE_YIELD (20 * NS_PER_MS)
+#define LONGEST_SLEEP (WATCHDOG_PERIOD / 2)
+/* When a transport other than the one slept in may have news, or the caller has other duties. */
+#define SHORT_SLEEP NS_PER_MS
+
+static void count_pending(context_t *context, int change)
+{
+    unsigned count = atomic_load_explicit(&context->n_pending, memory_order_relaxed);
+    atomic_store_explicit(&context->n_pending, count + change, memory_order_relaxed);
+}
+
+void progress_enqueue(request_t *request)
+{
+    context_t *context = request->team->context;
+
+    request_publish(request, UCC_INPROGRESS);
+    request->watch.first_tick = 0;
+    list_append(&context->pending, &request->link);
+    count_pending(context, 1);
+    context->idle_polls = 0;
+    if (request->flags & REQUEST_TIMEOUT) {
+        request->deadline = clock_after(clock_now(), request->timeout);
+        context->next_deadline = size_min(context->next_deadline, request->deadline);
+    }
+    if (unlikely(context->thread) && !(request->flags & REQUEST_BLOCKING)) {
+        progress_thread_rouse(context);
+    }
+}
+
+void progress_end(request_t *request, ucc_status_t outcome, list_t *ended)
+{
+    list_remove(&request->link);
+    count_pending(request->team->context, -1);
+    if (request->flags & REQUEST_INTERNAL) {
+        request_publish(request, outcome); /* its owner looks under the lock, and may free it */
+    } else {
+        request->outcome = outcome;
+        list_append(ended, &request->link);
+    }
+}
+
+void progress_announce(list_t *ended)
+{
+    list_for_each_safe(link, ended) {
+        request_t *request = container_of(link, request_t, link);
+        request_announce(request, request->outcome);
+    }
+}
+
+/* Returns whether any request ended. */
+static ALWAYS_INLINE bool advance_requests(context_t *context, unsigned limit, list_t *ended)
+{
+    bool any_ended = false;
+
+    list_for_each_safe(link, &context->pending) {
+        request_t *request = container_of(link, request_t, link);
+        ucc_status_t status = request->team->status;
+
+        if (likely(status >= UCC_OK)) {
+            status = request->task.offer->ops->advance(&request->task);
+        }
+        if (status != UCC_INPROGRESS) {
+            progress_end(request, status == UCC_OK ? UCC_OK : request_abandon(request, status),
+                         ended);
+            any_ended = true;
+        } else if (--limit == 0) {
+            break;
+        }
+    }
+    return any_ended;
+}
+
+static ALWAYS_INLINE bool poll_transports(const context_t *context)
+{
+    bool moved = false;
+
+    for (unsigned i = 0; i < context->n_pollers; i++) {
+        moved |= context->pollers[i]->iface->progress(context->pollers[i]);
+    }
+    return moved;
+}
+
+static void poll_notices(const context_t *context)
+{
+    for (unsigned i = 0; i < context->n_pollers; i++) {
+        context->pollers[i]->iface->poll_notices(context->pollers[i]);
+    }
+}
+
+static void enforce_deadlines(context_t *context, uint64_t now)
+{
+    context->next_deadline = TIME_NEVER;
+    list_for_each(link, &context->pending) {
+        request_t *request = container_of(link, request_t, link);
+        if (!(request->flags & REQUEST_TIMEOUT) || request->team->status < 0) {
+            continue;
+        }
+        if (request->deadline > now) {
+            context->next_deadline = size_min(context->next_deadline, request->deadline);
+            continue;
+        }
+        char blockers[128];
+        request_list_blockers(request, blockers, sizeof blockers);
+        task_fail(&request->task, NULL, UCC_ERR_TIMED_OUT, "timed out after %g s, waiting for %s",
+                  request->timeout, blockers);
+    }
+}
+
+/* Everything that need not happen more often than the coarse clock changes. */
+static NOINLINE bool keep_house(context_t *context, list_t *ended)
+{
+    uint64_t now = clock_now();
+    /* What has arrived counts before any verdict that it is late. */
+    bool any_ended = advance_requests(context, 0, ended);
+
+    poll_notices(context);
+    if (now >= context->next_deadline) {
+        enforce_deadlines(context, now);
+    }
+    if (now >= context->next_tick) {
+        watchdog_tick(context, now);
+    }
+    return advance_requests(context, 0, ended) || any_ended;
+}
+
+/* Under the lock. Returns whether anything moved. */
+static ALWAYS_INLINE bool poll(context_t *context, list_t *ended)
+{
+    bool moved = poll_transports(context);
+
+    moved |= advance_requests(context, ++context->polls % POLLS_PER_FULL_PASS ? EAGER_REQUESTS : 0,
+                              ended);
+    /* A caller that polls rarely is known by finding the clock changed each time. */
+    if (unlikely(context->polls % POLLS_PER_CLOCK == 0 || context->polled_rarely)) {
+        uint64_t coarse = clock_coarse();
+        context->polled_rarely = coarse != context->last_coarse;
+        if (context->polled_rarely) {
+            context->last_coarse = coarse;
+            moved |= keep_house(context, ended);
+        }
+    }
+    return moved;
+}
+
+void progress_wake(context_t *context)
+{
+    for (unsigned i = 0; context->sleepers && i < context->n_pollers; i++) {
+        if (context->pollers[i]->iface->wake) {
+            context->pollers[i]->iface->wake(context->pollers[i]);
+        }
+    }
+}
+
+/* Under the lock, which it gives up while it sleeps. Several transports take turns. */
+static void sleep_in_transport(context_t *context, uint64_t nanoseconds, list_t *ended)
+{
+    tl_context_t *tl = NULL;
+    uint64_t ticket = 0;
+
+    if (context->n_pollers > 0) {
+        tl = context->pollers[context->sleeps_taken++ % context->n_pollers];
+        tl = tl->iface->arm ? tl : NULL;
+    }
+    if (!tl || context->n_pollers > 1) {
+        nanoseconds = size_min(nanoseconds, SHORT_SLEEP);
+    }
+    if ((tl && !tl->iface->arm(tl, &ticket)) || poll_transports(context) ||
+        advance_requests(context, 0, ended) || poll_transports(context)) {
+        context->idle_polls = 0;
+        return;
+    }
+    context->sleepers++;
+    context_unlock(context);
+    if (tl) {
+        tl->iface->wait(tl, ticket, nanoseconds);
+    } else {
+        nanosleep(&(struct timespec){0, (long)nanoseconds}, NULL);
+    }
+    context_lock(context);
+    context->sleepers--;
+    context->polled_rarely = true;
+}
+
+/* Under the lock, when a wait has gone on for a while. Returns whether to yield the CPU. */
+static NOINLINE bool wait_longer(context_t *context, uint64_t longest_sleep, list_t *ended)
+{
+    uint64_t now = clock_now();
+
+    if (context->idle_polls == PATIENT_POLLS) {
+        context->idle_since = now;
+    }
+    context->idle_polls = PATIENT_POLLS;
+    uint64_t idle = now - context->idle_since;
+    if (longest_sleep == 0 || idle < SPIN_BEFORE_SLEEP) {
+        return context->crowded || idle > SPIN_BEFORE_YIELD;
+    }
+    /* Nothing announces the end of work on a device, so sleep for a part of the time waited. */
+    uint64_t until_deadline = context->next_deadline > now ? context->next_deadline - now : 0;
+    sleep_in_transport(context, size_min(size_min(idle / 4, longest_sleep), until_deadline), ended);
+    return false;
+}
+
+static ALWAYS_INLINE void progress(context_t *context, uint64_t longest_sleep)
+{
+    bool yields = false;
+    list_t ended;
+
+    list_init(&ended);
+    context_lock(context);
+    if (poll(context, &ended)) {
+        context->idle_polls = 0;
+    } else if (unlikely(++context->idle_polls >= PATIENT_POLLS) && context->n_pending) {
+        yields = wait_longer(context, longest_sleep, &ended);
+    } else {
+        yields = context->crowded;
+    }
+    context_unlock(context);
+    progress_announce(&ended);
+    if (yields) {
+        sched_yield();
+    }
+}
+
+static NOINLINE void progress_busy(context_t *context, uint64_t longest_sleep)
+{
+    progress(context, longest_sleep);
+}
+
+void progress_idle(context_t *context)
+{
+    context_lock(context);
+    poll_transports(context);
+    poll_notices(context);
+    context_unlock(context);
+}
+
+void progress_patiently(context_t *context)
+{
+    progress_busy(context, LONGEST_SLEEP);
+}
+
+ucc_status_t ucc_context_progress(ucc_context_h context)
+{
+    if (unlikely(!context)) {
+        return UCC_ERR_INVALID_PARAM;
+    }
+    if (atomic_load_explicit(&context->n_pending, memory_order_relaxed)) {
+        progress_busy(context, context->sleeps ? SHORT_SLEEP : 0);
+        return UCC_OK;
+    }
+    /* Threads may lose a count here, which is harmless and saves an atomic addition. */
+    unsigned calls = atomic_load_explicit(&context->idle_calls, memory_order_relaxed) + 1;
+    atomic_store_explicit(&context->idle_calls, calls, memory_order_relaxed);
+    if (unlikely(calls % IDLE_CALLS_PER_POLL == 0)) {
+        progress_idle(context);
+    }
+    return UCC_OK;
+}
+
+ucc_status_t uccx_wait(ucc_coll_req_h request)
+{
+    ucc_status_t status = request ? ucc_collective_test(request) : UCC_OPERATION_INITIALIZED;
+
+    if (status == UCC_OPERATION_INITIALIZED) {
+        log_error("uccx_wait: the request %s", request ? "has not been posted" : "is NULL");
+        return UCC_ERR_INVALID_PARAM;
+    }
+    if (status != UCC_INPROGRESS) {
+        return status;
+    }
+    context_t *context = request_of(request)->team->context;
+    progress_thread_relieve(context);
+    while ((status = ucc_collective_test(request)) == UCC_INPROGRESS) {
+        progress_busy(context, context->sleeps ? LONGEST_SLEEP : 0);
+    }
+    progress_thread_resume(context);
+    return status;
+}

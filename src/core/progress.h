@@ -1,0 +1,28 @@
+/* Moves pending requests on, and decides how to wait when none can move. */
+#ifndef TUTTI_CORE_PROGRESS_H
+#define TUTTI_CORE_PROGRESS_H
+
+#include "core/request.h"
+
+/* Under the lock. */
+void progress_enqueue(request_t *request);
+/* Under the lock: moves a pending request to `ended`, for progress_announce. */
+void progress_end(request_t *request, ucc_status_t outcome, list_t *ended);
+/* Without the lock: publishes each status and runs each callback. */
+void progress_announce(list_t *ended);
+/* Under the lock: makes threads that sleep in a transport look again. */
+void progress_wake(context_t *context);
+
+/* Without the lock: one round of progress that may sleep, and one for when nothing is pending. */
+void progress_patiently(context_t *context);
+void progress_idle(context_t *context);
+
+ucc_status_t progress_thread_start(context_t *context);
+void progress_thread_stop(context_t *context);
+/* Under the lock: there is a request that nobody else will drive. */
+void progress_thread_rouse(context_t *context);
+/* Without the lock: the thread stands aside between these. */
+void progress_thread_relieve(context_t *context);
+void progress_thread_resume(context_t *context);
+
+#endif

@@ -1,0 +1,373 @@
+/* Open MPI calls init, post and finalize for every blocking collective, so all three are hot. */
+#include "core/request.h"
+
+#include "core/args.h"
+#include "core/counter_map.h"
+#include "core/failure.h"
+#include "core/generic.h"
+#include "core/history.h"
+#include "core/mem_map.h"
+#include "core/progress.h"
+#include "core/select.h"
+#include "core/stats.h"
+
+static ALWAYS_INLINE request_t *request_take(team_t *team)
+{
+    context_t *context = team->context;
+    request_t *request = context->spare_request;
+
+    context->spare_request = NULL;
+    if (unlikely(!request) && !(request = scratch_get(&context->scratch, sizeof *request))) {
+        return NULL;
+    }
+    request->handle.status = UCC_OPERATION_INITIALIZED;
+    request->flags = team->watched;
+    request->team = team;
+    request->posts = 0;
+    request->blocks = NULL;
+    request->chosen = NULL;
+    request->task.offer = NULL;
+    request->task.group = &team->group->group;
+    request->task.request = &request->handle;
+    return request;
+}
+
+static ALWAYS_INLINE void request_give_back(request_t *request)
+{
+    context_t *context = request->team->context;
+
+    task_release(&request->task);
+    if (unlikely(request->blocks)) {
+        scratch_put(&context->scratch, request->blocks, request->blocks_bytes);
+    }
+    if (likely(!context->spare_request)) {
+        context->spare_request = request;
+    } else {
+        scratch_put(&context->scratch, request, sizeof *request);
+    }
+}
+
+request_t *request_new_internal(team_t *team, uint64_t number)
+{
+    request_t *request = request_take(team);
+
+    if (request) {
+        request->flags = REQUEST_INTERNAL | REQUEST_TIMEOUT;
+        request->timeout = team->context->config->connect_timeout;
+        request->label = LABEL_INTERNAL | number;
+        request->identity = hash_mix(team->key, request->label);
+        request->task.coll = (coll_t){
+            .kind = COLL_BARRIER, .rank = team->rank, .size = team->size, .element_size = 1};
+        request->task.first = 0;
+        request->task.stride = 1;
+        request->task.signature = COLL_BARRIER;
+    }
+    return request;
+}
+
+void request_free(request_t *request)
+{
+    request_give_back(request);
+}
+
+/* ---- Init ---- */
+
+static COLD ucc_status_t refuse_team(const team_t *team, const ucc_coll_args_t *args)
+{
+    if (team->context->destroyed) {
+        return args_refuse(UCC_ERR_INVALID_PARAM, args, "the context of team %u has been destroyed",
+                           team->number);
+    }
+    if (team->status < 0) {
+        return args_refuse(team->status, args, "team %u has failed: %s", team->number,
+                           team_failure_reason(team));
+    }
+    if (team->status != UCC_OK) {
+        return args_refuse(UCC_ERR_INVALID_PARAM, args,
+                           "team %u is not ready: ucc_team_create_test has not returned UCC_OK",
+                           team->number);
+    }
+    return args_refuse(UCC_ERR_NO_RESOURCE, args,
+                       "team %u has reached the limit of %u requests that are not finalized",
+                       team->number, TEAM_MAX_REQUESTS);
+}
+
+static COLD ucc_status_t refuse_unserved(const ucc_coll_args_t *args, const coll_t *coll,
+                                         ucc_status_t status)
+{
+    return status == UCC_ERR_NOT_SUPPORTED
+               ? args_refuse(status, args,
+                             "no component takes %zu bytes on %u ranks; see UCC_TLS and the TUNE "
+                             "settings",
+                             coll->total_bytes, coll->size)
+               : args_refuse(status, args, "%s", ucc_status_string(status));
+}
+
+static ALWAYS_INLINE ucc_status_t build_task(request_t *request, ucc_coll_args_t *args)
+{
+    task_t *task = &request->task;
+    ucc_status_t status = args_parse(request, args);
+
+    if (unlikely(status != UCC_OK)) {
+        return status == ARGS_NEED_PACKING ? generic_build_packed(request, args, NULL) : status;
+    }
+    if (unlikely(request->flags & REQUEST_CHECKED)) {
+        status = checked_prepare(task);
+    } else if (likely(task_is_on_host(task) && !task_is_empty(task))) {
+        status = select_prepare_host(task);
+    } else {
+        status = task_prepare(task);
+    }
+    return likely(status == UCC_OK) ? UCC_OK : refuse_unserved(args, &task->coll, status);
+}
+
+static ALWAYS_INLINE ucc_status_t read_options(request_t *request, const ucc_coll_args_t *args,
+                                               uint64_t flags)
+{
+    request->flags |= (flags & UCC_COLL_ARGS_FLAG_PERSISTENT ? REQUEST_PERSISTENT : 0) |
+                      (flags & UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY ? REQUEST_BLOCKING : 0);
+    if (args->mask & UCC_COLL_ARGS_FIELD_CB && args->cb.cb) {
+        request->flags |= REQUEST_CALLBACK;
+        request->callback = args->cb;
+    }
+    if (flags & UCC_COLL_ARGS_FLAG_TIMEOUT) {
+        if (!(args->timeout >= 0)) {
+            return args_refuse(UCC_ERR_INVALID_PARAM, args, "timeout %g is not a length of time",
+                               args->timeout);
+        }
+        request->flags |= REQUEST_TIMEOUT;
+        request->timeout = args->timeout;
+    }
+    return UCC_OK;
+}
+
+/* The last step of init, so that a refused call takes no sequence number. */
+static ALWAYS_INLINE void assign_identity(request_t *request, const ucc_coll_args_t *args)
+{
+    team_t *team = request->team;
+    const task_t *task = &request->task;
+
+    if (likely(!(args->mask & (UCC_COLL_ARGS_FIELD_TAG | UCC_COLL_ARGS_FIELD_ACTIVE_SET)))) {
+        request->label = team->sequence++;
+        request->identity = team->key + request->label;
+        return;
+    }
+    bool has_tag = args->mask & UCC_COLL_ARGS_FIELD_TAG;
+    uint64_t members = hash_mix((uint64_t)task->first << 32 | task->coll.size, task->stride);
+
+    request->flags |= REQUEST_TAGGED;
+    request->label = LABEL_TAGGED | (has_tag ? args->tag : LABEL_NO_TAG);
+    request->identity = hash_mix(hash_mix(team->key, request->label), members);
+}
+
+static ALWAYS_INLINE bool uses_mapped_memory(const ucc_coll_args_t *args, uint64_t flags)
+{
+    return flags & UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS ||
+           args->mask & (UCC_COLL_ARGS_FIELD_GLOBAL_WORK_BUFFER |
+                         UCC_COLL_ARGS_FIELD_MEM_MAP_SRC_MEMH | UCC_COLL_ARGS_FIELD_MEM_MAP_DST_MEMH);
+}
+
+static ALWAYS_INLINE ucc_status_t create_locked(team_t *team, ucc_coll_args_t *args,
+                                                request_builder_t builder, void *data,
+                                                request_t **made)
+{
+    uint64_t flags = args_flags(args);
+
+    if (unlikely(team->status != UCC_OK || team->holds >= TEAM_MAX_REQUESTS)) {
+        return refuse_team(team, args);
+    }
+    request_t *request = request_take(team);
+    if (unlikely(!request)) {
+        return args_refuse(UCC_ERR_NO_MEMORY, args, "no memory for the request");
+    }
+    if (!builder && unlikely(uses_mapped_memory(args, flags))) {
+        builder = mem_map_build;
+    }
+    ucc_status_t status = read_options(request, args, flags);
+    if (likely(status == UCC_OK)) {
+        status = builder ? builder(request, args, data) : build_task(request, args);
+    }
+    if (unlikely(status != UCC_OK)) {
+        request->task.offer = NULL;
+        request_free(request);
+        return status;
+    }
+    request->chosen = request->chosen ? request->chosen : request->task.offer;
+    assign_identity(request, args);
+    team_hold(team);
+    if (unlikely(request->flags & REQUEST_TRACED)) {
+        trace_request(request, TRACE_INIT);
+    }
+    *made = request;
+    return UCC_OK;
+}
+
+static ALWAYS_INLINE ucc_status_t create(team_t *team, ucc_coll_args_t *args,
+                                         request_builder_t builder, void *data, request_t **made)
+{
+    if (unlikely(!team || !args || !made)) {
+        return args_refuse(UCC_ERR_INVALID_PARAM, args, "%s is NULL",
+                           !team ? "team" : (!args ? "coll_args" : "request"));
+    }
+    context_lock(team->context);
+    ucc_status_t status = create_locked(team, args, builder, data, made);
+    if (unlikely(status != UCC_OK) && team->watched & REQUEST_COUNTED) {
+        stats_count_refused(args->coll_type);
+    }
+    context_unlock(team->context);
+    return status;
+}
+
+ucc_status_t request_create(team_t *team, ucc_coll_args_t *args, request_builder_t builder,
+                            void *data, request_t **request)
+{
+    return create(team, args, builder, data, request);
+}
+
+ucc_status_t ucc_collective_init(ucc_coll_args_t *coll_args, ucc_coll_req_h *request,
+                                 ucc_team_h team)
+{
+    request_t *made = NULL;
+    ucc_status_t status = create(team, coll_args, NULL, NULL, request ? &made : NULL);
+
+    if (likely(made)) {
+        *request = &made->handle;
+    }
+    return status;
+}
+
+/* ---- Post ---- */
+
+static COLD ucc_status_t refuse_post(request_t *request)
+{
+    team_t *team = request->team;
+    char name[NAME_BYTES];
+
+    request_name(request, name);
+    if (request->handle.status == UCC_INPROGRESS || team->status == UCC_OK) {
+        log_error("%s cannot be posted: %s", name,
+                  request->handle.status == UCC_INPROGRESS ? "it is in progress"
+                                                           : "it has run, and is not persistent");
+        return UCC_ERR_INVALID_PARAM;
+    }
+    log_error("%s cannot be posted: %s", name, team_failure_reason(team));
+    request_publish(request, team->status);
+    return team->status;
+}
+
+/* Messages of one run of a request must never be taken for another's. */
+static NOINLINE ucc_status_t name_repeated_run(request_t *request)
+{
+    uint64_t earlier = request->posts;
+
+    if (request->flags & REQUEST_TAGGED &&
+        !counter_map_next(&request->team->tag_counts, request->identity, &earlier)) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    request->task.operation = earlier ? hash_mix(request->identity, earlier) : request->identity;
+    request->flags &= ~REQUEST_WARNED;
+    return UCC_OK;
+}
+
+static COLD void watch_post(const request_t *request)
+{
+    if (request->flags & REQUEST_TRACED) {
+        trace_request(request, TRACE_POST);
+    }
+    if (request->flags & REQUEST_COUNTED) {
+        stats_count_ran(request->chosen->provider, request->task.coll.kind);
+    }
+}
+
+/* Returns UCC_OK once it is posted, and then sets `outcome` if it has ended already. */
+static ALWAYS_INLINE ucc_status_t start_locked(request_t *request, ucc_status_t *outcome)
+{
+    ucc_status_t state = request->handle.status;
+    task_t *task = &request->task;
+
+    if (unlikely(request->team->status < 0 ||
+                 (state != UCC_OPERATION_INITIALIZED &&
+                  (state != UCC_OK || !(request->flags & REQUEST_PERSISTENT))))) {
+        return refuse_post(request);
+    }
+    task->operation = request->identity;
+    if (unlikely(request->flags & (REQUEST_PERSISTENT | REQUEST_TAGGED)) &&
+        name_repeated_run(request) != UCC_OK) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    request->posts++;
+    if (unlikely(request->flags & (REQUEST_TRACED | REQUEST_COUNTED))) {
+        watch_post(request);
+    }
+    ucc_status_t status = task->offer->ops->start(task);
+    history_record(request->team->context, request);
+    if (status == UCC_INPROGRESS) {
+        progress_enqueue(request);
+    } else if (unlikely(status != UCC_OK)) {
+        status = request_abandon(request, status);
+    }
+    *outcome = status;
+    return UCC_OK;
+}
+
+ucc_status_t request_start(request_t *request)
+{
+    ucc_status_t outcome = UCC_INPROGRESS;
+    ucc_status_t status = start_locked(request, &outcome);
+
+    if (outcome != UCC_INPROGRESS) {
+        request_publish(request, outcome);
+    }
+    return status;
+}
+
+ucc_status_t ucc_collective_post(ucc_coll_req_h request)
+{
+    ucc_status_t outcome = UCC_INPROGRESS;
+
+    if (unlikely(!request)) {
+        log_error("ucc_collective_post: the request is NULL");
+        return UCC_ERR_INVALID_PARAM;
+    }
+    request_t *posted = request_of(request);
+    context_t *context = posted->team->context;
+
+    context_lock(context);
+    ucc_status_t status = start_locked(posted, &outcome);
+    context_unlock(context);
+    if (outcome != UCC_INPROGRESS) {
+        request_announce(posted, outcome);
+    }
+    return status;
+}
+
+ucc_status_t ucc_collective_init_and_post(ucc_coll_args_t *coll_args, ucc_coll_req_h *request,
+                                          ucc_team_h team)
+{
+    ucc_status_t status = ucc_collective_init(coll_args, request, team);
+
+    if (status == UCC_OK && (status = ucc_collective_post(*request)) != UCC_OK) {
+        ucc_collective_finalize(*request);
+    }
+    return status;
+}
+
+/* ---- Finalize ---- */
+
+ucc_status_t ucc_collective_finalize(ucc_coll_req_h request)
+{
+    if (unlikely(!request || ucc_collective_test(request) == UCC_INPROGRESS)) {
+        log_error("ucc_collective_finalize: the request is %s", request ? "in progress" : "NULL");
+        return UCC_ERR_INVALID_PARAM;
+    }
+    request_t *ended = request_of(request);
+    team_t *team = ended->team;
+
+    context_lock(team->context);
+    if (unlikely(ended->flags & REQUEST_TRACED)) {
+        trace_request(ended, TRACE_FINALIZE);
+    }
+    request_give_back(ended);
+    team_drop_and_unlock(team);
+    return UCC_OK;
+}

@@ -1,0 +1,57 @@
+/* Chooses among a group's offers, by collective, memory type, size and team size. */
+#ifndef TUTTI_CORE_SELECT_H
+#define TUTTI_CORE_SELECT_H
+
+#include "core/group.h"
+
+#define SELECT_MAX_OFFERS 96
+
+/* How an offer fares for one call. The fields are in order of weight. */
+typedef struct {
+    const offer_t *offer;
+    enum { STANDING_WRONG_MEMORY, STANDING_DISABLED, STANDING_RESERVE, STANDING_WANTED } standing;
+    unsigned score;
+    bool named;    /* by a TUNE rule */
+    bool in_range; /* of sizes that its provider would choose it for */
+} candidate_t;
+
+/*
+ * Ranks all offers, best first, and gives the last size that the ranking holds for. For device
+ * memory, host-only offers take part too, since the core can stage for them.
+ */
+ucc_status_t select_rank(const group_t *group, coll_kind_t kind, ucc_memory_type_t memory_type,
+                         size_t bytes, candidate_t candidates[SELECT_MAX_OFFERS], unsigned *count,
+                         size_t *last_bytes);
+
+/* The first choice, without preparing anything; NULL if there is none. */
+const offer_t *select_best(const group_t *group, const coll_t *coll, ucc_memory_type_t memory_type);
+
+/* Sets task->offer to the best one, as chosen for this memory type, that accepts the task. */
+ucc_status_t select_prepare(task_t *task, ucc_memory_type_t memory_type);
+
+void select_clear(core_group_t *group);
+
+static inline const offer_t *choices_find(const choice_t *choice, size_t bytes)
+{
+    while (choice->last_bytes < bytes) {
+        choice++;
+    }
+    return choice->offer;
+}
+
+/* select_prepare for host memory, with the common case inline. */
+static inline ucc_status_t select_prepare_host(task_t *task)
+{
+    const choice_t *choices = group_core(task->group)->choices[task->coll.kind];
+
+    if (likely(choices)) {
+        const offer_t *offer = choices_find(choices, task->coll.total_bytes);
+        if (likely(offer && !offer->ops->prepare)) {
+            task->offer = offer;
+            return UCC_OK;
+        }
+    }
+    return select_prepare(task, UCC_MEMORY_TYPE_HOST);
+}
+
+#endif

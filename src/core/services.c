@@ -1,0 +1,87 @@
+/* The table that plug-ins reach the core through, and what the application hands over for them. */
+#include "core/failure.h"
+#include "core/memory.h"
+#include "core/watchdog.h"
+
+#include <string.h>
+
+static struct {
+    void (*lock)(void *data);
+    void (*unlock)(void *data);
+    void *data;
+} application_lock;
+
+static const void *_Atomic mpi_comm;
+
+void uccx_set_device_lock(void (*lock)(void *data), void (*unlock)(void *data), void *data)
+{
+    application_lock.lock = lock && unlock ? lock : NULL;
+    application_lock.unlock = lock && unlock ? unlock : NULL;
+    application_lock.data = data;
+}
+
+void uccx_set_mpi_comm(const void *comm)
+{
+    mpi_comm = comm;
+}
+
+static void device_lock(void)
+{
+    if (application_lock.lock) {
+        application_lock.lock(application_lock.data);
+    }
+}
+
+static void device_unlock(void)
+{
+    if (application_lock.unlock) {
+        application_lock.unlock(application_lock.data);
+    }
+}
+
+static const void *attachment(const char *component)
+{
+    return strcmp(component, "tl/mpi") == 0 ? mpi_comm : NULL;
+}
+
+static void group_destroy(group_t *group)
+{
+    group_free(group_core(group));
+}
+
+static ucc_status_t scratch_alloc(ucc_context_h context, size_t bytes, void **buffer)
+{
+    void *memory = scratch_get(&context->scratch, bytes);
+
+    if (!memory) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    *buffer = memory;
+    return UCC_OK;
+}
+
+static void scratch_free(ucc_context_h context, void *buffer, size_t bytes)
+{
+    scratch_put(&context->scratch, buffer, bytes);
+}
+
+static const services_t core_services = {
+    .abi = COMPONENT_ABI,
+    .group_create = group_create_part,
+    .group_destroy = group_destroy,
+    .task_create = task_create,
+    .task_destroy = task_destroy,
+    .task_fail = task_fail,
+    .task_mismatch = task_mismatch,
+    .task_wrong_length = task_wrong_length,
+    .scratch_alloc = scratch_alloc,
+    .scratch_free = scratch_free,
+    .mc_find = memory_component,
+    .notice_deliver = notice_deliver,
+    .device_lock = device_lock,
+    .device_unlock = device_unlock,
+    .attachment = attachment,
+    .message_is_stale = notice_message_is_stale,
+};
+
+const services_t *services = &core_services;

@@ -1,0 +1,35 @@
+/* The arguments that all ranks must agree on, in one word that travels with every message. */
+#ifndef TUTTI_CORE_SIGNATURE_H
+#define TUTTI_CORE_SIGNATURE_H
+
+#include "utils/coll.h"
+
+enum {
+    SIGNATURE_DATATYPE_SHIFT = 4,
+    SIGNATURE_OP_SHIFT = 9,
+    SIGNATURE_ROOT_SHIFT = 13,
+    SIGNATURE_SIZE_SHIFT = 28,
+};
+
+/* The size is in bytes, or a hash of the counts. A larger root or size is folded into its field. */
+static inline uint64_t signature_pack(const coll_t *coll, uint64_t size)
+{
+    uint64_t root = (coll->root ^ coll->root >> 15) & 0x7fff;
+
+    return coll->kind | (uint64_t)coll->reduction.datatype << SIGNATURE_DATATYPE_SHIFT |
+           (uint64_t)coll->reduction.op << SIGNATURE_OP_SHIFT | root << SIGNATURE_ROOT_SHIFT |
+           (size ^ size >> 36) << SIGNATURE_SIZE_SHIFT;
+}
+
+static inline coll_kind_t signature_kind(uint64_t signature)
+{
+    return (coll_kind_t)(signature % COLL_KINDS);
+}
+
+/* "allreduce of 16 float32 (sum)". Any word is safe to pass. */
+void signature_describe(uint64_t signature, char *text, size_t room);
+/* "the count differs: rank 0 passed 16 float32, rank 1 passed 15 float32". */
+void signature_compare(rank_t rank_a, uint64_t a, rank_t rank_b, uint64_t b, char *text,
+                       size_t room);
+
+#endif

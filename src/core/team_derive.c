@@ -1,0 +1,272 @@
+/* Teams made from another: of the ranks that ask to be included, or of those that survive. */
+#include "core/failure.h"
+#include "core/progress.h"
+#include "core/watchdog.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    uint64_t ep;
+    rank_t included, parent_rank;
+} wish_t;
+
+typedef struct split {
+    team_t *parent;
+    request_t *allgather;
+    wish_t wishes[]; /* by rank in the parent */
+} split_t;
+
+static team_t *child_of(const team_t *parent)
+{
+    team_t *team = team_new(parent->context);
+
+    if (team) {
+        team->ordering = parent->ordering;
+        team->sync_type = parent->sync_type;
+    }
+    return team;
+}
+
+static ucc_status_t check_parent(const char *call, const team_t *parent, const void *result)
+{
+    const char *fault = !parent || !result            ? "an argument is NULL"
+                        : parent->context->destroyed ? "the team's context has been destroyed"
+                        : !parent->group             ? "the team has no members"
+                                                     : NULL;
+    if (fault) {
+        log_error("%s: %s", call, fault);
+    }
+    return fault ? UCC_ERR_INVALID_PARAM : UCC_OK;
+}
+
+/* ---- ucc_team_create_from_parent ---- */
+
+static int compare_wishes(const void *a, const void *b)
+{
+    const wish_t *left = a, *right = b;
+
+    if (left->included != right->included) {
+        return left->included ? -1 : 1;
+    }
+    if (left->ep != right->ep) {
+        return left->ep < right->ep ? -1 : 1;
+    }
+    return left->parent_rank < right->parent_rank ? -1 : 1;
+}
+
+/* Members are ordered by their endpoints. A rank that is left out gets a team of its own. */
+static void form_from_wishes(team_t *team, split_t *split)
+{
+    const team_t *parent = split->parent;
+    wish_t mine = split->wishes[parent->rank];
+    rank_t size = 0, *ranks = calloc(parent->size, sizeof *ranks);
+    uint64_t key = hash_mix(split->allgather->identity, mine.included ? 0 : parent->rank + 1);
+
+    team->eps = calloc(parent->size, sizeof *team->eps);
+    if (!ranks || !team->eps) {
+        team_fail(team, UCC_ERR_NO_MEMORY, NULL, "creation of team %u: out of memory", team->number);
+        free(ranks);
+        return;
+    }
+    qsort(split->wishes, parent->size, sizeof(wish_t), compare_wishes);
+    for (rank_t i = 0; i < parent->size; i++) {
+        const wish_t *wish = &split->wishes[i];
+        if (mine.included ? wish->included && wish->parent_rank < parent->size
+                          : wish->parent_rank == parent->rank) {
+            team->ep_range = wish->ep == size ? team->ep_range : UCC_COLLECTIVE_EP_RANGE_NONCONTIG;
+            team->eps[size] = wish->ep;
+            ranks[size++] = wish->parent_rank;
+        }
+    }
+    team->ep = mine.ep;
+    team_form(team, parent->group->peers, ranks, size, key);
+    free(ranks);
+}
+
+static void split_end(team_t *team)
+{
+    request_free(team->split->allgather);
+    team->split->parent->holds--;
+    team_collect(team->split->parent);
+    free(team->split);
+    team->split = NULL;
+}
+
+void split_advance(team_t *team)
+{
+    split_t *split = team->split;
+    ucc_status_t status = ucc_collective_test(&split->allgather->handle);
+
+    if (status == UCC_INPROGRESS) {
+        return;
+    }
+    if (status == UCC_OK) {
+        form_from_wishes(team, split);
+    } else {
+        team_fail(team, status, NULL, "creation of team %u: its parent failed: %s", team->number,
+                  team_failure_reason(split->parent));
+    }
+    split_end(team);
+}
+
+void split_halt(team_t *team, list_t *ended)
+{
+    if (!team->split) {
+        return;
+    }
+    request_t *allgather = team->split->allgather;
+    if (ucc_collective_test(&allgather->handle) == UCC_INPROGRESS) {
+        progress_end(allgather, request_abandon(allgather, UCC_ERR_NO_MESSAGE), ended);
+    }
+    team->status = team->status < 0 ? team->status : UCC_ERR_NO_MESSAGE;
+    split_end(team);
+}
+
+static ucc_status_t split_begin(team_t *team, team_t *parent, uint64_t ep, bool included)
+{
+    split_t *split = calloc(1, sizeof *split + parent->size * sizeof(wish_t));
+    request_t *request = split ? request_new_internal(parent, parent->n_splits + 1) : NULL;
+
+    if (!request) {
+        free(split);
+        return UCC_ERR_NO_MEMORY;
+    }
+    coll_t *coll = &request->task.coll;
+    split->wishes[parent->rank] = (wish_t){ep, included, parent->rank};
+    coll->kind = COLL_ALLGATHER;
+    coll->in_place = true;
+    coll->bytes = sizeof(wish_t);
+    coll->total_bytes = parent->size * sizeof(wish_t);
+    coll->src.base = (char *)&split->wishes[parent->rank];
+    coll->dst.base = (char *)split->wishes;
+
+    ucc_status_t status = task_prepare(&request->task);
+    if (status != UCC_OK || (status = request_start(request)) != UCC_OK) {
+        request_free(request);
+        free(split);
+        return status;
+    }
+    parent->n_splits++;
+    team_hold(parent);
+    split->parent = parent;
+    split->allgather = request;
+    team->split = split;
+    team->stage = TEAM_SPLITTING;
+    return UCC_OK;
+}
+
+ucc_status_t ucc_team_create_from_parent(uint64_t my_ep, uint32_t included, ucc_team_h parent_team,
+                                         ucc_team_h *new_team)
+{
+    ucc_status_t status = check_parent("ucc_team_create_from_parent", parent_team, new_team);
+
+    if (status != UCC_OK) {
+        return status;
+    }
+    if (parent_team->stage != TEAM_READY) {
+        log_error("ucc_team_create_from_parent: the parent is not ready");
+        return UCC_ERR_INVALID_PARAM;
+    }
+    context_lock(parent_team->context);
+    team_t *team = child_of(parent_team);
+    status = team ? split_begin(team, parent_team, my_ep, included != 0) : UCC_ERR_NO_MEMORY;
+    context_unlock(parent_team->context);
+    if (status == UCC_OK) {
+        *new_team = team;
+    } else if (team) {
+        ucc_team_destroy(team);
+    }
+    return status;
+}
+
+/* ---- uccx_team_shrink ---- */
+
+static rank_t list_survivors(const team_t *team, rank_t *ranks)
+{
+    rank_t count = 0;
+
+    for (rank_t rank = 0; rank < team->size; rank++) {
+        if (watchdog_check_peer(team->context, team->group->peers[rank]) == PEER_ALIVE) {
+            ranks[count++] = rank;
+        }
+    }
+    return count;
+}
+
+/*
+ * A team's key depends on its ancestor and its members alone, so that ranks meet as soon as they
+ * know of the same deaths, whatever attempts or teams each has been through.
+ */
+static team_t *attempt_shrink(const team_t *old, const rank_t *ranks, rank_t size)
+{
+    team_t *team = child_of(old);
+
+    if (!team) {
+        return NULL;
+    }
+    team->tentative = true;
+    team->lineage = old->lineage;
+    team->generation = size == old->size ? old->generation + 1 : 0;
+    uint64_t key = hash_mix(team->lineage, team->generation);
+    for (rank_t i = 0; i < size; i++) {
+        key = hash_mix(key, old->group->peers[ranks[i]]->id);
+    }
+    team_form(team, old->group->peers, ranks, size, key);
+    return team;
+}
+
+/* UCC_INPROGRESS if the attempt lost a member, so that a smaller one is due. */
+static ucc_status_t await_attempt(team_t *team, rank_t *ranks)
+{
+    uint64_t next_check = clock_now() + WATCHDOG_PERIOD;
+    ucc_status_t status;
+    bool complete = true;
+
+    do {
+        status = ucc_team_create_test(team);
+        if (status < 0 || (status == UCC_INPROGRESS && clock_now() > next_check)) {
+            next_check = clock_now() + WATCHDOG_PERIOD;
+            context_lock(team->context);
+            complete = !team->group || list_survivors(team, ranks) == team->size;
+            for (rank_t rank = 0; !complete && rank < team->size; rank++) {
+                if (peer_known(team->group->peers[rank])->health != PEER_ALIVE) {
+                    team_fail_lost(team, "uccx_team_shrink", team->group->peers[rank]);
+                }
+            }
+            context_unlock(team->context);
+        }
+    } while (status == UCC_INPROGRESS && complete);
+    return complete ? status : UCC_INPROGRESS;
+}
+
+ucc_status_t uccx_team_shrink(ucc_team_h team, ucc_team_h *survivors)
+{
+    ucc_status_t status = check_parent("uccx_team_shrink", team, survivors);
+
+    if (status != UCC_OK) {
+        return status;
+    }
+    if (team->shrunk) {
+        log_error("uccx_team_shrink: team %u has been shrunk already; shrink the team it gave",
+                  team->number);
+        return UCC_ERR_INVALID_PARAM;
+    }
+    rank_t *ranks = calloc(team->size, sizeof *ranks);
+    for (status = UCC_INPROGRESS; status == UCC_INPROGRESS;) {
+        context_lock(team->context);
+        team_tell_peers(team);
+        team_t *attempt = ranks ? attempt_shrink(team, ranks, list_survivors(team, ranks)) : NULL;
+        context_unlock(team->context);
+        status = attempt ? await_attempt(attempt, ranks) : UCC_ERR_NO_MEMORY;
+        if (status == UCC_OK) {
+            attempt->tentative = false;
+            team->shrunk = true;
+            *survivors = attempt;
+        } else if (attempt) {
+            log_at(status < 0 ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "%s", uccx_team_error(attempt));
+            ucc_team_destroy(attempt);
+        }
+    }
+    free(ranks);
+    return status;
+}

@@ -1,0 +1,178 @@
+/* Which transports a context opens, and when. Under the lock. */
+#include "core/context.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char *short_name(const plugin_t *plugin)
+{
+    return strchr(plugin->name, '/') + 1;
+}
+
+static bool some_layer_lists(const context_t *context, const plugin_t *plugin,
+                             bool (*lists)(const char *list, const char *name))
+{
+    for (unsigned i = 0; i < context->n_cls; i++) {
+        if (lists(context->cls[i].config->tls, short_name(plugin))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_untried(const context_t *context, unsigned index)
+{
+    const plugin_t *plugin = plugin_at(index);
+
+    return plugin->layer == LAYER_TL && !(context->tls_tried >> index & 1) &&
+           module_list_allows(context->config->modules, plugin) &&
+           (strcmp(plugin->name, "tl/self") == 0 ||
+            some_layer_lists(context, plugin, name_list_allows));
+}
+
+/* Heavy plug-ins are known to be networks without loading them. */
+static bool is_network(plugin_t *plugin)
+{
+    const component_t *component = plugin->heavy ? NULL : plugin_load(plugin);
+    return plugin->heavy || (component && component->flags & COMPONENT_FLAG_NETWORK);
+}
+
+static bool open_transport(context_t *context, unsigned index, rank_t local_rank, rank_t local_size)
+{
+    plugin_t *plugin = plugin_at(index);
+    const component_t *component = plugin_load(plugin);
+    open_component_t open = {.component = component, .plugin = plugin};
+
+    context->tls_tried |= 1u << index;
+    if (!component || context->n_tls == CONTEXT_MAX_TLS ||
+        (component->flags & COMPONENT_FLAG_OPT_IN &&
+         !some_layer_lists(context, plugin, name_list_names)) ||
+        settings_component(context->settings, plugin, &open.config) != UCC_OK) {
+        return false;
+    }
+    const tl_iface_t *iface = (const tl_iface_t *)component;
+    tl_params_t params = {
+        .context = context,
+        .config = open.config->values,
+        .self = &context->self.peer,
+        .local_rank = local_rank,
+        .local_size = local_size,
+        .net_devices = context->config->net_devices,
+        .link_timeout = context->config->link_timeout,
+        .may_sleep = context->config->wait == WAIT_SLEEP || context->config->progress_thread,
+    };
+    if (iface->context_create(&params, &open.tl) != UCC_OK) {
+        return false;
+    }
+    open.tl->iface = iface;
+    open.tl->index = context->n_tls;
+    context->tls[context->n_tls++] = open;
+    if (component->flags & COMPONENT_FLAG_MESSAGES) {
+        context->pollers[context->n_pollers++] = open.tl;
+    }
+    return true;
+}
+
+void transports_open_local(context_t *context, rank_t local_rank, rank_t local_size)
+{
+    for (unsigned i = 0; plugin_at(i); i++) {
+        if (!is_untried(context, i) || is_network(plugin_at(i))) {
+            continue;
+        }
+        /* With nobody to talk to, a transport for messages stays closed until a team needs it. */
+        const component_t *component = plugin_load(plugin_at(i));
+        if (local_size > 1 || !component || !(component->flags & COMPONENT_FLAG_MESSAGES)) {
+            open_transport(context, i, local_rank, local_size);
+        }
+    }
+}
+
+/* Lower goes first. The order of the built-in ones is known without loading them. */
+static unsigned network_turn(const context_t *context, const plugin_t *plugin)
+{
+    static const char *const order[] = {"tl/ucp", "tl/ofi", "tl/mpi"};
+    unsigned turn = 0;
+
+    for (unsigned i = 0; i < ARRAY_LENGTH(order); i++) {
+        turn = strcmp(plugin->name, order[i]) == 0 ? i + 1 : turn;
+    }
+    return settings_tunes(context->settings, plugin) ? turn : turn + ARRAY_LENGTH(order) + 1;
+}
+
+static int next_network(context_t *context)
+{
+    int best = -1;
+
+    for (unsigned i = 0; plugin_at(i); i++) {
+        if (is_untried(context, i) && is_network(plugin_at(i)) &&
+            (best < 0 ||
+             network_turn(context, plugin_at(i)) < network_turn(context, plugin_at(best)))) {
+            best = (int)i;
+        }
+    }
+    return best;
+}
+
+bool transports_open_network(context_t *context, rank_t local_rank, rank_t local_size)
+{
+    for (int index; (index = next_network(context)) >= 0;) {
+        if (open_transport(context, index, local_rank, local_size)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool transports_have_more(context_t *context)
+{
+    return next_network(context) >= 0;
+}
+
+bool transports_network_is_tuned(context_t *context)
+{
+    int index = next_network(context);
+    return index >= 0 && settings_tunes(context->settings, plugin_at(index));
+}
+
+void transports_disconnect(peer_t *peer, unsigned index)
+{
+    tl_endpoint_t *endpoint = peer->endpoints[index];
+
+    if (endpoint) {
+        endpoint->context->iface->endpoint_destroy(endpoint);
+        peer->endpoints[index] = NULL;
+    }
+}
+
+void transports_close(context_t *context)
+{
+    context->n_pollers = 0;
+    while (context->n_tls > 0) {
+        tl_context_t *tl = context->tls[--context->n_tls].tl;
+        for (rank_t i = 0; i < context->n_peers; i++) {
+            transports_disconnect(context->peers[i], tl->index);
+        }
+        tl->iface->context_destroy(tl);
+    }
+    for (rank_t i = 0; i < context->n_peers; i++) {
+        if (context->peers[i] != &context->self.peer) {
+            free(peer_known(context->peers[i]));
+        }
+    }
+    free(context->peers);
+    context->peers = NULL;
+    context->n_peers = 0;
+}
+
+tl_endpoint_t *context_route(const context_t *context, const peer_t *peer)
+{
+    tl_endpoint_t *best = NULL;
+
+    for (unsigned i = 0; i < context->n_tls; i++) {
+        if (peer->endpoints[i] &&
+            (!best || context->tls[i].component->score > best->context->iface->component.score)) {
+            best = peer->endpoints[i];
+        }
+    }
+    return best;
+}

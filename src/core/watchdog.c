@@ -1,0 +1,128 @@
+#include "core/watchdog.h"
+
+#include "core/failure.h"
+#include "core/history.h"
+
+enum {
+    /* What a peer sent before it went may still be on its way, so a verdict takes several ticks. */
+    LOST_TICKS = 3,
+    ABANDONED_TICKS = 10,
+    FORGOTTEN_TICKS = 50,
+    QUESTIONS_PER_PEER = 4, /* in one tick */
+    LONGEST_QUESTION_GAP = 10,
+};
+
+typedef struct {
+    request_t *request;
+    bool exact; /* the blockers are really waited for, and not merely members */
+    bool asks, asked_all;
+    const peer_t *lost;
+    bool waits_for_finished;
+} inspection_t;
+
+peer_health_t watchdog_check_peer(context_t *context, const peer_t *peer)
+{
+    known_peer_t *known = peer_known(peer);
+    tl_endpoint_t *endpoint = context_route(context, peer);
+
+    if (known->health == PEER_ALIVE && endpoint) {
+        known->health = endpoint->context->iface->check(endpoint);
+    }
+    return known->health;
+}
+
+static void inspect_blocker(void *visit, const peer_t *peer)
+{
+    inspection_t *inspection = visit;
+    context_t *context = inspection->request->team->context;
+    known_peer_t *known = peer_known(peer);
+
+    if (known->checked_tick != context->tick) {
+        known->checked_tick = context->tick;
+        known->questions = 0;
+        watchdog_check_peer(context, peer);
+    }
+    if (known->health != PEER_ALIVE) {
+        bool counts = inspection->exact || known->health != PEER_LEFT;
+        /* One that died is the cause; one that left has probably only reacted to it. */
+        if (counts && (!inspection->lost || known->health != PEER_LEFT)) {
+            inspection->lost = peer;
+        }
+        return;
+    }
+    inspection->waits_for_finished |=
+        inspection->exact && peer == inspection->request->watch.finished_peer;
+    if (inspection->asks && known->questions++ < QUESTIONS_PER_PEER) {
+        notice_ask(inspection->request, peer);
+    } else {
+        inspection->asked_all = false;
+    }
+}
+
+static void fail_finished(request_t *request)
+{
+    const request_watch_t *watch = &request->watch;
+
+    task_fail(&request->task, watch->finished_peer,
+              watch->finished_peer_left ? UCC_ERR_NO_MESSAGE : UCC_ERR_INVALID_PARAM, "%s",
+              watch->finished_peer_left
+                  ? "that rank has destroyed the team without taking part"
+                  : "that rank finished this collective long ago, so its arguments were different");
+}
+
+static void warn_if_stuck(request_t *request, uint64_t now)
+{
+    double waited = (double)(now - request->watch.since) / NS_PER_SECOND;
+    char name[NAME_BYTES], blockers[160];
+
+    if (waited >= request->team->context->config->stuck_warning &&
+        !(request->flags & REQUEST_WARNED)) {
+        request->flags |= REQUEST_WARNED;
+        request_name(request, name);
+        request_list_blockers(request, blockers, sizeof blockers);
+        log_warn("%s: rank %u has been waiting for %s for %.1f s", name, request->team->rank,
+                 blockers, waited);
+    }
+}
+
+static void inspect(request_t *request, uint64_t tick, uint64_t now)
+{
+    request_watch_t *watch = &request->watch;
+    bool asks = tick >= watch->next_question_tick;
+    inspection_t inspection = {request, request->task.offer->ops->blockers != NULL, asks, asks, NULL,
+                               false};
+
+    task_blockers(&request->task, inspect_blocker, &inspection);
+    if (inspection.asked_all) {
+        watch->next_question_tick =
+            tick + size_min((tick - watch->first_tick + 1) / 2, LONGEST_QUESTION_GAP);
+    }
+    watch->lost_ticks = inspection.lost ? watch->lost_ticks + 1 : 0;
+    watch->finished_ticks = inspection.waits_for_finished ? watch->finished_ticks + 1 : 0;
+
+    if (watch->lost_ticks >= LOST_TICKS) {
+        char name[NAME_BYTES];
+        request_name(request, name);
+        team_fail_lost(request->team, name, inspection.lost);
+    } else if (watch->finished_ticks >=
+               (watch->finished_peer_left ? ABANDONED_TICKS : FORGOTTEN_TICKS)) {
+        fail_finished(request);
+    } else {
+        warn_if_stuck(request, now);
+    }
+}
+
+void watchdog_tick(context_t *context, uint64_t now)
+{
+    context->tick++;
+    context->next_tick = now + WATCHDOG_PERIOD;
+    list_for_each(link, &context->pending) {
+        request_t *request = container_of(link, request_t, link);
+        /* Only a request that two ticks have seen is waiting, and worth a system call. */
+        if (request->watch.first_tick == 0) {
+            request->watch = (request_watch_t){.first_tick = context->tick, .since = now};
+        } else if (request->team->status >= UCC_OK) {
+            inspect(request, context->tick, now);
+        }
+    }
+}

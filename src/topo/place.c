@@ -1,0 +1,166 @@
+#include "topo/place.h"
+
+#include "utils/hash.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#ifdef HAVE_HWLOC
+#include <hwloc.h>
+#endif
+
+#define PLACE_CPUS (64 * PLACE_CPU_WORDS)
+
+static uint64_t identify_machine(void)
+{
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    char boot_id[40] = "";
+
+    if (file) {
+        boot_id[fread(boot_id, 1, sizeof boot_id - 1, file)] = '\0';
+        fclose(file);
+    }
+    return hash_text(0, boot_id);
+}
+
+static uint64_t identify_host(const place_t *place)
+{
+    struct stat ipc = {0}, shm = {0};
+
+    stat("/proc/self/ns/ipc", &ipc);
+    stat("/dev/shm", &shm);
+    uint64_t host = hash_text(place->machine, place->host_name);
+    return hash_mix(hash_mix(hash_mix(host, ipc.st_ino), shm.st_dev), geteuid());
+}
+
+static void allow_cpu(place_t *place, unsigned cpu)
+{
+    place->cpus[cpu % PLACE_CPUS / 64] |= UINT64_C(1) << cpu % 64;
+}
+
+static void read_affinity(place_t *place)
+{
+    cpu_set_t allowed[8];
+    bool known = sched_getaffinity(0, sizeof allowed, allowed) == 0;
+
+    for (unsigned cpu = 0; cpu < 8 * sizeof allowed; cpu++) {
+        if (!known || CPU_ISSET_S(cpu, sizeof allowed, allowed)) {
+            allow_cpu(place, cpu);
+        }
+    }
+}
+
+#ifdef HAVE_HWLOC
+
+struct hwloc_topology *place_load_topology(bool with_devices)
+{
+    hwloc_topology_t topology;
+
+    if (hwloc_topology_init(&topology) != 0) {
+        return NULL;
+    }
+    hwloc_topology_set_io_types_filter(topology, with_devices ? HWLOC_TYPE_FILTER_KEEP_IMPORTANT
+                                                              : HWLOC_TYPE_FILTER_KEEP_NONE);
+    /* All ranks must number the domains alike, whatever their own cgroups allow. */
+    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+    if (hwloc_topology_load(topology) != 0) {
+        hwloc_topology_destroy(topology);
+        return NULL;
+    }
+    return topology;
+}
+
+static int32_t enclosing(hwloc_topology_t topology, hwloc_obj_type_t type, hwloc_const_cpuset_t cpus)
+{
+    for (hwloc_obj_t object = NULL; (object = hwloc_get_next_obj_by_type(topology, type, object));) {
+        if (hwloc_bitmap_isincluded(cpus, object->cpuset)) {
+            return (int32_t)object->logical_index;
+        }
+    }
+    return PLACE_UNBOUND;
+}
+
+static void read_cache_size(hwloc_topology_t topology, hwloc_obj_type_t type, uint32_t *kib)
+{
+    hwloc_obj_t cache = hwloc_get_obj_by_type(topology, type, 0);
+
+    if (cache && cache->attr->cache.size) {
+        *kib = (uint32_t)(cache->attr->cache.size / KIB);
+    }
+}
+
+/* On a machine that is only described to hwloc, there is no binding: ranks are dealt its CPUs. */
+static void find_binding(hwloc_topology_t topology, hwloc_cpuset_t cpus)
+{
+    const char *rank = getenv("UCC_RANK");
+    int n_cpus = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PU);
+
+    if (!hwloc_topology_is_thissystem(topology) && rank && n_cpus > 0) {
+        unsigned index = (unsigned)(strtoul(rank, NULL, 10) % (unsigned)n_cpus);
+        hwloc_bitmap_copy(cpus, hwloc_get_obj_by_type(topology, HWLOC_OBJ_PU, index)->cpuset);
+    } else if (hwloc_get_cpubind(topology, cpus, HWLOC_CPUBIND_THREAD) != 0) {
+        hwloc_bitmap_fill(cpus);
+    }
+}
+
+static void read_topology(place_t *place)
+{
+    hwloc_topology_t topology = place_load_topology(false);
+    hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
+
+    if (topology && cpus) {
+        find_binding(topology, cpus);
+        place->numa = enclosing(topology, HWLOC_OBJ_NUMANODE, cpus);
+        place->l3 = enclosing(topology, HWLOC_OBJ_L3CACHE, cpus);
+        read_cache_size(topology, HWLOC_OBJ_L2CACHE, &place->l2_kib);
+        read_cache_size(topology, HWLOC_OBJ_L3CACHE, &place->l3_kib);
+    }
+    hwloc_bitmap_free(cpus);
+    if (topology) {
+        hwloc_topology_destroy(topology);
+    }
+}
+
+#endif
+
+void place_detect(place_t *place)
+{
+    struct utsname system = {.nodename = "unknown"};
+
+    *place = (place_t){.pid = getpid(),
+                       .numa = PLACE_UNBOUND,
+                       .l3 = PLACE_UNBOUND,
+                       .l2_kib = 1024, /* typical, for a machine that does not say */
+                       .l3_kib = 32 * 1024};
+    uname(&system);
+    snprintf(place->host_name, sizeof place->host_name, "%.63s", system.nodename);
+    place->machine = identify_machine();
+    place->host = identify_host(place);
+    read_affinity(place);
+#ifdef HAVE_HWLOC
+    read_topology(place);
+#endif
+}
+
+void place_census_add(place_census_t *census, const place_t *place)
+{
+    census->processes++;
+    for (unsigned i = 0; i < PLACE_CPU_WORDS; i++) {
+        census->cpus[i] |= place->cpus[i];
+    }
+}
+
+bool place_census_is_crowded(const place_census_t *census)
+{
+    unsigned cpus = 0;
+
+    for (unsigned i = 0; i < PLACE_CPU_WORDS; i++) {
+        cpus += (unsigned)__builtin_popcountll(census->cpus[i]);
+    }
+    return census->processes > cpus;
+}
