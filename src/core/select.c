@@ -197,33 +197,21 @@ const offer_t *select_best(const group_t *group, const coll_t *coll, ucc_memory_
     return choices ? choices_find(choices, coll->total_bytes) : NULL;
 }
 
-static ucc_status_t try_offer(task_t *task, const offer_t *offer)
-{
-    task->offer = offer;
-    ucc_status_t status = offer->ops->prepare ? offer->ops->prepare(task) : UCC_OK;
-    if (status != UCC_OK) {
-        task->offer = NULL;
-    }
-    return status;
-}
-
-static NOINLINE ucc_status_t try_runners_up(task_t *task, ucc_memory_type_t memory_type)
+ucc_status_t select_fall_back(task_t *task, ucc_memory_type_t memory_type, ucc_status_t status)
 {
     candidate_t candidates[SELECT_MAX_OFFERS];
-    unsigned count;
+    unsigned count = 0;
     size_t last;
-    ucc_status_t status = select_rank(task->group, task->coll.kind, memory_type,
-                                      task->coll.total_bytes, candidates, &count, &last);
 
-    if (status != UCC_OK) {
-        return status;
-    }
-    status = UCC_ERR_NOT_SUPPORTED;
+    /* The ranking cannot fail: the table that gave the first choice is there. */
+    select_rank(task->group, task->coll.kind, memory_type, task->coll.total_bytes, candidates,
+                &count, &last);
     for (unsigned i = 1;
          i < count && candidates[i].standing >= STANDING_RESERVE && status == UCC_ERR_NOT_SUPPORTED;
          i++) {
-        status = try_offer(task, candidates[i].offer);
+        status = select_try(task, candidates[i].offer);
     }
+    task->offer = status == UCC_OK ? task->offer : NULL;
     return status;
 }
 
@@ -235,11 +223,7 @@ ucc_status_t select_prepare(task_t *task, ucc_memory_type_t memory_type)
         return UCC_ERR_NO_MEMORY;
     }
     const offer_t *offer = choices_find(choices, task->coll.total_bytes);
-    if (!offer) {
-        return UCC_ERR_NOT_SUPPORTED;
-    }
-    ucc_status_t status = try_offer(task, offer);
-    return status == UCC_ERR_NOT_SUPPORTED ? try_runners_up(task, memory_type) : status;
+    return offer ? select_start_with(task, offer, memory_type) : UCC_ERR_NOT_SUPPORTED;
 }
 
 void select_clear(core_group_t *group)

@@ -39,6 +39,22 @@ static inline const offer_t *choices_find(const choice_t *choice, size_t bytes)
     return choice->offer;
 }
 
+/* After the first choice has returned this error. */
+ucc_status_t select_fall_back(task_t *task, ucc_memory_type_t memory_type, ucc_status_t status);
+
+static inline ucc_status_t select_try(task_t *task, const offer_t *offer)
+{
+    task->offer = offer;
+    return offer->ops->prepare ? offer->ops->prepare(task) : UCC_OK;
+}
+
+static inline ucc_status_t select_start_with(task_t *task, const offer_t *first_choice,
+                                             ucc_memory_type_t memory_type)
+{
+    ucc_status_t status = select_try(task, first_choice);
+    return likely(status == UCC_OK) ? UCC_OK : select_fall_back(task, memory_type, status);
+}
+
 /* select_prepare for host memory, with the common case inline. */
 static inline ucc_status_t select_prepare_host(task_t *task)
 {
@@ -46,9 +62,8 @@ static inline ucc_status_t select_prepare_host(task_t *task)
 
     if (likely(choices)) {
         const offer_t *offer = choices_find(choices, task->coll.total_bytes);
-        if (likely(offer && !offer->ops->prepare)) {
-            task->offer = offer;
-            return UCC_OK;
+        if (likely(offer)) {
+            return select_start_with(task, offer, UCC_MEMORY_TYPE_HOST);
         }
     }
     return select_prepare(task, UCC_MEMORY_TYPE_HOST);

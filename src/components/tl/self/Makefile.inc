@@ -1,7 +1,3 @@
-# if HAVE_X
-# plugin_LTLIBRARIES += libtutti_tl_self.la
-# libtutti_tl_self_la_SOURCES = src/components/tl/self/file.c
-# libtutti_tl_self_la_CPPFLAGS = $(AM_CPPFLAGS) $(X_CFLAGS)
-# libtutti_tl_self_la_LIBADD = libutils.la $(X_LIBS)
-# libtutti_tl_self_la_LDFLAGS = $(PLUGIN_FLAGS)
-# endif
+plugin_LTLIBRARIES += libtutti_tl_self.la
+libtutti_tl_self_la_SOURCES = src/components/tl/self/self.c
+libtutti_tl_self_la_LDFLAGS = $(PLUGIN_FLAGS)

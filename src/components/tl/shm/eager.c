@@ -1,0 +1,224 @@
+/*
+ * "direct" for small messages: everyone writes one record to everyone who needs it, and reads or
+ * reduces the records where they lie. It is compiled once for each kind, for the fewest instructions.
+ */
+#include "components/tl/shm/pattern.h"
+
+typedef struct {
+    rank_set_t unsent, unread;
+} eager_t;
+
+static eager_t *eager_of(task_t *task)
+{
+    return (eager_t *)task->state;
+}
+
+static ALWAYS_INLINE char *src_block(const coll_t *coll, coll_kind_t kind, rank_t rank)
+{
+    return coll_address(&coll->src, coll_kind_in(kind, COLLS_SRC_BLOCKS) ? rank * coll->bytes : 0);
+}
+
+static ALWAYS_INLINE char *dst_block(const coll_t *coll, coll_kind_t kind, rank_t rank)
+{
+    return coll_address(&coll->dst, coll_kind_in(kind, COLLS_DST_BLOCKS) ? rank * coll->bytes : 0);
+}
+
+/* Returns the ranks that there was no room at. */
+static NOINLINE rank_set_t send_slowly(const task_t *task, rank_set_t unsent)
+{
+    const coll_t *coll = &task->coll;
+    shm_endpoint_t *endpoints[SHM_EAGER_MAX_RANKS];
+    shm_message_t message = {task, coll->src.base, coll->bytes, 0, false};
+    unsigned count = 0;
+    size_t cursor = 0;
+
+    for_each_rank(rank, unsent) {
+        endpoints[count] = shm_task_endpoint(task, rank);
+        if (!coll_kind_in(coll->kind, COLLS_SRC_BLOCKS) && coll->bytes > SHM_SHORT_BYTES) {
+            count++;
+            continue;
+        }
+        message.data = src_block(coll, coll->kind, rank);
+        cursor = 0;
+        unsent ^= shm_send(&message, endpoints, 1, SIZE_MAX, &cursor) ? rank_bit(rank) : 0;
+    }
+    return count && shm_send(&message, endpoints, count, SIZE_MAX, &cursor) ? 0 : unsent;
+}
+
+static ALWAYS_INLINE rank_set_t send_all(const task_t *task, coll_kind_t kind, rank_set_t unsent)
+{
+    size_t bytes = coll_kind_in(kind, COLLS_WITHOUT_DATA) ? 0 : task->coll.bytes;
+
+    for (; unsent; unsent &= unsent - 1) {
+        rank_t rank = __builtin_ctzll(unsent);
+        shm_endpoint_t *endpoint = shm_task_endpoint(task, rank);
+        if (bytes > SHM_SHORT_BYTES || unlikely(!shm_has_record(endpoint))) {
+            return send_slowly(task, unsent);
+        }
+        shm_write_short(endpoint, task, 0, src_block(&task->coll, kind, rank), bytes);
+    }
+    return 0;
+}
+
+static NOINLINE ucc_status_t peek_slowly(const task_t *task, shm_endpoint_t *endpoint,
+                                         shm_piece_t *piece)
+{
+    return shm_peek(&(shm_message_t){.task = task, .bytes = task->coll.bytes}, endpoint, 0, piece);
+}
+
+/* As shm_peek. The piece has no record if shm_pop is all it takes to release it. */
+static ALWAYS_INLINE ucc_status_t peek(const task_t *task, shm_endpoint_t *endpoint,
+                                       shm_piece_t *piece)
+{
+    if (likely(list_is_empty(&endpoint->stash))) {
+        const shm_record_t *record = shm_front(endpoint);
+        if (!record) {
+            return UCC_INPROGRESS;
+        }
+        if (likely(record->operation == task->operation && record->signature == task->signature &&
+                   record->bytes == task->coll.bytes && record->where <= SHM_IN_RING)) {
+            piece->record = NULL;
+            piece->data = record->where == SHM_IN_RECORD ? record->data
+                                                         : endpoint->in->ring + record->position;
+            return UCC_OK;
+        }
+    }
+    return peek_slowly(task, endpoint, piece);
+}
+
+static ALWAYS_INLINE void release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
+{
+    if (likely(!piece->record)) {
+        shm_pop(endpoint);
+    } else {
+        shm_release(endpoint, piece);
+    }
+}
+
+static ALWAYS_INLINE ucc_status_t copy_arrivals(task_t *task, coll_kind_t kind)
+{
+    eager_t *eager = eager_of(task);
+
+    for_each_rank(rank, eager->unread) {
+        shm_endpoint_t *endpoint = shm_task_endpoint(task, rank);
+        shm_piece_t piece;
+        ucc_status_t status = peek(task, endpoint, &piece);
+        if (status == UCC_OK) {
+            if (!coll_kind_in(kind, COLLS_WITHOUT_DATA)) {
+                shm_copy(dst_block(&task->coll, kind, rank), piece.data, task->coll.bytes);
+            }
+            release(endpoint, &piece);
+            eager->unread ^= rank_bit(rank);
+        } else if (unlikely(status != UCC_INPROGRESS)) {
+            return status;
+        }
+    }
+    return eager->unread ? UCC_INPROGRESS : UCC_OK;
+}
+
+static ALWAYS_INLINE ucc_status_t reduce_arrivals(task_t *task, coll_kind_t kind)
+{
+    const coll_t *coll = &task->coll;
+    rank_set_t unread = eager_of(task)->unread;
+    const void *sources[SHM_EAGER_MAX_RANKS];
+    shm_piece_t pieces[SHM_EAGER_MAX_RANKS];
+    ucc_status_t status = UCC_OK;
+
+    if (!unread && coll->size > 1) {
+        return UCC_OK;
+    }
+    /* Looking at all lets their cache misses overlap. */
+    for_each_rank(rank, unread) {
+        ucc_status_t found = peek(task, shm_task_endpoint(task, rank), &pieces[rank]);
+        if (found == UCC_OK) {
+            sources[rank] = pieces[rank].data;
+        } else if (likely(found == UCC_INPROGRESS)) {
+            status = found;
+        } else {
+            return found;
+        }
+    }
+    if (status != UCC_OK) {
+        return status;
+    }
+    sources[coll->rank] = src_block(coll, kind, coll->rank);
+    status = coll->reduction.host_kernel(coll->dst.base, sources, coll->size,
+                                         coll->bytes >> __builtin_ctzll(coll->element_size),
+                                         coll->reduction.divisor, &coll->reduction);
+    for_each_rank(rank, unread) {
+        release(shm_task_endpoint(task, rank), &pieces[rank]);
+    }
+    return status;
+}
+
+/* Nothing is received until all is sent, which makes every form safe in place. */
+static ALWAYS_INLINE ucc_status_t advance(task_t *task, coll_kind_t kind)
+{
+    eager_t *eager = eager_of(task);
+
+    if (unlikely(eager->unsent) && (eager->unsent = send_slowly(task, eager->unsent))) {
+        return UCC_INPROGRESS;
+    }
+    return coll_kind_in(kind, COLLS_REDUCING) ? reduce_arrivals(task, kind)
+                                              : copy_arrivals(task, kind);
+}
+
+static ALWAYS_INLINE void start(task_t *task, coll_kind_t kind)
+{
+    const coll_t *coll = &task->coll;
+
+    eager_of(task)->unsent = send_all(task, kind, pattern_targets(coll, kind));
+    eager_of(task)->unread = pattern_sources(coll, kind);
+    if (pattern_keeps_block(coll, kind)) {
+        shm_copy(dst_block(coll, kind, coll->rank), src_block(coll, kind, coll->rank), coll->bytes);
+    }
+}
+
+static ucc_status_t eager_prepare(task_t *task)
+{
+    return task->coll.bytes <= SHM_RING_PIECE && pattern_can_cut(&task->coll) ? UCC_OK : UCC_ERR_NOT_SUPPORTED;
+}
+
+static void eager_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+{
+    const eager_t *eager = eager_of(task);
+    shm_message_t message = {.task = task, .bytes = task->coll.bytes};
+
+    for_each_rank(rank, eager->unsent | eager->unread) {
+        shm_endpoint_t *endpoint = shm_task_endpoint(task, rank);
+        if ((eager->unsent >> rank & 1 && shm_send_waits_for(&message, endpoint, 0)) ||
+            (eager->unread >> rank & 1 && shm_recv_waits_for(&message, endpoint, 0))) {
+            visitor(visit, endpoint->base.peer);
+        }
+    }
+}
+
+#define EAGER_KINDS(each)                                                                          \
+    each(COLL_ALLGATHER) each(COLL_ALLREDUCE) each(COLL_ALLTOALL) each(COLL_BARRIER)               \
+    each(COLL_BCAST) each(COLL_FANIN) each(COLL_FANOUT) each(COLL_GATHER) each(COLL_REDUCE)        \
+    each(COLL_REDUCE_SCATTER) each(COLL_SCATTER)
+
+#define DEFINE_FUNCTIONS(kind)                                                                     \
+    static NOINLINE ucc_status_t advance_##kind(task_t *task)                                      \
+    {                                                                                              \
+        return advance(task, kind);                                                                \
+    }                                                                                              \
+    static ucc_status_t start_##kind(task_t *task)                                                 \
+    {                                                                                              \
+        start(task, kind);                                                                         \
+        return advance_##kind(task);                                                               \
+    }
+
+#define LIST_FUNCTIONS(kind)                                                                       \
+    [kind] = {.prepare = eager_prepare,                 \
+              .start = start_##kind,                                                               \
+              .advance = advance_##kind,                                                           \
+              .blockers = eager_blockers},
+
+EAGER_KINDS(DEFINE_FUNCTIONS)
+
+const task_ops_t *shm_eager_ops(coll_kind_t kind)
+{
+    static const task_ops_t ops[COLL_KINDS] = {EAGER_KINDS(LIST_FUNCTIONS)};
+    return ops[kind].start ? &ops[kind] : NULL;
+}

@@ -1,0 +1,96 @@
+/*
+ * What lies in shared memory. Each context owns one segment: a header, the cells that it writes
+ * large messages into, and a pair of channels for each peer with a higher id. Teams own nothing.
+ * Every word has one writer unless it says otherwise, and words with different writers are 128
+ * bytes apart, since processors fetch cache lines in pairs.
+ */
+#ifndef TUTTI_COMPONENTS_TL_SHM_LAYOUT_H
+#define TUTTI_COMPONENTS_TL_SHM_LAYOUT_H
+
+#include "components/component.h"
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+enum {
+    SHM_APART = 128,
+    SHM_PAGE = 4096,
+    SHM_RECORDS = 64,
+    SHM_SHORT_BYTES = 96,
+    SHM_RING_BYTES = 64 * 1024,
+    SHM_RING_PIECE = 8 * 1024,
+    SHM_CELLS = 64,
+    SHM_NOTICES = 8,
+    SHM_MAX_PEERS = 2048,
+};
+
+/* Where a record's part of its message is. */
+typedef enum {
+    SHM_IN_RECORD, /* the whole message */
+    SHM_IN_RING,
+    SHM_IN_CELL,   /* lent until the reader returns the cell; several may read one */
+    SHM_IN_SENDER, /* the whole message, to be read from the sender's buffer; lends an unused cell */
+} shm_where_t;
+
+typedef struct {
+    _Atomic uint16_t stamp; /* its number in the channel, plus 1; written last */
+    uint8_t where;
+    uint8_t cell;
+    uint32_t bytes; /* of the piece, unless it is SHM_IN_SENDER */
+    uint32_t slot;
+    uint32_t team_mark;
+    uint64_t operation;
+    uint64_t signature;
+    union {
+        char data[SHM_SHORT_BYTES];
+        struct {
+            uint64_t offset, total; /* of the piece in its message, and of that message */
+            uint64_t position;      /* in the ring, or in the sender's memory */
+        };
+    };
+} shm_record_t;
+
+_Static_assert(sizeof(shm_record_t) == SHM_APART, "records are read while the next is written");
+
+typedef struct {
+    uint32_t bytes;
+    char data[NOTICE_MAX_BYTES];
+} shm_notice_t;
+
+/* One direction between two contexts. */
+typedef struct {
+    alignas(SHM_PAGE) shm_record_t records[SHM_RECORDS];
+
+    /* The reader's side. */
+    alignas(SHM_APART) _Atomic uint32_t consumed;
+    _Atomic uint64_t returned; /* a cell's bit flips each time it is returned */
+    _Atomic uint32_t notices_read;
+    _Atomic bool can_pull; /* the reader is allowed to read the writer's memory */
+
+    alignas(SHM_APART) _Atomic uint32_t notices_written;
+    shm_notice_t notices[SHM_NOTICES];
+    alignas(SHM_PAGE) char ring[SHM_RING_BYTES];
+} shm_channel_t;
+
+typedef struct {
+    alignas(SHM_PAGE) uint64_t owner_id;
+    uint32_t cell_bytes;
+    uint32_t n_pairs;
+    _Atomic bool left;
+    alignas(SHM_APART) _Atomic uint64_t withdrawn; /* by cell: its SHM_IN_SENDER record is void */
+    alignas(SHM_APART) _Atomic uint32_t futex;     /* odd while the owner sleeps; any peer writes */
+    alignas(SHM_APART) _Atomic uint32_t doorbell;  /* counts notices; any peer writes */
+    alignas(SHM_APART) _Atomic uint64_t tenants[SHM_MAX_PEERS]; /* each pair's other id; claimed */
+} shm_header_t;
+
+static inline size_t shm_segment_bytes(size_t cell_bytes, size_t n_pairs)
+{
+    return sizeof(shm_header_t) + SHM_CELLS * cell_bytes + 2 * n_pairs * sizeof(shm_channel_t);
+}
+
+static inline char *shm_cells(shm_header_t *header)
+{
+    return (char *)(header + 1);
+}
+
+#endif

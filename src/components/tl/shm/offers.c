@@ -1,0 +1,112 @@
+/* Which native collective runs when. What is left goes to the algorithms of cl/basic. */
+#include "components/tl/shm/pattern.h"
+
+#include <stdlib.h>
+
+/* Beyond this many ranks, trees and levels beat everyone watching everyone. */
+#define SMALL_GROUP 8
+/* What a rank may read from its peers in all, before splitting an allreduce pays. */
+#define DIRECT_ALLREDUCE_BYTES (12 * KIB)
+
+enum { DIRECT, SLICED, SINGLE_COPY };
+
+static const method_t methods[] = {
+    [DIRECT] = {"direct", COLLS_ALL, "one step: each rank writes to all that need its data"},
+    [SLICED] = {"sliced", UCC_COLL_TYPE_ALLREDUCE,
+                "each rank reduces a slice and shares it, as one pipeline"},
+    [SINGLE_COPY] = {"single_copy", COLLS_ALL & ~(COLLS_REDUCING | COLLS_WITHOUT_DATA),
+                     "as direct, but receivers read the senders' buffers where they may"},
+};
+
+const method_t *shm_method(unsigned index)
+{
+    return index < ARRAY_LENGTH(methods) ? &methods[index] : NULL;
+}
+
+ucc_status_t shm_team_create(tl_context_t *context, const group_t *group, void **made)
+{
+    if (group->size < 2 || group->size > SHM_EAGER_MAX_RANKS) {
+        return UCC_ERR_NOT_SUPPORTED;
+    }
+    shm_team_t *team = calloc(1, sizeof *team + group->size * sizeof(shm_endpoint_t *));
+    if (!team) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    team->context = (shm_context_t *)context;
+    team->group = group;
+    for (rank_t rank = 0; rank < group->size; rank++) {
+        team->endpoints[rank] = (shm_endpoint_t *)group->peers[rank]->endpoints[context->index];
+        if (!team->endpoints[rank] && rank != group->rank) {
+            free(team);
+            return UCC_ERR_NOT_SUPPORTED;
+        }
+    }
+    *made = team;
+    return UCC_OK;
+}
+
+static void add(offers_t *offers, shm_team_t *team, unsigned method, const task_ops_t *ops,
+                size_t from, size_t to)
+{
+    offers->add(offers, &(offer_t){.method = &methods[method],
+                                   .ops = ops,
+                                   .provider = &shm_iface.component,
+                                   .owner = team,
+                                   .memory_types = 1u << UCC_MEMORY_TYPE_HOST,
+                                   .from = from,
+                                   .to = from < to ? to : 0});
+}
+
+/* How many of a call's messages make up its total_bytes. */
+static size_t messages_in_total(const group_t *group, coll_kind_t kind)
+{
+    return coll_kind_in(kind, COLLS_SRC_BLOCKS | COLLS_DST_BLOCKS) ? group->size : 1;
+}
+
+/* Where ranks take turns on the CPUs, each step of a tree waits for a turn. */
+static bool prefers_one_step(const group_t *group, coll_kind_t kind)
+{
+    return group->size <= SMALL_GROUP || group->crowded ||
+           (group->size <= SHM_STREAMED_MAX_RANKS &&
+            coll_kind_in(kind, COLLS_SRC_BLOCKS | COLLS_DST_BLOCKS));
+}
+
+/* The size from which direct gives way. Only rank 0's cache is known alike on all ranks. */
+static size_t direct_limit(const shm_team_t *team, coll_kind_t kind)
+{
+    const group_t *group = team->group;
+    size_t cache = group->peers[0]->place.l2_kib * KIB;
+
+    if (kind == COLL_ALLREDUCE) {
+        return group->size == 2 ? SIZE_MAX : DIRECT_ALLREDUCE_BYTES / (group->size - 1) + 1;
+    }
+    if (kind == COLL_REDUCE) {
+        return group->size <= 4 || group->crowded ? SIZE_MAX : DIRECT_ALLREDUCE_BYTES;
+    }
+    if (coll_kind_in(kind, COLLS_REDUCING | COLLS_WITHOUT_DATA) || kind == COLL_BCAST) {
+        return SIZE_MAX;
+    }
+    return coll_kind_in(kind, COLLS_PAIRWISE_SIZES) ? 0 : cache / 4 * messages_in_total(group, kind);
+}
+
+void shm_offer(void *owner, coll_kind_t kind, offers_t *offers)
+{
+    shm_team_t *team = owner;
+    const group_t *group = team->group;
+    bool one_step = prefers_one_step(group, kind);
+    size_t limit = direct_limit(team, kind);
+    size_t eager_end = shm_eager_ops(kind) ? SHM_RING_PIECE * messages_in_total(group, kind) + 1 : 0;
+
+    if (eager_end) {
+        add(offers, team, DIRECT, shm_eager_ops(kind), 0, one_step ? size_min(eager_end, limit) : 0);
+    }
+    if (group->size > SHM_STREAMED_MAX_RANKS || coll_kind_in(kind, COLLS_WITHOUT_DATA)) {
+        return;
+    }
+    add(offers, team, DIRECT, &shm_direct_ops, eager_end, limit);
+    if (kind == COLL_ALLREDUCE) {
+        add(offers, team, SLICED, &shm_sliced_ops, one_step ? limit : eager_end, SIZE_MAX);
+    } else if (coll_kind_in(kind, methods[SINGLE_COPY].kinds)) {
+        add(offers, team, SINGLE_COPY, &shm_single_copy_ops, limit, SIZE_MAX);
+    }
+}

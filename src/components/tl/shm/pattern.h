@@ -1,0 +1,71 @@
+/* Who sends what to whom when a collective takes one step. With a constant kind it folds away. */
+#ifndef TUTTI_COMPONENTS_TL_SHM_PATTERN_H
+#define TUTTI_COMPONENTS_TL_SHM_PATTERN_H
+
+#include "components/tl/shm/channel.h"
+
+enum {
+    SHM_EAGER_MAX_RANKS = 64,
+    SHM_STREAMED_MAX_RANKS = 16,
+    /* The kinds whose src, or dst, has a block for each rank. */
+    COLLS_SRC_BLOCKS = UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_SCATTER |
+                       UCC_COLL_TYPE_SCATTERV | UCC_COLL_TYPE_REDUCE_SCATTER |
+                       UCC_COLL_TYPE_REDUCE_SCATTERV,
+    COLLS_DST_BLOCKS = UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_GATHER |
+                       UCC_COLL_TYPE_GATHERV | UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV,
+};
+
+typedef uint64_t rank_set_t;
+
+#define for_each_rank(rank, set)                                                                   \
+    for (rank_set_t rank##_rest = (set), rank;                                                     \
+         rank##_rest && (rank = __builtin_ctzll(rank##_rest), 1); rank##_rest &= rank##_rest - 1)
+
+static ALWAYS_INLINE rank_set_t rank_bit(rank_t rank)
+{
+    return UINT64_C(1) << rank;
+}
+
+static ALWAYS_INLINE rank_set_t pattern_others(const coll_t *coll)
+{
+    return (UINT64_MAX >> (64 - coll->size)) ^ rank_bit(coll->rank);
+}
+
+static ALWAYS_INLINE rank_set_t pattern_partners(const coll_t *coll, bool root_only, bool by_root)
+{
+    if (root_only) {
+        return coll->rank == coll->root ? 0 : rank_bit(coll->root);
+    }
+    return !by_root || coll->rank == coll->root ? pattern_others(coll) : 0;
+}
+
+static ALWAYS_INLINE rank_set_t pattern_targets(const coll_t *coll, coll_kind_t kind)
+{
+    return pattern_partners(coll, coll_kind_in(kind, COLLS_TO_ROOT),
+                            coll_kind_in(kind, COLLS_FROM_ROOT));
+}
+
+static ALWAYS_INLINE rank_set_t pattern_sources(const coll_t *coll, coll_kind_t kind)
+{
+    return pattern_partners(coll, coll_kind_in(kind, COLLS_FROM_ROOT),
+                            coll_kind_in(kind, COLLS_TO_ROOT));
+}
+
+/* Whether this rank copies a block from its own src to its own dst. */
+static ALWAYS_INLINE bool pattern_keeps_block(const coll_t *coll, coll_kind_t kind)
+{
+    return coll_kind_in(kind, (COLLS_SRC_BLOCKS | COLLS_DST_BLOCKS) & ~COLLS_REDUCING) &&
+           !coll->in_place && (!coll_kind_in(kind, COLLS_ROOTED) || coll->rank == coll->root);
+}
+
+/* For messages of one piece; NULL for the vector kinds. */
+const task_ops_t *shm_eager_ops(coll_kind_t kind);
+extern HIDDEN const task_ops_t shm_direct_ops, shm_single_copy_ops, shm_sliced_ops;
+
+/* Reductions are cut at powers of two, which a user-defined element need not divide. */
+static inline bool pattern_can_cut(const coll_t *coll)
+{
+    return coll->element_size <= SHM_APART && !(coll->element_size & (coll->element_size - 1));
+}
+
+#endif

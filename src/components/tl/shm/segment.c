@@ -1,0 +1,263 @@
+/*
+ * Making and attaching segments. They are System V segments, removed as soon as they are made:
+ * Linux lets peers attach until the last user is gone. So nothing is left behind however ranks
+ * end, no descriptor is held, and the size of /dev/shm does not matter.
+ */
+#include "components/tl/shm/channel.h"
+#include "utils/clock.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+/* Room for peers that later teams introduce. */
+#define SPARE_PAIRS 64
+#define DRAIN_PERIOD (50 * NS_PER_MS)
+
+typedef struct {
+    int32_t segment_id;
+    /* A segment that its owner alone has attached, and that therefore ends when the owner does. */
+    int32_t life_id;
+    uint64_t id_address; /* where the owner keeps its id, to try process_vm_readv on */
+    uint8_t may_sleep, single_copy;
+    uint8_t unused[6];
+} shm_address_t;
+
+static void *segment_attach(int id)
+{
+    void *base = shmat(id, NULL, 0);
+    return (intptr_t)base == -1 ? NULL : base;
+}
+
+static void *segment_create(size_t bytes, int *id)
+{
+    *id = shmget(IPC_PRIVATE, bytes, IPC_CREAT | 0600);
+    void *base = *id < 0 ? NULL : segment_attach(*id);
+    int error = errno;
+
+    if (*id >= 0) {
+        shmctl(*id, IPC_RMID, NULL);
+    }
+    errno = error;
+    return base;
+}
+
+/* A few windows of cells and the buffers that they pass through should fit the core's own cache. */
+static size_t choose_cell_bytes(const shm_config_t *config, const place_t *place)
+{
+    size_t bytes = config->cell_bytes;
+
+    if (bytes == CONFIG_SIZE_AUTO) {
+        bytes = size_min(size_max(place->l2_kib * KIB / 64, 16 * KIB), 64 * KIB);
+        return (size_t)1 << (63 - __builtin_clzll(bytes));
+    }
+    return size_round_up(bytes, SHM_PAGE);
+}
+
+ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **tl)
+{
+    const shm_config_t *config = params->config;
+    size_t cell_bytes = choose_cell_bytes(config, &params->self->place);
+    size_t n_pairs = size_min(params->local_size + SPARE_PAIRS, SHM_MAX_PEERS);
+    shm_context_t *context = calloc(1, sizeof *context);
+
+    if (!context) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    context->header = segment_create(shm_segment_bytes(cell_bytes, n_pairs), &context->segment_id);
+    context->life = context->header ? segment_create(SHM_PAGE, &context->life_id) : NULL;
+    if (!context->life || madvise(context->life, SHM_PAGE, MADV_DONTFORK) != 0) {
+        log_info("cannot make a System V shared memory segment: %s", strerror(errno));
+        shmdt(context->life);
+        shmdt(context->header);
+        free(context);
+        return UCC_ERR_NO_RESOURCE;
+    }
+    context->header->owner_id = params->self->id;
+    context->header->cell_bytes = (uint32_t)cell_bytes;
+    context->header->n_pairs = (uint32_t)n_pairs;
+    context->cells = shm_cells(context->header);
+    context->cell_bytes = cell_bytes;
+    context->window = config->window;
+    context->single_copy_min = config->single_copy_min == CONFIG_SIZE_AUTO
+                                   ? params->self->place.l2_kib * KIB / 4
+                                   : config->single_copy_min;
+    context->core = params->context;
+    context->config = config;
+    context->self = params->self;
+    context->may_sleep = params->may_sleep;
+    list_init(&context->transfers);
+    list_init(&context->borrowers);
+    list_init(&context->endpoints);
+    *tl = &context->base;
+    return UCC_OK;
+}
+
+void shm_context_destroy(tl_context_t *tl)
+{
+    shm_context_t *context = (shm_context_t *)tl;
+
+    /* A forked child that cleans up does not speak for its parent. */
+    if (getpid() == context->self->place.pid) {
+        atomic_store(&context->header->left, true);
+        shmdt(context->life);
+    }
+    shmdt(context->header);
+    free(context);
+}
+
+ucc_status_t shm_context_attr(tl_context_t *tl, component_context_attr_t *attr)
+{
+    const shm_context_t *context = (const shm_context_t *)tl;
+    shm_address_t address = {context->segment_id, context->life_id, (uintptr_t)&context->self->id,
+                             context->may_sleep, context->config->single_copy, {0}};
+
+    if (attr->mask & COMPONENT_ATTR_ADDRESS_BYTES) {
+        attr->address_bytes = sizeof address;
+    }
+    if (attr->mask & COMPONENT_ATTR_ADDRESS) {
+        memcpy(attr->address, &address, sizeof address);
+    }
+    return UCC_OK;
+}
+
+static shm_header_t *attach_peer(const peer_t *peer, int segment_id)
+{
+    struct shmid_ds facts;
+    shm_header_t *header =
+        shmctl(segment_id, IPC_STAT, &facts) == 0 ? segment_attach(segment_id) : NULL;
+
+    if (!header) {
+        log_info("cannot attach the segment of pid %d: %s", peer->place.pid, strerror(errno));
+        return NULL;
+    }
+    if (facts.shm_segsz < sizeof *header || header->owner_id != peer->id ||
+        header->n_pairs > SHM_MAX_PEERS || header->cell_bytes % SHM_PAGE ||
+        facts.shm_segsz < shm_segment_bytes(header->cell_bytes, header->n_pairs)) {
+        log_info("segment %d is not the one that pid %d made", segment_id, peer->place.pid);
+        shmdt(header);
+        return NULL;
+    }
+    return header;
+}
+
+/* Both ends find the same pair, whichever comes first. Its first channel is the landlord's out. */
+static shm_channel_t *claim_pair(shm_header_t *landlord, uint64_t tenant)
+{
+    char *pairs = shm_cells(landlord) + (size_t)SHM_CELLS * landlord->cell_bytes;
+
+    for (size_t i = 0; i < landlord->n_pairs; i++) {
+        uint64_t present = 0;
+        if (atomic_compare_exchange_strong(&landlord->tenants[i], &present, tenant) ||
+            present == tenant) {
+            return (shm_channel_t *)pairs + 2 * i;
+        }
+    }
+    log_info("a segment has room for %u peers, and all are taken", landlord->n_pairs);
+    return NULL;
+}
+
+/* Finding the peer's id there also proves that its pid means the same process here. */
+static bool can_read_memory(pid_t pid, uint64_t address, uint64_t expected)
+{
+    uint64_t found = ~expected;
+    struct iovec local = {&found, sizeof found};
+    struct iovec remote = {(void *)(uintptr_t)address, sizeof found}; // NOLINT(performance-*)
+
+    return process_vm_readv(pid, &local, 1, &remote, 1, 0) == sizeof found && found == expected;
+}
+
+ucc_status_t shm_endpoint_create(tl_context_t *tl, const peer_t *peer, const void *packed,
+                                 size_t packed_bytes, tl_endpoint_t **made)
+{
+    shm_context_t *context = (shm_context_t *)tl;
+    bool is_landlord = context->self->id < peer->id;
+    shm_address_t address;
+
+    if (packed_bytes != sizeof address) {
+        log_info("pid %d sent an address of %zu bytes", peer->place.pid, packed_bytes);
+        return UCC_ERR_INVALID_PARAM;
+    }
+    memcpy(&address, packed, sizeof address);
+    shm_header_t *header = attach_peer(peer, address.segment_id);
+    if (!header) {
+        return UCC_ERR_NO_RESOURCE;
+    }
+    shm_channel_t *pair = is_landlord ? claim_pair(context->header, peer->id)
+                                      : claim_pair(header, context->self->id);
+    shm_endpoint_t *endpoint = pair ? calloc(1, sizeof *endpoint) : NULL;
+    if (!endpoint) {
+        shmdt(header);
+        return UCC_ERR_NO_RESOURCE;
+    }
+    endpoint->out = &pair[!is_landlord];
+    endpoint->in = &pair[is_landlord];
+    endpoint->sleeps = address.may_sleep;
+    endpoint->header = header;
+    endpoint->cells = shm_cells(header);
+    endpoint->cell_bytes = header->cell_bytes;
+    endpoint->life_id = address.life_id;
+    if (context->config->single_copy && address.single_copy &&
+        can_read_memory(peer->place.pid, address.id_address, peer->id)) {
+        atomic_store(&endpoint->in->can_pull, true);
+    }
+    list_init(&endpoint->stash);
+    list_init(&endpoint->borrower_link);
+    list_append(&context->endpoints, &endpoint->link);
+    *made = &endpoint->base;
+    return UCC_OK;
+}
+
+void shm_endpoint_destroy(tl_endpoint_t *tl_endpoint)
+{
+    shm_endpoint_t *endpoint = (shm_endpoint_t *)tl_endpoint;
+
+    shm_stash_clear(endpoint);
+    list_remove(&endpoint->borrower_link);
+    list_remove(&endpoint->link);
+    shmdt(endpoint->header);
+    free(endpoint);
+}
+
+peer_health_t shm_check(tl_endpoint_t *tl_endpoint)
+{
+    shm_endpoint_t *endpoint = (shm_endpoint_t *)tl_endpoint;
+    shm_context_t *context = shm_context_of(endpoint);
+    struct shmid_ds facts;
+
+    /* This rank is stuck, perhaps on one that waits for room in a channel that nothing reads. */
+    if (clock_coarse() >= context->next_drain) {
+        context->next_drain = clock_coarse() + DRAIN_PERIOD;
+        list_for_each(link, &context->endpoints) {
+            shm_drain(container_of(link, shm_endpoint_t, link));
+        }
+    }
+    bool ended = shmctl(endpoint->life_id, IPC_STAT, &facts) != 0 &&
+                 (errno == EINVAL || errno == EIDRM);
+    bool left = atomic_load(&endpoint->header->left);
+    endpoint->gone = ended || left;
+    return left ? PEER_LEFT : (ended ? PEER_DEAD : PEER_ALIVE);
+}
+
+ucc_status_t shm_report(const void *settings, FILE *stream)
+{
+    const shm_config_t *config = settings;
+    uint64_t word = 1;
+    int id;
+    void *segment = segment_create(SHM_PAGE, &id);
+
+    if (!segment) {
+        fprintf(stream, "no System V shared memory: %s\n", strerror(errno));
+        return UCC_ERR_NO_RESOURCE;
+    }
+    shmdt(segment);
+    fprintf(stream, "System V shared memory works\nsingle copy: %s\n",
+            !config->single_copy ? "turned off"
+            : can_read_memory(getpid(), (uintptr_t)&word, word)
+                ? "used between ranks that may read each other's memory"
+                : "process_vm_readv is forbidden, so data is copied twice");
+    return UCC_OK;
+}

@@ -1,0 +1,64 @@
+#include "components/tl/shm/shm.h"
+
+#include <stdlib.h>
+
+static const config_field_t fields[] = {
+    {.name = "CELL_SIZE",
+     .fallback = "auto",
+     .doc = "The size of the pieces that large messages pass through shared memory in. Each rank "
+            "has 64 cells. With auto it follows the size of the L2 cache.",
+     .type = CONFIG_SIZE,
+     .offset = offsetof(shm_config_t, cell_bytes),
+     .least = SHM_RING_PIECE,
+     .most = 4 * MIB},
+    {.name = "WINDOW",
+     .fallback = "8",
+     .doc = "How many cells a sender may be ahead of a receiver in one message.",
+     .type = CONFIG_UINT,
+     .offset = offsetof(shm_config_t, window),
+     .least = 1,
+     .most = SHM_CELLS},
+    {.name = "SINGLE_COPY",
+     .fallback = "y",
+     .doc = "Whether large messages may be read from the sender's buffer with process_vm_readv, "
+            "between ranks for which a trial succeeds.",
+     .type = CONFIG_BOOL,
+     .offset = offsetof(shm_config_t, single_copy)},
+    {.name = "SINGLE_COPY_MIN",
+     .fallback = "auto",
+     .doc = "The smallest message that is copied once, where the algorithm leaves the choice open. "
+            "With auto it follows the size of the L2 cache.",
+     .type = CONFIG_SIZE,
+     .offset = offsetof(shm_config_t, single_copy_min)},
+    {0},
+};
+
+const tl_iface_t shm_iface = {
+    .component = {.layer = LAYER_TL,
+                  .name = "tl/shm",
+                  .score = 40,
+                  .flags = COMPONENT_FLAG_MESSAGES | COMPONENT_FLAG_COLLECTIVES,
+                  .config = {fields, sizeof(shm_config_t)},
+                  .method = shm_method,
+                  .report = shm_report},
+    .context_create = shm_context_create,
+    .context_destroy = shm_context_destroy,
+    .context_attr = shm_context_attr,
+    .endpoint_create = shm_endpoint_create,
+    .endpoint_destroy = shm_endpoint_destroy,
+    .send = shm_transfer_send,
+    .recv = shm_transfer_recv,
+    .cancel = shm_transfer_cancel,
+    .progress = shm_progress,
+    .notify = shm_notify,
+    .poll_notices = shm_poll_notices,
+    .check = shm_check,
+    .arm = shm_arm,
+    .wait = shm_wait,
+    .wake = shm_wake,
+    .team_create = shm_team_create,
+    .team_destroy = free,
+    .offer = shm_offer,
+};
+
+COMPONENT_EXPORT(shm_iface);

@@ -1,0 +1,110 @@
+/* tl/shm: tagged messages between the contexts of one host, and collectives built right on them. */
+#ifndef TUTTI_COMPONENTS_TL_SHM_SHM_H
+#define TUTTI_COMPONENTS_TL_SHM_SHM_H
+
+#include "components/tl/shm/layout.h"
+#include "components/tl/tl.h"
+
+typedef struct {
+    size_t cell_bytes;
+    unsigned window;
+    bool single_copy;
+    size_t single_copy_min;
+} shm_config_t;
+
+typedef struct shm_endpoint shm_endpoint_t;
+
+typedef struct {
+    tl_context_t base;
+    bool moved; /* since progress was last called */
+    list_t transfers;
+    char *cells;
+    size_t cell_bytes;
+    unsigned window;           /* cells that one message may have lent to one peer */
+    uint64_t busy;             /* cells that were lent when last looked at */
+    uint64_t users[SHM_CELLS]; /* the message that each was last lent for */
+    list_t borrowers;          /* endpoints that may hold cells */
+    list_t endpoints;
+    size_t single_copy_min;
+
+    ucc_context_h core;
+    const shm_config_t *config;
+    const peer_t *self;
+    shm_header_t *header;
+    void *life;
+    int segment_id, life_id;
+    bool may_sleep;
+    uint32_t doorbell_seen;
+    size_t n_stashed;
+    uint64_t next_audit, next_drain;
+} shm_context_t;
+
+struct shm_endpoint {
+    tl_endpoint_t base;
+    shm_channel_t *out, *in;
+    uint32_t written, read;
+    uint32_t consumed_seen;
+    bool sleeps;  /* the peer may be asleep */
+    bool gone;    /* it will never read again */
+    list_t stash; /* records that were in the way of another, oldest first */
+    uint64_t lent, held; /* by cell: flips with each loan; and which were out when last looked at */
+    uint64_t ring_written;
+    uint32_t ring_starts[SHM_RECORDS];
+    unsigned n_transfers[2]; /* pending receives and sends */
+
+    shm_header_t *header;
+    const char *cells;
+    size_t cell_bytes;
+    int life_id;
+    list_t link, borrower_link;
+};
+
+typedef struct {
+    shm_context_t *context;
+    const group_t *group;
+    shm_endpoint_t *endpoints[]; /* by rank; NULL for this one */
+} shm_team_t;
+
+extern HIDDEN const tl_iface_t shm_iface;
+
+static inline shm_context_t *shm_context_of(const shm_endpoint_t *endpoint)
+{
+    return (shm_context_t *)endpoint->base.context;
+}
+
+static inline shm_endpoint_t *shm_task_endpoint(const task_t *task, rank_t rank)
+{
+    const shm_team_t *team = task->offer->owner;
+    return team->endpoints[task->first + rank * (rank_t)task->stride];
+}
+
+/* segment.c */
+ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **context);
+void shm_context_destroy(tl_context_t *context);
+ucc_status_t shm_context_attr(tl_context_t *context, component_context_attr_t *attr);
+ucc_status_t shm_endpoint_create(tl_context_t *context, const peer_t *peer, const void *address,
+                                 size_t address_bytes, tl_endpoint_t **endpoint);
+void shm_endpoint_destroy(tl_endpoint_t *endpoint);
+peer_health_t shm_check(tl_endpoint_t *endpoint);
+ucc_status_t shm_report(const void *config, FILE *stream);
+
+/* transfer.c */
+void shm_transfer_send(transfer_t *transfer);
+void shm_transfer_recv(transfer_t *transfer);
+void shm_transfer_cancel(transfer_t *transfer);
+bool shm_progress(tl_context_t *context);
+
+/* signal.c */
+bool shm_notify(tl_endpoint_t *endpoint, const void *notice, size_t bytes);
+void shm_poll_notices(tl_context_t *context);
+bool shm_arm(tl_context_t *context, uint64_t *ticket);
+void shm_wait(tl_context_t *context, uint64_t ticket, uint64_t nanoseconds);
+void shm_wake(tl_context_t *context);
+void shm_wake_owner(shm_header_t *header);
+
+/* offers.c */
+const method_t *shm_method(unsigned index);
+ucc_status_t shm_team_create(tl_context_t *context, const group_t *group, void **team);
+void shm_offer(void *team, coll_kind_t kind, offers_t *offers);
+
+#endif

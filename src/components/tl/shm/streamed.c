@@ -1,0 +1,300 @@
+/*
+ * Collectives of any size, as pipelines through the cells:
+ *   direct       everyone streams to everyone who needs it, who copies or reduces from the cells;
+ *   single_copy  the same, but receivers read large messages from the senders' own buffers;
+ *   sliced       allreduce: each rank reduces one slice, and streams it to all as it comes.
+ */
+#include "components/tl/shm/pattern.h"
+
+/* One call does this many pieces of each stream, and then lets other requests have their turn. */
+#define PASSES_PER_TURN 8
+
+enum { SLOT_INPUT, SLOT_RESULT };
+
+typedef struct {
+    rank_set_t unsent, unread, ungathered;
+    size_t slice;           /* 0 unless sliced */
+    size_t single_copy_min; /* SIZE_MAX for never */
+    size_t kept, reduced, shared;
+    size_t sent[SHM_STREAMED_MAX_RANKS]; /* only [0] when all get the same message */
+    size_t received[SHM_STREAMED_MAX_RANKS];
+} streamed_t;
+
+_Static_assert(sizeof(streamed_t) <= TASK_STATE_BYTES, "the state must fit in a task");
+
+static streamed_t *streamed_of(const task_t *task)
+{
+    return (streamed_t *)task->state;
+}
+
+static bool sends_blocks(const task_t *task)
+{
+    return streamed_of(task)->slice || coll_kind_in(task->coll.kind, COLLS_SRC_BLOCKS);
+}
+
+/* The part of a side that belongs to a rank, as a message. */
+static shm_message_t message_for(const task_t *task, bool is_dst, rank_t rank)
+{
+    const streamed_t *streamed = streamed_of(task);
+    const coll_t *coll = &task->coll;
+    const coll_buffer_t *side = is_dst ? &coll->dst : &coll->src;
+    block_t block = {0, coll->bytes};
+
+    if (streamed->slice) {
+        block.offset = size_min(rank * streamed->slice, coll->bytes);
+        block.bytes = size_min(streamed->slice, coll->bytes - block.offset);
+    } else if (coll_kind_in(coll->kind, is_dst ? COLLS_DST_BLOCKS : COLLS_SRC_BLOCKS)) {
+        block = coll_block(coll, side, rank);
+    }
+    return (shm_message_t){task, coll_address(side, block.offset), block.bytes,
+                           streamed->slice && is_dst ? SLOT_RESULT : SLOT_INPUT,
+                           block.bytes >= streamed->single_copy_min};
+}
+
+static bool send_to_all(const shm_message_t *message, rank_set_t ranks, size_t ready, size_t *cursor)
+{
+    shm_endpoint_t *endpoints[SHM_STREAMED_MAX_RANKS];
+    unsigned count = 0;
+
+    for_each_rank(rank, ranks) {
+        endpoints[count++] = shm_task_endpoint(message->task, rank);
+    }
+    return shm_send(message, endpoints, count, ready, cursor);
+}
+
+/* Each step below does at most one piece of each of its streams, and says whether it did any. */
+
+static bool send_inputs(task_t *task)
+{
+    streamed_t *streamed = streamed_of(task);
+    bool moved = false;
+
+    if (!sends_blocks(task)) {
+        shm_message_t message = message_for(task, false, 0);
+        moved = send_to_all(&message, streamed->unsent, SIZE_MAX, &streamed->sent[0]);
+        streamed->unsent = streamed->sent[0] == SHM_DONE ? 0 : streamed->unsent;
+        return moved;
+    }
+    for_each_rank(rank, streamed->unsent) {
+        shm_message_t message = message_for(task, false, rank);
+        moved |= send_to_all(&message, rank_bit(rank), SIZE_MAX, &streamed->sent[rank]);
+        streamed->unsent ^= streamed->sent[rank] == SHM_DONE ? rank_bit(rank) : 0;
+    }
+    return moved;
+}
+
+/* In step with the sending, while the source is in the cache. */
+static bool keep_own_block(task_t *task)
+{
+    streamed_t *streamed = streamed_of(task);
+    const shm_team_t *team = task->offer->owner;
+    shm_message_t from = message_for(task, false, task->coll.rank);
+    shm_message_t to = message_for(task, true, task->coll.rank);
+    size_t bytes =
+        size_min(from.bytes - streamed->kept, from.single_copy ? MIB : team->context->cell_bytes);
+
+    if (bytes) {
+        memcpy(to.data + streamed->kept, from.data + streamed->kept, bytes);
+    }
+    streamed->kept = streamed->kept + bytes == from.bytes ? SHM_DONE : streamed->kept + bytes;
+    team->context->moved = true;
+    return true;
+}
+
+static ucc_status_t copy_arrivals(task_t *task, rank_set_t *unread, bool *moved)
+{
+    streamed_t *streamed = streamed_of(task);
+    /* In place, a block arrives where one still has to leave from. */
+    bool swaps = task->coll.in_place &&
+                 coll_kind_in(task->coll.kind, COLLS_SRC_BLOCKS & COLLS_DST_BLOCKS);
+
+    for_each_rank(rank, *unread) {
+        shm_message_t message = message_for(task, true, rank);
+        ucc_status_t status =
+            shm_recv(&message, shm_task_endpoint(task, rank),
+                     swaps ? streamed->sent[rank] : SIZE_MAX, &streamed->received[rank]);
+        if (status < 0) {
+            return status;
+        }
+        *moved |= status == UCC_OK;
+        *unread ^= streamed->received[rank] == SHM_DONE ? rank_bit(rank) : 0;
+    }
+    return UCC_OK;
+}
+
+static ucc_status_t reduce_arrivals(task_t *task, bool *moved)
+{
+    streamed_t *streamed = streamed_of(task);
+    const coll_t *coll = &task->coll;
+    shm_message_t own = message_for(task, false, coll->rank);
+    const void *sources[SHM_STREAMED_MAX_RANKS];
+    shm_piece_t pieces[SHM_STREAMED_MAX_RANKS];
+    size_t done = streamed->reduced, bytes = own.bytes - done;
+    bool complete = true;
+
+    if (coll->in_place && streamed->unsent && !sends_blocks(task)) {
+        bytes = streamed->sent[0] - done;
+        complete = bytes > 0;
+    }
+    for_each_rank(rank, streamed->unread) {
+        ucc_status_t status = shm_peek(&own, shm_task_endpoint(task, rank), done, &pieces[rank]);
+        if (status == UCC_OK) {
+            sources[rank] = pieces[rank].data;
+            bytes = size_min(bytes, pieces[rank].bytes);
+        } else if (status < 0) {
+            return status;
+        } else {
+            complete = false;
+        }
+    }
+    if (!complete) {
+        return UCC_OK;
+    }
+    ucc_status_t status = UCC_OK;
+    if (bytes) {
+        sources[coll->rank] = own.data + done;
+        status = coll->reduction.host_kernel(message_for(task, true, coll->rank).data + done, sources,
+                                             coll->size, bytes >> __builtin_ctzll(coll->element_size),
+                                             coll->reduction.divisor, &coll->reduction);
+    }
+    for_each_rank(rank, streamed->unread) {
+        if (pieces[rank].bytes == bytes) {
+            shm_release(shm_task_endpoint(task, rank), &pieces[rank]);
+        }
+    }
+    streamed->reduced = done + bytes == own.bytes ? SHM_DONE : done + bytes;
+    streamed->unread = streamed->reduced == SHM_DONE ? 0 : streamed->unread;
+    *moved = true;
+    return status;
+}
+
+static bool share_result(task_t *task)
+{
+    streamed_t *streamed = streamed_of(task);
+    shm_message_t message = message_for(task, true, task->coll.rank);
+
+    return send_to_all(&message, pattern_others(&task->coll), streamed->reduced, &streamed->shared);
+}
+
+static ucc_status_t take_pass(task_t *task, bool *moved)
+{
+    streamed_t *streamed = streamed_of(task);
+    ucc_status_t status = UCC_OK;
+
+    *moved = streamed->unsent && send_inputs(task);
+    *moved |= streamed->kept != SHM_DONE && keep_own_block(task);
+    if (streamed->reduced != SHM_DONE) {
+        status = reduce_arrivals(task, moved);
+    } else if (streamed->unread) {
+        status = copy_arrivals(task, &streamed->unread, moved);
+    }
+    *moved |= status == UCC_OK && streamed->shared != SHM_DONE && share_result(task);
+    return status == UCC_OK ? copy_arrivals(task, &streamed->ungathered, moved) : status;
+}
+
+static ucc_status_t streamed_advance(task_t *task)
+{
+    const streamed_t *streamed = streamed_of(task);
+    bool moved = true;
+
+    for (unsigned pass = 0; moved && pass < PASSES_PER_TURN; pass++) {
+        ucc_status_t status = take_pass(task, &moved);
+        if (status != UCC_OK) {
+            return status;
+        }
+        if (!(streamed->unsent | streamed->unread | streamed->ungathered) &&
+            (streamed->kept & streamed->reduced & streamed->shared) == SHM_DONE) {
+            return UCC_OK;
+        }
+    }
+    return UCC_INPROGRESS;
+}
+
+static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_copy_min)
+{
+    streamed_t *streamed = streamed_of(task);
+    const coll_t *coll = &task->coll;
+    bool reduces =
+        coll_kind_in(coll->kind, COLLS_REDUCING) && (coll->kind != COLL_REDUCE || coll->rank == coll->root);
+
+    streamed->unsent = pattern_targets(coll, coll->kind);
+    streamed->unread = pattern_sources(coll, coll->kind);
+    streamed->ungathered = slice ? streamed->unread : 0;
+    streamed->slice = slice;
+    streamed->single_copy_min = single_copy_min;
+    streamed->kept = pattern_keeps_block(coll, coll->kind) ? 0 : SHM_DONE;
+    streamed->reduced = reduces ? 0 : SHM_DONE;
+    streamed->shared = streamed->ungathered ? 0 : SHM_DONE;
+    for (rank_t rank = 0; rank < coll->size; rank++) {
+        streamed->sent[rank] = streamed->received[rank] = 0;
+    }
+    return streamed_advance(task);
+}
+
+static ucc_status_t direct_start(task_t *task)
+{
+    return streamed_start(task, 0, SIZE_MAX);
+}
+
+/* The sender alone decides, message by message; a buffer that is being overwritten is not lent. */
+static ucc_status_t single_copy_start(task_t *task)
+{
+    const shm_team_t *team = task->offer->owner;
+    const coll_t *coll = &task->coll;
+
+    if (coll->in_place && coll_kind_in(coll->kind, COLLS_SRC_BLOCKS & COLLS_DST_BLOCKS)) {
+        return direct_start(task);
+    }
+    return streamed_start(task, 0, coll->total_bytes ? 0 : team->context->single_copy_min);
+}
+
+static ucc_status_t sliced_start(task_t *task)
+{
+    size_t slice = size_round_up(size_div_up(task->coll.bytes, task->coll.size), SHM_APART);
+    return streamed_start(task, slice, SIZE_MAX);
+}
+
+static void streamed_cancel(task_t *task)
+{
+    const shm_team_t *team = task->offer->owner;
+    shm_withdraw(team->context, &(shm_message_t){.task = task, .slot = SLOT_INPUT});
+}
+
+static bool waits_for(task_t *task, rank_t rank)
+{
+    const streamed_t *streamed = streamed_of(task);
+    shm_endpoint_t *endpoint = shm_task_endpoint(task, rank);
+    shm_message_t out = message_for(task, false, rank), in = message_for(task, true, rank);
+    shm_message_t result = message_for(task, true, task->coll.rank);
+    shm_message_t input = {.task = task, .slot = SLOT_INPUT};
+
+    return (streamed->unsent >> rank & 1 &&
+            shm_send_waits_for(&out, endpoint, streamed->sent[sends_blocks(task) ? rank : 0])) ||
+           (streamed->unread >> rank & 1 && shm_recv_waits_for(&input, endpoint, 0)) ||
+           (streamed->ungathered >> rank & 1 && !streamed->unread &&
+            shm_recv_waits_for(&in, endpoint, 0)) ||
+           (!streamed->unread && shm_send_waits_for(&result, endpoint, streamed->shared));
+}
+
+static void streamed_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+{
+    for_each_rank(rank, pattern_others(&task->coll)) {
+        if (waits_for(task, rank)) {
+            visitor(visit, task_peer(task, rank));
+        }
+    }
+}
+
+static ucc_status_t streamed_prepare(task_t *task)
+{
+    return pattern_can_cut(&task->coll) ? UCC_OK : UCC_ERR_NOT_SUPPORTED;
+}
+
+#define STREAMED_OPS(start)                                                                        \
+    {                                                                                              \
+        streamed_prepare, start, streamed_advance, streamed_cancel, NULL, streamed_blockers    \
+    }
+
+const task_ops_t shm_direct_ops = STREAMED_OPS(direct_start);
+const task_ops_t shm_single_copy_ops = STREAMED_OPS(single_copy_start);
+const task_ops_t shm_sliced_ops = STREAMED_OPS(sliced_start);
