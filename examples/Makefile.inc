@@ -1,3 +1,3 @@
-#OFF noinst_PROGRAMS += examples/allreduce examples/survivors
-#OFF examples_allreduce_LDADD = $(TOOL_LIBS)
-#OFF examples_survivors_LDADD = $(TOOL_LIBS)
+noinst_PROGRAMS += examples/allreduce examples/survivors
+examples_allreduce_LDADD = $(TOOL_LIBS)
+examples_survivors_LDADD = $(TOOL_LIBS)

@@ -116,7 +116,8 @@ static ucc_status_t merge_ballots(task_t *task, rank_t sender)
     }
     for (unsigned i = 0; i < MAX_COMPONENTS; i++) {
         digest_t *mine = &ballots->mine.abilities[i];
-        const digest_t *theirs = find_digest(ballots->theirs.abilities, MAX_COMPONENTS, i, mine->name);
+        const digest_t *theirs =
+            find_digest(ballots->theirs.abilities, MAX_COMPONENTS, i, mine->name);
         mine->value &= theirs ? theirs->value : 0;
     }
     return UCC_OK;
@@ -218,8 +219,12 @@ static void fill_ballot(const team_t *team, ballots_t *ballots)
 
 ucc_status_t agreement_post(team_t *team)
 {
-    static const task_ops_t ops = {NULL, agreement_advance, agreement_advance, agreement_cancel,
-                                   agreement_release, agreement_blockers};
+    static const task_ops_t ops = {NULL,
+                                   agreement_advance,
+                                   agreement_advance,
+                                   agreement_cancel,
+                                   agreement_release,
+                                   agreement_blockers};
     static const offer_t offer = {.ops = &ops};
     request_t *request = request_new_internal(team, 0);
 

@@ -66,9 +66,10 @@ static COLD ucc_status_t read_other_datatype(const ucc_coll_args_t *args, const 
     ucc_status_t status = (datatype & UCC_DATATYPE_CLASS_MASK) == UCC_DATATYPE_GENERIC
                               ? generic_element_size(datatype, size)
                               : UCC_ERR_INVALID_PARAM;
-    return status >= UCC_OK ? status
-                            : args_refuse(status, args, "%s.datatype %#" PRIx64 " is not a datatype",
-                                          name, datatype);
+    return status >= UCC_OK
+               ? status
+               : args_refuse(status, args, "%s.datatype %#" PRIx64 " is not a datatype", name,
+                             datatype);
 }
 
 static ALWAYS_INLINE bool is_predefined(ucc_datatype_t datatype)
@@ -261,8 +262,9 @@ static ALWAYS_INLINE ucc_status_t read_reduction(const parser_t *parser, const s
     }
     reduction->host_kernel = memory_registry.host_kernels[index][op];
     if (unlikely(!reduction->host_kernel)) {
-        return args_refuse(UCC_ERR_NOT_SUPPORTED, parser->args, "op %s has no meaning for datatype %s",
-                           reduction_op_names[op], datatype_info[index].name);
+        return args_refuse(UCC_ERR_NOT_SUPPORTED, parser->args,
+                           "op %s has no meaning for datatype %s", reduction_op_names[op],
+                           datatype_info[index].name);
     }
     reduction->divisor = op == UCC_OP_AVG ? parser->coll->size : 1;
     reduction->datatype = (uint8_t)index;
@@ -321,7 +323,8 @@ static ALWAYS_INLINE ucc_status_t parse_blocks(parser_t *parser, bool gathers, b
 {
     ucc_coll_args_t *args = parser->args;
     coll_t *coll = parser->coll;
-    coll_buffer_t *whole = gathers ? &coll->dst : &coll->src, *own = gathers ? &coll->src : &coll->dst;
+    coll_buffer_t *whole = gathers ? &coll->dst : &coll->src,
+                  *own = gathers ? &coll->src : &coll->dst;
     const char *whole_name = gathers ? "dst" : "src", *own_name = gathers ? "src" : "dst";
     ucc_coll_buffer_info_t *own_info = gathers ? &args->src.info : &args->dst.info;
     side_t side;
@@ -342,8 +345,8 @@ static ALWAYS_INLINE ucc_status_t parse_blocks(parser_t *parser, bool gathers, b
             parser->agreed_size = hash_counts(whole->blocks, coll->size);
         }
     } else {
-        TRY(read_equal_blocks(parser, whole_name, gathers ? &args->dst.info : &args->src.info, whole,
-                              &side));
+        TRY(read_equal_blocks(parser, whole_name, gathers ? &args->dst.info : &args->src.info,
+                              whole, &side));
     }
     char *home = coll_address(whole, coll_block(coll, whole, coll->rank).offset);
     if (asks_in_place(parser)) {

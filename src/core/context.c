@@ -55,7 +55,7 @@ static ucc_status_t open_layers(context_t *context)
     for (unsigned i = 0; (plugin = plugin_at(i)) && context->n_cls < CONTEXT_MAX_CLS; i++) {
         if (plugin->layer == LAYER_CL && plugin != basic &&
             module_list_allows(context->config->modules, plugin) &&
-            name_list_allows(context->config->cls, strchr(plugin->name, '/') + 1)) {
+            name_list_allows(context->config->cls, plugin_short_name(plugin))) {
             open_layer(context, plugin);
         }
     }
@@ -116,7 +116,8 @@ static ucc_status_t context_open(context_t *context, const ucc_context_params_t 
         (status = segments_create(context, &params->mem_params)) != UCC_OK) {
         return status;
     }
-    status = meet_peers(context, params->mask & UCC_CONTEXT_PARAM_FIELD_OOB ? &params->oob : &alone);
+    status =
+        meet_peers(context, params->mask & UCC_CONTEXT_PARAM_FIELD_OOB ? &params->oob : &alone);
     if (status == UCC_OK && context->config->stats) {
         stats_enable(context->rank);
     }
@@ -132,10 +133,11 @@ ucc_status_t ucc_context_create(ucc_lib_h lib_handle, const ucc_context_params_t
     static const ucc_context_params_t defaults;
 
     params = params ? params : &defaults;
-    const char *fault = !lib_handle                                  ? "lib_handle is NULL"
-                        : !context                                   ? "context is NULL"
-                        : params->mask & UCC_CONTEXT_PARAM_FIELD_OOB ? wireup_check_channel(&params->oob)
-                                                                     : NULL;
+    const char *fault = !lib_handle ? "lib_handle is NULL"
+                        : !context  ? "context is NULL"
+                        : params->mask & UCC_CONTEXT_PARAM_FIELD_OOB
+                            ? wireup_check_channel(&params->oob)
+                            : NULL;
     if (fault) {
         log_error("ucc_context_create: %s", fault);
         return UCC_ERR_INVALID_PARAM;
@@ -155,7 +157,8 @@ ucc_status_t ucc_context_create(ucc_lib_h lib_handle, const ucc_context_params_t
     list_init(&made->teams);
     pthread_mutex_init(&made->lock, NULL);
 
-    ucc_status_t status = context_open(made, params, config ? config->settings : lib_handle->settings);
+    ucc_status_t status =
+        context_open(made, params, config ? config->settings : lib_handle->settings);
     if (status != UCC_OK) {
         ucc_context_destroy(made);
         return status;

@@ -126,10 +126,16 @@ tl_endpoint_t *context_route(const context_t *context, const peer_t *peer);
 const open_component_t *context_find_component(const context_t *context,
                                                const component_t *component);
 
+/* The ranks on this host that the context is meeting. */
+typedef struct {
+    rank_t rank, size;
+    const place_t **places; /* may be NULL */
+} neighbours_t;
+
 /* Opening transports; see transports.c. */
-void transports_open_local(context_t *context, rank_t local_rank, rank_t local_size);
+void transports_open_local(context_t *context, const neighbours_t *local);
 /* Opens the next network transport that starts here. False if none is left. */
-bool transports_open_network(context_t *context, rank_t local_rank, rank_t local_size);
+bool transports_open_network(context_t *context, const neighbours_t *local);
 bool transports_have_more(context_t *context);
 bool transports_network_is_tuned(context_t *context);
 void transports_disconnect(peer_t *peer, unsigned index);

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 
 typedef struct {
-    uint64_t key, uses;
+    uint64_t key;
+    uint64_t next; /* the number of uses plus 1; 0 in a free place */
 } counter_t;
 
 struct counter_map {
@@ -15,7 +16,7 @@ static counter_t *find_counter(counter_map_t *map, uint64_t key)
 {
     for (size_t i = key;; i++) {
         counter_t *counter = &map->counters[i & (map->capacity - 1)];
-        if (counter->uses == 0 || counter->key == key) {
+        if (counter->next == 0 || counter->key == key) {
             return counter;
         }
     }
@@ -31,7 +32,7 @@ static counter_map_t *grow(counter_map_t *old)
     }
     map->capacity = capacity;
     for (size_t i = 0; old && i < old->capacity; i++) {
-        if (old->counters[i].uses) {
+        if (old->counters[i].next) {
             *find_counter(map, old->counters[i].key) = old->counters[i];
             map->used++;
         }
@@ -50,8 +51,15 @@ bool counter_map_next(counter_map_t **map, uint64_t key, uint64_t *earlier)
         *map = larger;
     }
     counter_t *counter = find_counter(*map, key);
-    (*map)->used += counter->uses == 0;
-    counter->key = key;
-    *earlier = counter->uses++;
+    if (counter->next == 0) {
+        *counter = (counter_t){key, 1};
+        (*map)->used++;
+    }
+    *earlier = counter->next++ - 1;
     return true;
+}
+
+void counter_map_undo(counter_map_t *map, uint64_t key)
+{
+    find_counter(map, key)->next--;
 }

@@ -89,7 +89,8 @@ static void print_reason(const candidate_t *candidate, const candidate_t *winner
     } else if (candidate->score < winner->score) {
         fputs("its score is lower", stream);
     } else {
-        fputs(winner->named ? "a TUNE rule names the winner" : "the winner is listed first", stream);
+        fputs(winner->named ? "a TUNE rule names the winner" : "the winner is listed first",
+              stream);
     }
 }
 
@@ -149,16 +150,18 @@ static void imagine_peers(context_t *context, known_peer_t *imagined, peer_t **p
 static ucc_status_t explain_on(context_t *context, const tune_query_t *query, rank_t nodes,
                                FILE *stream)
 {
-    rank_t ranks = query->team_size, local_size = (rank_t)size_div_up(ranks, nodes);
+    rank_t ranks = query->team_size;
+    neighbours_t local = {.size = (rank_t)size_div_up(ranks, nodes)};
     known_peer_t *imagined = calloc(ranks, sizeof *imagined);
     peer_t **peers = calloc(ranks, sizeof *peers);
     tl_endpoint_t endpoints[CONTEXT_MAX_TLS];
     team_t team = {.context = context};
     ucc_status_t status = UCC_ERR_NO_MEMORY;
 
-    transports_open_local(context, 0, local_size);
-    if (ranks > 1 && (nodes > 1 || context->n_pollers == 0 || transports_network_is_tuned(context))) {
-        transports_open_network(context, 0, local_size);
+    transports_open_local(context, &local);
+    if (ranks > 1 &&
+        (nodes > 1 || context->n_pollers == 0 || transports_network_is_tuned(context))) {
+        transports_open_network(context, &local);
     }
     if (imagined && peers) {
         imagine_peers(context, imagined, peers, ranks, nodes, endpoints);

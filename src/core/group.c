@@ -110,8 +110,7 @@ static ucc_status_t open_transport(core_group_t *group, unsigned index, unsigned
 
 static bool layer_may_use(const open_component_t *layer, const open_component_t *transport)
 {
-    const char *name = strchr(transport->component->name, '/') + 1;
-    return strcmp(name, "self") == 0 || name_list_allows(layer->config->tls, name);
+    return name_list_allows(layer->config->tls, plugin_short_name(transport->plugin));
 }
 
 static tl_context_t *find_shortcut(const context_t *context, const open_component_t *layer)

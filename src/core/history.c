@@ -108,8 +108,9 @@ void request_list_blockers(request_t *request, char *text, size_t room)
     blockers_t blockers = {.count = 0};
 
     task_blockers(&request->task, collect_blocker, &blockers);
-    size_t used = snprintf(text, room, "%s",
-                           blockers.count == 0 ? "local work" : (blockers.count > 1 ? "ranks" : "rank"));
+    size_t used =
+        snprintf(text, room, "%s",
+                 blockers.count == 0 ? "local work" : (blockers.count > 1 ? "ranks" : "rank"));
     for (unsigned i = 0; i < blockers.count && used < room; i++) {
         used += snprintf(text + used, room - used, "%s %u", i ? "," : "",
                          group_rank_of(&request->team->group->group, blockers.peers[i]));
@@ -146,7 +147,8 @@ void uccx_context_dump(ucc_context_h context, FILE *stream)
     }
     context_lock(context);
     fprintf(stream, "rank %u on %s has posted %" PRIu64 " operations, %u of them pending\n",
-            context->rank, context->self.peer.place.host_name, context->n_posts, context->n_pending);
+            context->rank, context->self.peer.place.host_name, context->n_posts,
+            context->n_pending);
     for (uint64_t age = size_min(context->n_posts, DUMPED_ENTRIES); age > 0; age--) {
         describe_entry(context, entry_at(context, age), text, sizeof text);
         fprintf(stream, "  posted: %s\n", text);

@@ -181,8 +181,8 @@ bool notice_message_is_stale(ucc_context_h context, const peer_t *peer, uint32_t
     if (history_find(context, operation, &mine)) {
         team_t *team = team_find(context, mine.team_key);
         if (team) {
-            compare_calls(team, &mine, peer, &(history_entry_t){.signature = signature,
-                                                                .label = LABEL_ON_DEVICE});
+            compare_calls(team, &mine, peer,
+                          &(history_entry_t){.signature = signature, .label = LABEL_ON_DEVICE});
         }
         return !team || team->status < 0;
     }

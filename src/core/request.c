@@ -26,6 +26,7 @@ static ALWAYS_INLINE request_t *request_take(team_t *team)
     request->posts = 0;
     request->blocks = NULL;
     request->chosen = NULL;
+    request->trigger = NULL;
     request->task.offer = NULL;
     request->task.group = &team->group->group;
     request->task.request = &request->handle;
@@ -121,6 +122,11 @@ static ALWAYS_INLINE ucc_status_t build_task(request_t *request, ucc_coll_args_t
     return likely(status == UCC_OK) ? UCC_OK : refuse_unserved(args, &task->coll, status);
 }
 
+ucc_status_t request_build(request_t *request, ucc_coll_args_t *args)
+{
+    return build_task(request, args);
+}
+
 static ALWAYS_INLINE ucc_status_t read_options(request_t *request, const ucc_coll_args_t *args,
                                                uint64_t flags)
 {
@@ -163,8 +169,9 @@ static ALWAYS_INLINE void assign_identity(request_t *request, const ucc_coll_arg
 static ALWAYS_INLINE bool uses_mapped_memory(const ucc_coll_args_t *args, uint64_t flags)
 {
     return flags & UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS ||
-           args->mask & (UCC_COLL_ARGS_FIELD_GLOBAL_WORK_BUFFER |
-                         UCC_COLL_ARGS_FIELD_MEM_MAP_SRC_MEMH | UCC_COLL_ARGS_FIELD_MEM_MAP_DST_MEMH);
+           args->mask &
+               (UCC_COLL_ARGS_FIELD_GLOBAL_WORK_BUFFER | UCC_COLL_ARGS_FIELD_MEM_MAP_SRC_MEMH |
+                UCC_COLL_ARGS_FIELD_MEM_MAP_DST_MEMH);
 }
 
 static ALWAYS_INLINE ucc_status_t create_locked(team_t *team, ucc_coll_args_t *args,

@@ -26,7 +26,7 @@ enum {
 #define LABEL_TAGGED (UINT64_C(1) << 63)
 #define LABEL_INTERNAL (UINT64_C(1) << 62)
 #define LABEL_ON_DEVICE (UINT64_C(1) << 61) /* in the history only */
-#define LABEL_NO_TAG 0x10000 /* an active set without one */
+#define LABEL_NO_TAG 0x10000                /* an active set without one */
 #define LABEL_NUMBER(label) ((label) & (LABEL_ON_DEVICE - 1))
 
 /* What the watchdog knows about a request that has to wait. */
@@ -48,7 +48,8 @@ struct request {
     uint64_t posts;
     block_t *blocks; /* the copied counts and displacements */
     size_t blocks_bytes;
-    const offer_t *chosen; /* for traces and statistics; a wrapper sets it to what it wraps */
+    const offer_t *chosen;   /* for traces and statistics; a wrapper sets it to what it wraps */
+    struct trigger *trigger; /* during a triggered post */
     list_t link;
     ucc_status_t outcome; /* between leaving the pending list and being announced */
     ucc_coll_callback_t callback;
@@ -86,6 +87,9 @@ static inline void request_announce(request_t *request, ucc_status_t status)
  * place of the usual steps, args_parse() and task_prepare(), and calls those as it sees fit.
  */
 typedef ucc_status_t (*request_builder_t)(request_t *request, ucc_coll_args_t *args, void *data);
+
+/* The usual steps. */
+ucc_status_t request_build(request_t *request, ucc_coll_args_t *args);
 
 /* ucc_collective_init with a builder, which may be NULL. */
 ucc_status_t request_create(team_t *team, ucc_coll_args_t *args, request_builder_t builder,

@@ -134,10 +134,8 @@ ucc_status_t checked_prepare(task_t *task)
     static const task_ops_t ops = {NULL,           checked_start,   checked_advance,
                                    checked_cancel, checked_release, checked_blockers};
     static const offer_t offer = {.ops = &ops};
-    coll_t barrier = {.kind = COLL_BARRIER,
-                      .rank = task->coll.rank,
-                      .size = task->coll.size,
-                      .element_size = 1};
+    coll_t barrier = {
+        .kind = COLL_BARRIER, .rank = task->coll.rank, .size = task->coll.size, .element_size = 1};
     checked_t *checked = checked_of(task);
     request_t *request = request_of(task->request);
 

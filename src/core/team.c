@@ -230,8 +230,9 @@ ucc_status_t ucc_team_create_post(ucc_context_h *contexts, uint32_t num_contexts
                                   const ucc_team_params_t *team_params, ucc_team_h *new_team)
 {
     if (num_contexts > 1) {
-        log_error("ucc_team_create_post: num_contexts is %u, but a team has one context on each rank",
-                  num_contexts);
+        log_error(
+            "ucc_team_create_post: num_contexts is %u, but a team has one context on each rank",
+            num_contexts);
         return UCC_ERR_NOT_SUPPORTED;
     }
     if (num_contexts == 0 || !contexts || !contexts[0] || !team_params || !new_team) {

@@ -22,7 +22,7 @@ struct ucc_team {
     bool destroyed; /* by the caller; it lingers while it is held */
     bool peers_told;
     bool shrunk;
-    bool tentative; /* an attempt at shrinking, whose failure is no news */
+    bool tentative;  /* an attempt at shrinking, whose failure is no news */
     unsigned number; /* how messages name it */
     list_t link;
 
@@ -42,6 +42,8 @@ struct ucc_team {
     uint64_t lineage;    /* the key of the team that this one was shrunk from, in the end */
     unsigned generation; /* shrinks in a row that lost nobody */
     struct counter_map *tag_counts;
+
+    uint64_t device_order, host_until; /* for collectives on device memory */
 
     failure_t *failure; /* NULL until it fails */
 };

@@ -29,7 +29,7 @@ static team_t *child_of(const team_t *parent)
 
 static ucc_status_t check_parent(const char *call, const team_t *parent, const void *result)
 {
-    const char *fault = !parent || !result            ? "an argument is NULL"
+    const char *fault = !parent || !result           ? "an argument is NULL"
                         : parent->context->destroyed ? "the team's context has been destroyed"
                         : !parent->group             ? "the team has no members"
                                                      : NULL;
@@ -64,7 +64,8 @@ static void form_from_wishes(team_t *team, split_t *split)
 
     team->eps = calloc(parent->size, sizeof *team->eps);
     if (!ranks || !team->eps) {
-        team_fail(team, UCC_ERR_NO_MEMORY, NULL, "creation of team %u: out of memory", team->number);
+        team_fail(team, UCC_ERR_NO_MEMORY, NULL, "creation of team %u: out of memory",
+                  team->number);
         free(ranks);
         return;
     }

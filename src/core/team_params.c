@@ -80,7 +80,8 @@ static ucc_status_t read_rank(team_t *team, const ucc_team_params_t *params)
 
 ucc_status_t team_params_apply(team_t *team, const ucc_team_params_t *params)
 {
-    const char *fault = has(params, UCC_TEAM_PARAM_FIELD_OOB) ? wireup_check_channel(&params->oob) : NULL;
+    const char *fault =
+        has(params, UCC_TEAM_PARAM_FIELD_OOB) ? wireup_check_channel(&params->oob) : NULL;
     ucc_status_t status;
 
     if (fault) {
@@ -184,12 +185,13 @@ ucc_status_t team_params_members(const team_t *team, const ucc_team_params_t *pa
     if (has(params, UCC_TEAM_PARAM_FIELD_EP_MAP)) {
         map = params->ep_map;
     } else if (has(params, UCC_TEAM_PARAM_FIELD_EP_LIST)) {
-        map = (ucc_ep_map_t){.type = UCC_EP_MAP_ARRAY, .array = {params->ep_list, sizeof(uint64_t)}};
+        map =
+            (ucc_ep_map_t){.type = UCC_EP_MAP_ARRAY, .array = {params->ep_list, sizeof(uint64_t)}};
     } else if (team->size == 1) {
         map = (ucc_ep_map_t){.type = UCC_EP_MAP_STRIDED, .strided = {team->context->rank, 1}};
     } else if (team->size != team->context->size) {
-        return REFUSE("a team of %u of the context's %u ranks needs an ep_map or an oob", team->size,
-                      team->context->size);
+        return REFUSE("a team of %u of the context's %u ranks needs an ep_map or an oob",
+                      team->size, team->context->size);
     }
     const char *fault = check_map(&map);
     if (fault) {
@@ -218,9 +220,10 @@ static ucc_status_t list_endpoints(team_t *team)
 ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t *team_attr)
 {
     if (!team || !team_attr || team->context->destroyed || team->stage != TEAM_READY) {
-        log_error("ucc_team_get_attr: %s", !team || !team_attr        ? "an argument is NULL"
-                                           : team->context->destroyed ? "the team's context has been destroyed"
-                                                                      : "the team is not ready");
+        log_error("ucc_team_get_attr: %s", !team || !team_attr ? "an argument is NULL"
+                                           : team->context->destroyed
+                                               ? "the team's context has been destroyed"
+                                               : "the team is not ready");
         return UCC_ERR_INVALID_PARAM;
     }
     uint64_t mask = team_attr->mask;
@@ -237,7 +240,8 @@ ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t *team_attr)
         team_attr->outstanding_colls = TEAM_MAX_REQUESTS;
     }
     if (mask & UCC_TEAM_ATTR_FIELD_EP) {
-        bool own_number = team->ep_range == UCC_COLLECTIVE_EP_RANGE_NONCONTIG && team->ep != RANK_NONE;
+        bool own_number =
+            team->ep_range == UCC_COLLECTIVE_EP_RANGE_NONCONTIG && team->ep != RANK_NONE;
         team_attr->ep = own_number ? team->ep : team->rank;
     }
     if (mask & UCC_TEAM_ATTR_FIELD_EP_RANGE) {

@@ -4,16 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *short_name(const plugin_t *plugin)
-{
-    return strchr(plugin->name, '/') + 1;
-}
-
 static bool some_layer_lists(const context_t *context, const plugin_t *plugin,
                              bool (*lists)(const char *list, const char *name))
 {
     for (unsigned i = 0; i < context->n_cls; i++) {
-        if (lists(context->cls[i].config->tls, short_name(plugin))) {
+        if (lists(context->cls[i].config->tls, plugin_short_name(plugin))) {
             return true;
         }
     }
@@ -26,8 +21,7 @@ static bool is_untried(const context_t *context, unsigned index)
 
     return plugin->layer == LAYER_TL && !(context->tls_tried >> index & 1) &&
            module_list_allows(context->config->modules, plugin) &&
-           (strcmp(plugin->name, "tl/self") == 0 ||
-            some_layer_lists(context, plugin, name_list_allows));
+           some_layer_lists(context, plugin, name_list_allows);
 }
 
 /* Heavy plug-ins are known to be networks without loading them. */
@@ -37,7 +31,7 @@ static bool is_network(plugin_t *plugin)
     return plugin->heavy || (component && component->flags & COMPONENT_FLAG_NETWORK);
 }
 
-static bool open_transport(context_t *context, unsigned index, rank_t local_rank, rank_t local_size)
+static bool open_transport(context_t *context, unsigned index, const neighbours_t *local)
 {
     plugin_t *plugin = plugin_at(index);
     const component_t *component = plugin_load(plugin);
@@ -55,8 +49,10 @@ static bool open_transport(context_t *context, unsigned index, rank_t local_rank
         .context = context,
         .config = open.config->values,
         .self = &context->self.peer,
-        .local_rank = local_rank,
-        .local_size = local_size,
+        .local_rank = local->rank,
+        .local_size = local->size,
+        .local_places = local->places,
+        .thread_mode = context->locking ? UCC_THREAD_MULTIPLE : context->lib->thread_mode,
         .net_devices = context->config->net_devices,
         .link_timeout = context->config->link_timeout,
         .may_sleep = context->config->wait == WAIT_SLEEP || context->config->progress_thread,
@@ -73,7 +69,7 @@ static bool open_transport(context_t *context, unsigned index, rank_t local_rank
     return true;
 }
 
-void transports_open_local(context_t *context, rank_t local_rank, rank_t local_size)
+void transports_open_local(context_t *context, const neighbours_t *local)
 {
     for (unsigned i = 0; plugin_at(i); i++) {
         if (!is_untried(context, i) || is_network(plugin_at(i))) {
@@ -81,8 +77,8 @@ void transports_open_local(context_t *context, rank_t local_rank, rank_t local_s
         }
         /* With nobody to talk to, a transport for messages stays closed until a team needs it. */
         const component_t *component = plugin_load(plugin_at(i));
-        if (local_size > 1 || !component || !(component->flags & COMPONENT_FLAG_MESSAGES)) {
-            open_transport(context, i, local_rank, local_size);
+        if (local->size > 1 || !component || !(component->flags & COMPONENT_FLAG_MESSAGES)) {
+            open_transport(context, i, local);
         }
     }
 }
@@ -113,10 +109,10 @@ static int next_network(context_t *context)
     return best;
 }
 
-bool transports_open_network(context_t *context, rank_t local_rank, rank_t local_size)
+bool transports_open_network(context_t *context, const neighbours_t *local)
 {
     for (int index; (index = next_network(context)) >= 0;) {
-        if (open_transport(context, index, local_rank, local_size)) {
+        if (open_transport(context, index, local)) {
             return true;
         }
     }

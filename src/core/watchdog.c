@@ -89,8 +89,8 @@ static void inspect(request_t *request, uint64_t tick, uint64_t now)
 {
     request_watch_t *watch = &request->watch;
     bool asks = tick >= watch->next_question_tick;
-    inspection_t inspection = {request, request->task.offer->ops->blockers != NULL, asks, asks, NULL,
-                               false};
+    inspection_t inspection = {
+        request, request->task.offer->ops->blockers != NULL, asks, asks, NULL, false};
 
     task_blockers(&request->task, inspect_blocker, &inspection);
     if (inspection.asked_all) {

@@ -40,7 +40,7 @@ struct wireup {
     uint64_t *notes;
     peer_t **members;
     uint16_t *fresh; /* by member: the transports whose endpoints this exchange has made */
-    rank_t local_rank, local_size;
+    neighbours_t local;
     void *address;
     size_t address_bytes;
     bool warned;
@@ -70,7 +70,7 @@ static ucc_status_t begin_round(wireup_t *wireup, round_t round, const void *min
 static ucc_status_t begin_attempt(wireup_t *wireup, bool with_network)
 {
     if (with_network) {
-        transports_open_network(wireup->context, wireup->local_rank, wireup->local_size);
+        transports_open_network(wireup->context, &wireup->local);
     }
     free(wireup->address);
     wireup->address = NULL;
@@ -132,8 +132,8 @@ static void survey_host(wireup_t *wireup)
     for (rank_t rank = 0; rank < wireup->oob.n_oob_eps; rank++) {
         const place_t *place = &wireup->members[rank]->place;
         if (place->host == wireup->context->self.peer.place.host) {
-            wireup->local_rank += rank < wireup->oob.oob_ep;
-            wireup->local_size++;
+            wireup->local.rank += rank < wireup->oob.oob_ep;
+            wireup->local.places[wireup->local.size++] = place;
         }
         /* Containers on one machine are different hosts that compete for the same CPUs. */
         if (place->machine == wireup->context->self.peer.place.machine) {
@@ -173,7 +173,7 @@ static ucc_status_t after_hello(wireup_t *wireup)
         return status;
     }
     survey_host(wireup);
-    transports_open_local(context, wireup->local_rank, wireup->local_size);
+    transports_open_local(context, &wireup->local);
     if (size == 1) {
         return UCC_OK;
     }
@@ -181,7 +181,7 @@ static ucc_status_t after_hello(wireup_t *wireup)
     for (unsigned i = 0; i < context->n_tls; i++) {
         has_network |= (context->tls[i].component->flags & COMPONENT_FLAG_NETWORK) != 0;
     }
-    return begin_attempt(wireup, !has_network && (wireup->local_size < size ||
+    return begin_attempt(wireup, !has_network && (wireup->local.size < size ||
                                                   transports_network_is_tuned(context)));
 }
 
@@ -398,7 +398,8 @@ wireup_t *wireup_new(context_t *context, const ucc_oob_coll_t *oob, uint64_t not
     wireup->notes = calloc(oob->n_oob_eps, sizeof *wireup->notes);
     wireup->members = calloc(oob->n_oob_eps, sizeof *wireup->members);
     wireup->fresh = calloc(oob->n_oob_eps, sizeof *wireup->fresh);
-    if (!wireup->notes || !wireup->members || !wireup->fresh ||
+    wireup->local.places = calloc(oob->n_oob_eps, sizeof *wireup->local.places);
+    if (!wireup->local.places || !wireup->notes || !wireup->members || !wireup->fresh ||
         begin_round(wireup, ROUND_HELLO, &hello, sizeof hello, sizeof hello) < 0) {
         wireup_free(wireup);
         return NULL;
@@ -417,6 +418,7 @@ void wireup_free(wireup_t *wireup)
     }
     free(wireup->address);
     free(wireup->buffer);
+    free(wireup->local.places);
     free(wireup->fresh);
     free(wireup->members);
     free(wireup->notes);

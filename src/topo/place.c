@@ -1,5 +1,6 @@
 #include "topo/place.h"
 
+#include "topo/gpu.h"
 #include "utils/hash.h"
 
 #include <sched.h>
@@ -75,9 +76,11 @@ struct hwloc_topology *place_load_topology(bool with_devices)
     return topology;
 }
 
-static int32_t enclosing(hwloc_topology_t topology, hwloc_obj_type_t type, hwloc_const_cpuset_t cpus)
+static int32_t enclosing(hwloc_topology_t topology, hwloc_obj_type_t type,
+                         hwloc_const_cpuset_t cpus)
 {
-    for (hwloc_obj_t object = NULL; (object = hwloc_get_next_obj_by_type(topology, type, object));) {
+    for (hwloc_obj_t object = NULL;
+         (object = hwloc_get_next_obj_by_type(topology, type, object));) {
         if (hwloc_bitmap_isincluded(cpus, object->cpuset)) {
             return (int32_t)object->logical_index;
         }
@@ -94,16 +97,13 @@ static void read_cache_size(hwloc_topology_t topology, hwloc_obj_type_t type, ui
     }
 }
 
-/* On a machine that is only described to hwloc, there is no binding: ranks are dealt its CPUs. */
+/* A machine that is only described to hwloc has no real binding, so a variable stands for it. */
 static void find_binding(hwloc_topology_t topology, hwloc_cpuset_t cpus)
 {
-    const char *rank = getenv("UCC_RANK");
-    int n_cpus = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PU);
+    const char *list = hwloc_topology_is_thissystem(topology) ? NULL : getenv("UCC_SYNTHETIC_CPUS");
 
-    if (!hwloc_topology_is_thissystem(topology) && rank && n_cpus > 0) {
-        unsigned index = (unsigned)(strtoul(rank, NULL, 10) % (unsigned)n_cpus);
-        hwloc_bitmap_copy(cpus, hwloc_get_obj_by_type(topology, HWLOC_OBJ_PU, index)->cpuset);
-    } else if (hwloc_get_cpubind(topology, cpus, HWLOC_CPUBIND_THREAD) != 0) {
+    if ((list ? hwloc_bitmap_list_sscanf(cpus, list)
+              : hwloc_get_cpubind(topology, cpus, HWLOC_CPUBIND_THREAD)) != 0) {
         hwloc_bitmap_fill(cpus);
     }
 }
@@ -141,6 +141,7 @@ void place_detect(place_t *place)
     snprintf(place->host_name, sizeof place->host_name, "%.63s", system.nodename);
     place->machine = identify_machine();
     place->host = identify_host(place);
+    place->gpu = gpu_current_address();
     read_affinity(place);
 #ifdef HAVE_HWLOC
     read_topology(place);

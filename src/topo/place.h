@@ -9,14 +9,14 @@
 
 /* Ranks exchange this as it is. */
 typedef struct {
-    uint64_t host; /* equal only where host name, user and shared-memory namespace all agree */
+    uint64_t host;    /* equal only where host name, user and shared-memory namespace all agree */
     uint64_t machine; /* equal where the kernel is, so for all containers of one machine */
     char host_name[64];
     int32_t pid;
     int32_t numa; /* the domain that holds all allowed CPUs, or PLACE_UNBOUND */
     int32_t l3;   /* likewise the last-level cache */
     uint32_t l2_kib, l3_kib;
-    uint32_t unused;
+    uint32_t gpu; /* the current one when the context was made, as in topo/gpu.h */
     uint64_t cpus[PLACE_CPU_WORDS]; /* the allowed CPUs, as a bit set */
 } place_t;
 
@@ -31,7 +31,7 @@ typedef struct {
 void place_census_add(place_census_t *census, const place_t *place);
 bool place_census_is_crowded(const place_census_t *census);
 
-#if HAVE_HWLOC
+#ifdef HAVE_HWLOC
 struct hwloc_topology;
 
 /* Loads this machine's topology, or the one that hwloc's variables describe. NULL on failure. */

@@ -1,7 +1,8 @@
-#OFF bin_PROGRAMS += bin/ucc_perftest
-#OFF bin_ucc_perftest_SOURCES = tools/perf/main.c tools/perf/options.c tools/perf/catalog.c
-#OFF bin_ucc_perftest_SOURCES += tools/perf/common.c tools/perf/memory.c tools/perf/traffic.c
-#OFF bin_ucc_perftest_SOURCES += tools/perf/problem.c tools/perf/runner.c tools/perf/timing.c
-#OFF bin_ucc_perftest_SOURCES += tools/perf/values.c tools/perf/check.c tools/perf/report.c
-#OFF bin_ucc_perftest_SOURCES += tools/perf/measure.c tools/perf/tune.c tools/perf/tune_file.c
-#OFF bin_ucc_perftest_LDADD = $(TOOL_LIBS) $(JANSSON_LIBS) -lm
+bin_PROGRAMS += bin/ucc_perftest
+bin_ucc_perftest_SOURCES = tools/perf/main.c tools/perf/options.c tools/perf/catalog.c
+bin_ucc_perftest_SOURCES += tools/perf/common.c tools/perf/memory.c tools/perf/traffic.c
+bin_ucc_perftest_SOURCES += tools/perf/problem.c tools/perf/runner.c tools/perf/timing.c
+bin_ucc_perftest_SOURCES += tools/perf/values.c tools/perf/check.c tools/perf/report.c
+bin_ucc_perftest_SOURCES += tools/perf/measure.c tools/perf/tune.c tools/perf/tune_file.c
+bin_ucc_perftest_LDADD = $(TOOL_LIBS) $(JANSSON_LIBS) -lm
+bin_ucc_perftest_LDFLAGS = -Wl,--unresolved-symbols=ignore-all

@@ -31,10 +31,12 @@ typedef struct {
     ucc_context_h context;
     const void *config; /* the component's settings, which outlive its context */
     const peer_t *self;
-    rank_t local_rank, local_size; /* among the ranks known so far on this host */
-    const char *net_devices;       /* "all", or the user's comma list */
-    double link_timeout;           /* seconds until a silent link counts as cut; may be infinite */
-    bool may_sleep;                /* wait will be called */
+    rank_t local_rank, local_size;      /* among the ranks known so far on this host */
+    const place_t *const *local_places; /* theirs, by local rank, during context_create; or NULL */
+    ucc_thread_mode_t thread_mode;      /* MULTIPLE with a progress thread too */
+    const char *net_devices;            /* "all", or the user's comma list */
+    double link_timeout; /* seconds until a silent link counts as cut; may be infinite */
+    bool may_sleep;      /* wait will be called */
 } tl_params_t;
 
 /*

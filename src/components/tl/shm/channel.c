@@ -112,8 +112,8 @@ static bool seems_to_have_room(const shm_endpoint_t *endpoint, size_t ring_bytes
     uint32_t oldest = endpoint->ring_starts[endpoint->consumed_seen % SHM_RECORDS];
 
     return endpoint->consumed_seen == endpoint->written ||
-           (shm_has_record(endpoint) &&
-            (uint32_t)(ring_position(endpoint, ring_bytes) + ring_bytes - oldest) <= SHM_RING_BYTES);
+           (shm_has_record(endpoint) && (uint32_t)(ring_position(endpoint, ring_bytes) +
+                                                   ring_bytes - oldest) <= SHM_RING_BYTES);
 }
 
 static bool has_room(shm_endpoint_t *endpoint, size_t ring_bytes)
@@ -214,7 +214,8 @@ static bool send_through_cell(const shm_message_t *message, shm_endpoint_t *cons
 
     if (!lends_buffer) {
         memcpy(context->cells + cell * context->cell_bytes, message->data + *cursor, bytes);
-    } else if (atomic_load_explicit(&context->header->withdrawn, memory_order_relaxed) >> cell & 1) {
+    } else if (atomic_load_explicit(&context->header->withdrawn, memory_order_relaxed) >> cell &
+               1) {
         atomic_fetch_and(&context->header->withdrawn, ~(UINT64_C(1) << cell));
     }
     for (unsigned i = 0; i < count; i++) {

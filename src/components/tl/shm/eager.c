@@ -1,6 +1,7 @@
 /*
  * "direct" for small messages: everyone writes one record to everyone who needs it, and reads or
- * reduces the records where they lie. It is compiled once for each kind, for the fewest instructions.
+ * reduces the records where they lie. It is compiled once for each kind, for the fewest
+ * instructions.
  */
 #include "components/tl/shm/pattern.h"
 
@@ -176,7 +177,9 @@ static ALWAYS_INLINE void start(task_t *task, coll_kind_t kind)
 
 static ucc_status_t eager_prepare(task_t *task)
 {
-    return task->coll.bytes <= SHM_RING_PIECE && pattern_can_cut(&task->coll) ? UCC_OK : UCC_ERR_NOT_SUPPORTED;
+    return task->coll.bytes <= SHM_RING_PIECE && pattern_can_cut(&task->coll)
+               ? UCC_OK
+               : UCC_ERR_NOT_SUPPORTED;
 }
 
 static void eager_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
@@ -195,8 +198,8 @@ static void eager_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
 
 #define EAGER_KINDS(each)                                                                          \
     each(COLL_ALLGATHER) each(COLL_ALLREDUCE) each(COLL_ALLTOALL) each(COLL_BARRIER)               \
-    each(COLL_BCAST) each(COLL_FANIN) each(COLL_FANOUT) each(COLL_GATHER) each(COLL_REDUCE)        \
-    each(COLL_REDUCE_SCATTER) each(COLL_SCATTER)
+        each(COLL_BCAST) each(COLL_FANIN) each(COLL_FANOUT) each(COLL_GATHER) each(COLL_REDUCE)    \
+            each(COLL_REDUCE_SCATTER) each(COLL_SCATTER)
 
 #define DEFINE_FUNCTIONS(kind)                                                                     \
     static NOINLINE ucc_status_t advance_##kind(task_t *task)                                      \
@@ -210,7 +213,7 @@ static void eager_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
     }
 
 #define LIST_FUNCTIONS(kind)                                                                       \
-    [kind] = {.prepare = eager_prepare,                 \
+    [kind] = {.prepare = eager_prepare,                                                            \
               .start = start_##kind,                                                               \
               .advance = advance_##kind,                                                           \
               .blockers = eager_blockers},

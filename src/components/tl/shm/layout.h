@@ -29,7 +29,8 @@ typedef enum {
     SHM_IN_RECORD, /* the whole message */
     SHM_IN_RING,
     SHM_IN_CELL,   /* lent until the reader returns the cell; several may read one */
-    SHM_IN_SENDER, /* the whole message, to be read from the sender's buffer; lends an unused cell */
+    SHM_IN_SENDER, /* the whole message, to be read from the sender's buffer; lends an unused cell
+                    */
 } shm_where_t;
 
 typedef struct {

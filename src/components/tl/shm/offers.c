@@ -86,7 +86,8 @@ static size_t direct_limit(const shm_team_t *team, coll_kind_t kind)
     if (coll_kind_in(kind, COLLS_REDUCING | COLLS_WITHOUT_DATA) || kind == COLL_BCAST) {
         return SIZE_MAX;
     }
-    return coll_kind_in(kind, COLLS_PAIRWISE_SIZES) ? 0 : cache / 4 * messages_in_total(group, kind);
+    return coll_kind_in(kind, COLLS_PAIRWISE_SIZES) ? 0
+                                                    : cache / 4 * messages_in_total(group, kind);
 }
 
 void shm_offer(void *owner, coll_kind_t kind, offers_t *offers)
@@ -95,10 +96,12 @@ void shm_offer(void *owner, coll_kind_t kind, offers_t *offers)
     const group_t *group = team->group;
     bool one_step = prefers_one_step(group, kind);
     size_t limit = direct_limit(team, kind);
-    size_t eager_end = shm_eager_ops(kind) ? SHM_RING_PIECE * messages_in_total(group, kind) + 1 : 0;
+    size_t eager_end =
+        shm_eager_ops(kind) ? SHM_RING_PIECE * messages_in_total(group, kind) + 1 : 0;
 
     if (eager_end) {
-        add(offers, team, DIRECT, shm_eager_ops(kind), 0, one_step ? size_min(eager_end, limit) : 0);
+        add(offers, team, DIRECT, shm_eager_ops(kind), 0,
+            one_step ? size_min(eager_end, limit) : 0);
     }
     if (group->size > SHM_STREAMED_MAX_RANKS || coll_kind_in(kind, COLLS_WITHOUT_DATA)) {
         return;

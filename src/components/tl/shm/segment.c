@@ -112,8 +112,9 @@ void shm_context_destroy(tl_context_t *tl)
 ucc_status_t shm_context_attr(tl_context_t *tl, component_context_attr_t *attr)
 {
     const shm_context_t *context = (const shm_context_t *)tl;
-    shm_address_t address = {context->segment_id, context->life_id, (uintptr_t)&context->self->id,
-                             context->may_sleep, context->config->single_copy, {0}};
+    shm_address_t address = {context->segment_id,           context->life_id,
+                             (uintptr_t)&context->self->id, context->may_sleep,
+                             context->config->single_copy,  {0}};
 
     if (attr->mask & COMPONENT_ATTR_ADDRESS_BYTES) {
         attr->address_bytes = sizeof address;
@@ -186,8 +187,8 @@ ucc_status_t shm_endpoint_create(tl_context_t *tl, const peer_t *peer, const voi
     if (!header) {
         return UCC_ERR_NO_RESOURCE;
     }
-    shm_channel_t *pair = is_landlord ? claim_pair(context->header, peer->id)
-                                      : claim_pair(header, context->self->id);
+    shm_channel_t *pair =
+        is_landlord ? claim_pair(context->header, peer->id) : claim_pair(header, context->self->id);
     shm_endpoint_t *endpoint = pair ? calloc(1, sizeof *endpoint) : NULL;
     if (!endpoint) {
         shmdt(header);
@@ -235,8 +236,8 @@ peer_health_t shm_check(tl_endpoint_t *tl_endpoint)
             shm_drain(container_of(link, shm_endpoint_t, link));
         }
     }
-    bool ended = shmctl(endpoint->life_id, IPC_STAT, &facts) != 0 &&
-                 (errno == EINVAL || errno == EIDRM);
+    bool ended =
+        shmctl(endpoint->life_id, IPC_STAT, &facts) != 0 && (errno == EINVAL || errno == EIDRM);
     bool left = atomic_load(&endpoint->header->left);
     endpoint->gone = ended || left;
     return left ? PEER_LEFT : (ended ? PEER_DEAD : PEER_ALIVE);

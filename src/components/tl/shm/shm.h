@@ -44,9 +44,9 @@ struct shm_endpoint {
     shm_channel_t *out, *in;
     uint32_t written, read;
     uint32_t consumed_seen;
-    bool sleeps;  /* the peer may be asleep */
-    bool gone;    /* it will never read again */
-    list_t stash; /* records that were in the way of another, oldest first */
+    bool sleeps;         /* the peer may be asleep */
+    bool gone;           /* it will never read again */
+    list_t stash;        /* records that were in the way of another, oldest first */
     uint64_t lent, held; /* by cell: flips with each loan; and which were out when last looked at */
     uint64_t ring_written;
     uint32_t ring_starts[SHM_RECORDS];

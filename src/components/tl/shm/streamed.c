@@ -51,7 +51,8 @@ static shm_message_t message_for(const task_t *task, bool is_dst, rank_t rank)
                            block.bytes >= streamed->single_copy_min};
 }
 
-static bool send_to_all(const shm_message_t *message, rank_set_t ranks, size_t ready, size_t *cursor)
+static bool send_to_all(const shm_message_t *message, rank_set_t ranks, size_t ready,
+                        size_t *cursor)
 {
     shm_endpoint_t *endpoints[SHM_STREAMED_MAX_RANKS];
     unsigned count = 0;
@@ -105,8 +106,8 @@ static ucc_status_t copy_arrivals(task_t *task, rank_set_t *unread, bool *moved)
 {
     streamed_t *streamed = streamed_of(task);
     /* In place, a block arrives where one still has to leave from. */
-    bool swaps = task->coll.in_place &&
-                 coll_kind_in(task->coll.kind, COLLS_SRC_BLOCKS & COLLS_DST_BLOCKS);
+    bool swaps =
+        task->coll.in_place && coll_kind_in(task->coll.kind, COLLS_SRC_BLOCKS & COLLS_DST_BLOCKS);
 
     for_each_rank(rank, *unread) {
         shm_message_t message = message_for(task, true, rank);
@@ -153,9 +154,10 @@ static ucc_status_t reduce_arrivals(task_t *task, bool *moved)
     ucc_status_t status = UCC_OK;
     if (bytes) {
         sources[coll->rank] = own.data + done;
-        status = coll->reduction.host_kernel(message_for(task, true, coll->rank).data + done, sources,
-                                             coll->size, bytes >> __builtin_ctzll(coll->element_size),
-                                             coll->reduction.divisor, &coll->reduction);
+        status =
+            coll->reduction.host_kernel(message_for(task, true, coll->rank).data + done, sources,
+                                        coll->size, bytes >> __builtin_ctzll(coll->element_size),
+                                        coll->reduction.divisor, &coll->reduction);
     }
     for_each_rank(rank, streamed->unread) {
         if (pieces[rank].bytes == bytes) {
@@ -214,8 +216,8 @@ static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_cop
 {
     streamed_t *streamed = streamed_of(task);
     const coll_t *coll = &task->coll;
-    bool reduces =
-        coll_kind_in(coll->kind, COLLS_REDUCING) && (coll->kind != COLL_REDUCE || coll->rank == coll->root);
+    bool reduces = coll_kind_in(coll->kind, COLLS_REDUCING) &&
+                   (coll->kind != COLL_REDUCE || coll->rank == coll->root);
 
     streamed->unsent = pattern_targets(coll, coll->kind);
     streamed->unread = pattern_sources(coll, coll->kind);
@@ -292,7 +294,7 @@ static ucc_status_t streamed_prepare(task_t *task)
 
 #define STREAMED_OPS(start)                                                                        \
     {                                                                                              \
-        streamed_prepare, start, streamed_advance, streamed_cancel, NULL, streamed_blockers    \
+        streamed_prepare, start, streamed_advance, streamed_cancel, NULL, streamed_blockers        \
     }
 
 const task_ops_t shm_direct_ops = STREAMED_OPS(direct_start);

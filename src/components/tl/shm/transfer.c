@@ -24,7 +24,8 @@ static shm_endpoint_t *endpoint_of(const transfer_t *transfer)
 static shm_message_t message_of(const transfer_t *transfer)
 {
     return (shm_message_t){transfer->task, transfer->buffer, transfer->bytes, transfer->slot,
-                           transfer->bytes >= shm_context_of(endpoint_of(transfer))->single_copy_min};
+                           transfer->bytes >=
+                               shm_context_of(endpoint_of(transfer))->single_copy_min};
 }
 
 static bool has_twin_ahead(transfer_t *transfer)
@@ -53,7 +54,8 @@ static ucc_status_t take_turn(transfer_t *transfer)
     if (state->queued && (state->queued = has_twin_ahead(transfer))) {
         return UCC_INPROGRESS;
     }
-    for (unsigned i = 0; i < PIECES_PER_TURN && status == UCC_OK && state->cursor != SHM_DONE; i++) {
+    for (unsigned i = 0; i < PIECES_PER_TURN && status == UCC_OK && state->cursor != SHM_DONE;
+         i++) {
         if (state->sends) {
             status = shm_send(&message, &endpoint, 1, SIZE_MAX, &state->cursor) ? UCC_OK
                                                                                 : UCC_INPROGRESS;
