@@ -10,6 +10,7 @@ libucc_la_SOURCES += src/core/group.c
 libucc_la_SOURCES += src/core/history.c
 libucc_la_SOURCES += src/core/interim.c
 libucc_la_SOURCES += src/core/lib.c
+libucc_la_SOURCES += src/core/describe.c
 libucc_la_SOURCES += src/core/log_writer.c
 libucc_la_SOURCES += src/core/memory.c
 libucc_la_SOURCES += src/core/notice.c
