@@ -1,0 +1,464 @@
+/* A network context and its links: start, progress, notices, health, sleep and leaving. */
+#include "components/tl/net/internal.h"
+#include "utils/clock.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define LINK_MOST_NOTICES 16
+#define SWEEP_NS NS_PER_SECOND
+#define UNWATCH_NS (10 * NS_PER_SECOND)
+#define VERDICT_GRACE_NS (200 * NS_PER_MS) /* for what a peer sent before it went */
+#define LINK_TIMEOUT_LEAST 2.0             /* two keep-alives */
+#define LEAVE_NS NS_PER_SECOND
+#define NAP_NS NS_PER_MS
+
+static const char *const gpu_direct_choices[] = {"auto", "y", "n", NULL};
+static const char *const nic_select_choices[] = {"auto", "gpu", "cpu", "none", NULL};
+
+const config_field_t net_config_fields[] = {
+    {.name = "GPU_DIRECT",
+     .fallback = "auto",
+     .doc = "Whether GPU memory goes to the network without staging in host memory; y fails where "
+            "it cannot.",
+     .type = CONFIG_CHOICE,
+     .offset = offsetof(net_config_t, gpu_direct),
+     .choices = gpu_direct_choices},
+    {.name = "NIC_SELECT",
+     .fallback = "auto",
+     .doc = "What the network device should be near to: the current GPU if there is one and else "
+            "the CPUs (auto), a GPU, the CPUs, or nothing. A device list overrides it.",
+     .type = CONFIG_CHOICE,
+     .offset = offsetof(net_config_t, nic_select),
+     .choices = nic_select_choices},
+    {.name = "LIFELINE",
+     .fallback = "y",
+     .doc = "Ask a silent peer's kernel, over TCP, whether the peer is alive. Turn it off where a "
+            "firewall blocks connections between hosts.",
+     .type = CONFIG_BOOL,
+     .offset = offsetof(net_config_t, lifeline)},
+    {.name = "PACKET_SIZE",
+     .fallback = "auto",
+     .doc = "The most data that is handed to the network at once.",
+     .type = CONFIG_SIZE,
+     .offset = offsetof(net_config_t, packet_bytes),
+     .least = PACKET_LEAST_BYTES,
+     .most = PACKET_MOST_BYTES},
+    {.name = "HOST_PIECES",
+     .fallback = "n",
+     .doc = "Send host memory the way that GPU-direct sends GPU memory, to test that path.",
+     .type = CONFIG_BOOL,
+     .offset = offsetof(net_config_t, host_pieces),
+     .flags = CONFIG_HIDDEN},
+    {0},
+};
+
+size_t net_packet_bytes(const net_config_t *config, size_t preferred)
+{
+    return config->packet_bytes == CONFIG_SIZE_AUTO ? preferred : config->packet_bytes;
+}
+
+ucc_status_t net_gpu_accept(gpu_verdict_t verdict)
+{
+    if (verdict.unmet) {
+        log_error("UCC_GPU_DIRECT=y cannot be met: %s", verdict.evidence);
+        return UCC_ERR_NOT_SUPPORTED;
+    }
+    log_info("GPU memory is %s: %s", verdict.direct ? "direct" : "staged", verdict.evidence);
+    return UCC_OK;
+}
+
+void net_gpu_report(const char *question, gpu_verdict_t verdict, FILE *stream)
+{
+    fprintf(stream, "%s: %s (%s)\n", question, verdict.direct ? "yes" : "no", verdict.evidence);
+}
+
+static net_context_t *context_of(tl_context_t *base)
+{
+    return container_of(base, net_context_t, base);
+}
+
+static COLD net_link_t *link_create(net_context_t *context, uint64_t id)
+{
+    net_link_t *link = calloc(1, sizeof *link);
+    if (!link) {
+        return NULL;
+    }
+    list_t *const lists[] = {&link->posted,    &link->receiving,  &link->sent,  &link->streams,
+                             &link->streaming, &link->unexpected, &link->early, &link->watched};
+    for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
+        list_init(lists[i]);
+    }
+    link->context = context;
+    link->id = id;
+    link->credit = LINK_CREDIT_BYTES;
+    link->next = context->links[id % NET_LINK_BUCKETS];
+    context->links[id % NET_LINK_BUCKETS] = link;
+    return link;
+}
+
+/* A peer's first packet may arrive before its address does. */
+static net_link_t *link_get(net_context_t *context, uint64_t id)
+{
+    for (net_link_t *link = context->links[id % NET_LINK_BUCKETS]; link; link = link->next) {
+        if (link->id == id) {
+            return link;
+        }
+    }
+    return link_create(context, id);
+}
+
+net_link_t *net_link_next(const net_context_t *context, const net_link_t *link)
+{
+    net_link_t *next = link ? link->next : NULL;
+    for (size_t bucket = link ? link->id % NET_LINK_BUCKETS + 1 : 0;
+         !next && bucket < NET_LINK_BUCKETS; bucket++) {
+        next = context->links[bucket];
+    }
+    return next;
+}
+
+static void arrivals_destroy(net_context_t *context, list_t *arrivals)
+{
+    list_for_each_safe(member, arrivals) {
+        arrival_destroy(context, container_of(member, arrival_t, member));
+    }
+}
+
+static void link_unwatch(net_link_t *link)
+{
+    lifeline_drop(&link->lifeline);
+    list_remove(&link->watched);
+}
+
+static void link_destroy(net_link_t *link)
+{
+    link_unwatch(link);
+    arrivals_destroy(link->context, &link->unexpected);
+    arrivals_destroy(link->context, &link->early);
+    free((void *)link->address.wire);
+    free(link);
+}
+
+void net_link_break(net_link_t *link, const char *reason)
+{
+    if (!link->broken) {
+        log_debug("the connection to peer %016llx broke: %s", (unsigned long long)link->id, reason);
+        link->broken = reason;
+        link_unwatch(link); /* what the lifeline knew is out of date */
+    }
+}
+
+ucc_status_t net_endpoint_create(tl_context_t *base, const peer_t *peer, const void *packed,
+                                 size_t bytes, tl_endpoint_t **endpoint)
+{
+    net_address_t address;
+    if (!net_address_parse(packed, bytes, &address)) {
+        log_error("a rank on %s has a damaged address, or runs another version",
+                  peer->place.host_name);
+        return UCC_ERR_INVALID_PARAM;
+    }
+    net_link_t *link = link_get(context_of(base), peer->id);
+    void *wire = link ? malloc(address.wire_bytes) : NULL;
+    if (!wire) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    address.wire = memcpy(wire, address.wire, address.wire_bytes);
+    free((void *)link->address.wire);
+    link->address = address;
+    *endpoint = &link->base;
+    return UCC_OK;
+}
+
+/* The link stays, for net_context_leave. */
+void net_endpoint_destroy(tl_endpoint_t *endpoint)
+{
+    endpoint->peer = NULL;
+}
+
+static bool link_send(net_link_t *link, packet_kind_t kind, const void *payload, size_t bytes)
+{
+    net_op_t *op = link->address.wire ? op_get_packet(link, bytes) : NULL;
+    if (!op) {
+        return false;
+    }
+    memcpy(op_payload(op), payload, bytes);
+    link->n_notices += kind == PACKET_NOTICE;
+    op_send_packet(op, (packet_header_t){.kind = kind});
+    ops_flush(link->context);
+    return true;
+}
+
+bool net_notify(tl_endpoint_t *endpoint, const void *notice, size_t bytes)
+{
+    net_link_t *link = container_of(endpoint, net_link_t, base);
+    return link->n_notices < LINK_MOST_NOTICES && link_send(link, PACKET_NOTICE, notice, bytes);
+}
+
+void net_poll_notices(tl_context_t *base)
+{
+    net_context_t *context = context_of(base);
+    while (!list_is_empty(&context->notices)) {
+        arrival_t *arrival = container_of(context->notices.next, arrival_t, member);
+        list_remove(&arrival->member);
+        services->notice_deliver(context->owner, arrival->payload, arrival->packet.bytes);
+        arrival_destroy(context, arrival);
+    }
+}
+
+void net_receive(net_context_t *context, const void *data, size_t bytes)
+{
+    packet_t packet;
+    if (unlikely(context->closing)) {
+        return;
+    }
+    net_link_t *link =
+        packet_parse(data, bytes, &packet) ? link_get(context, packet.header.sender) : NULL;
+    if (unlikely(!link)) {
+        log_error("dropped a packet of %zu bytes: it is malformed, or memory is short", bytes);
+        return;
+    }
+    link->met = true;
+    /* Questions alone must not keep alive a link on which we cannot answer. */
+    link->heard |= !link->broken || packet.header.kind != PACKET_NOTICE;
+    link->credit = size_min(link->credit + packet.header.credit, LINK_CREDIT_BYTES);
+    arrival_t *notice;
+    switch (packet.header.kind) {
+    case PACKET_NOTICE:
+        if ((notice = arrival_create(link, &packet))) {
+            list_append(&context->notices, &notice->member);
+        }
+        break;
+    case PACKET_BYE:
+        link->left = true;
+        link_send(link, PACKET_BYE_SEEN, "", 0);
+        break;
+    case PACKET_BYE_SEEN:
+        link->saw_bye = true;
+        break;
+    default:
+        transfers_receive(link, &packet);
+    }
+}
+
+static COLD void context_sweep(net_context_t *context, uint64_t now)
+{
+    context->swept_at = now;
+    lifeline_sweep(&context->listener);
+    list_for_each_safe(member, &context->watched) {
+        net_link_t *link = container_of(member, net_link_t, watched);
+        if (now > link->checked_at + UNWATCH_NS) {
+            link_unwatch(link);
+        }
+    }
+}
+
+bool net_progress(tl_context_t *base)
+{
+    net_context_t *context = context_of(base);
+    if (unlikely(context->busy)) {
+        return false;
+    }
+    context->busy = true;
+    bool moved = context->setup.wire->progress(context);
+    context->busy = false;
+    moved |= ops_flush(context);
+
+    /* One packet for each link, so that it is sent from the cache and receiving keeps pace. */
+    list_for_each_safe(member, &context->streaming) {
+        if (transfers_stream(container_of(member, net_link_t, streaming))) {
+            ops_flush(context);
+            moved = true;
+        }
+    }
+    uint64_t now = clock_coarse();
+    if (unlikely(now - context->swept_at > SWEEP_NS)) {
+        context_sweep(context, now);
+    }
+    return moved;
+}
+
+static peer_health_t link_examine(net_link_t *link, uint64_t now)
+{
+    net_context_t *context = link->context;
+    if (link->left) {
+        return PEER_LEFT;
+    }
+    if (list_is_empty(&link->watched)) {
+        list_append(&context->watched, &link->watched);
+    }
+    switch (
+        lifeline_probe(&link->lifeline, &context->listener.address, &link->address.lifeline, now)) {
+    case LIFELINE_REFUSED:
+        return PEER_DEAD;
+    case LIFELINE_SILENT:
+        return now > clock_after(link->lifeline.answered_at, context->link_timeout) ? PEER_CUT
+                                                                                    : PEER_ALIVE;
+    default:
+        return link->broken ? PEER_DEAD : PEER_ALIVE;
+    }
+}
+
+peer_health_t net_check(tl_endpoint_t *endpoint)
+{
+    net_link_t *link = container_of(endpoint, net_link_t, base);
+    if (link->health != PEER_ALIVE) {
+        return link->health;
+    }
+    uint64_t now = link->checked_at = clock_now();
+    if (link->heard) {
+        link_unwatch(link);
+    }
+    peer_health_t health = link->heard ? PEER_ALIVE : link_examine(link, now);
+    link->heard = false;
+    link->suspected_at = health == PEER_ALIVE ? 0 : link->suspected_at ? link->suspected_at : now;
+    if (health == PEER_ALIVE || now - link->suspected_at < VERDICT_GRACE_NS) {
+        return PEER_ALIVE;
+    }
+    if (health == PEER_DEAD && !link->lifeline.refused) {
+        log_warn("lost the connection to a rank on %s: %s", endpoint->peer->place.host_name,
+                 link->broken);
+    }
+    link->health = health;
+    link_unwatch(link);
+    transfers_fail(link);
+    return health;
+}
+
+bool net_arm(tl_context_t *base, uint64_t *ticket)
+{
+    net_context_t *context = context_of(base);
+    /* Nothing announces room for a refused send, so the ticket asks for a nap. */
+    *ticket = context->setup.wake_fd < 0 || !list_is_empty(&context->backlog);
+    return list_is_empty(&context->notices) &&
+           (context->setup.wake_fd < 0 || context->setup.wire->arm(context));
+}
+
+void net_wait(tl_context_t *base, uint64_t ticket, uint64_t nanoseconds)
+{
+    net_context_t *context = context_of(base);
+    nanoseconds = ticket && nanoseconds > NAP_NS ? NAP_NS : nanoseconds;
+    struct timespec span = {nanoseconds / NS_PER_SECOND, nanoseconds % NS_PER_SECOND};
+    struct pollfd events[] = {{.fd = context->wake_event, .events = POLLIN},
+                              {.fd = context->setup.wake_fd, .events = POLLIN}};
+    if (ppoll(events, ARRAY_LENGTH(events), &span, NULL) > 0 && events[0].revents) {
+        eventfd_read(context->wake_event, &(eventfd_t){0});
+    }
+}
+
+void net_wake(tl_context_t *base)
+{
+    eventfd_write(context_of(base)->wake_event, 1);
+}
+
+static net_address_t context_address(const net_context_t *context)
+{
+    return (net_address_t){.lifeline = context->listener.address,
+                           .packet_bytes = context->setup.packet_bytes,
+                           .wire_bytes = context->setup.address_bytes,
+                           .wire = context->setup.address};
+}
+
+ucc_status_t net_context_attr(tl_context_t *base, component_context_attr_t *attr)
+{
+    net_address_t address = context_address(context_of(base));
+    if (attr->mask & (COMPONENT_ATTR_ADDRESS | COMPONENT_ATTR_ADDRESS_BYTES)) {
+        attr->address_bytes = net_address_size(&address);
+    }
+    if (attr->mask & COMPONENT_ATTR_ADDRESS) {
+        net_address_pack(&address, attr->address);
+    }
+    return UCC_OK;
+}
+
+void net_context_init(net_context_t *context, const tl_params_t *params)
+{
+    context->owner = params->context;
+    context->config = params->config;
+    context->id = params->self->id;
+    context->link_timeout =
+        params->link_timeout > LINK_TIMEOUT_LEAST ? params->link_timeout : LINK_TIMEOUT_LEAST;
+    context->wake_event = context->listener.fd = -1;
+    list_t *const lists[] = {&context->backlog, &context->streaming, &context->watched,
+                             &context->notices, &context->ops};
+    for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
+        list_init(lists[i]);
+    }
+    for (net_pool_t pool = 0; pool < NET_POOLS; pool++) {
+        list_init(&context->pools[pool]);
+    }
+}
+
+ucc_status_t net_context_start(net_context_t *context, const net_setup_t *setup)
+{
+    context->setup = *setup;
+    context->base.memory_types = setup->gpu.direct ? 1u << UCC_MEMORY_TYPE_CUDA : 0;
+    if ((context->wake_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0 ||
+        (context->config->lifeline && !lifeline_listen(setup->interfaces, &context->listener))) {
+        log_info("cannot open a descriptor: %s", strerror(errno));
+        return UCC_ERR_NO_RESOURCE;
+    }
+    for (unsigned i = 0; i < setup->n_receives; i++) {
+        net_op_t *op = net_op_for_packet(context);
+        if (!op) {
+            return UCC_ERR_NO_MEMORY;
+        }
+        op_submit(op, NET_RECV_PACKET);
+    }
+    ops_flush(context);
+    return UCC_OK;
+}
+
+static bool link_is_open(const net_link_t *link)
+{
+    return link->met && link->address.wire && !link->broken && link->health == PEER_ALIVE;
+}
+
+/* A link that is closed while packets are on their way may lose them. */
+static bool link_is_settled(const net_link_t *link)
+{
+    return !link_is_open(link) || (link->n_ops == 0 && (link->left || link->saw_bye));
+}
+
+void net_context_leave(net_context_t *context)
+{
+    net_link_t *first = net_link_next(context, NULL);
+    if (first) {
+        net_progress(&context->base);
+    }
+    for (net_link_t *link = first; link; link = net_link_next(context, link)) {
+        if (link_is_open(link) && !link->left) {
+            link_send(link, PACKET_BYE, "", 0);
+        }
+    }
+    uint64_t deadline = clock_now() + LEAVE_NS;
+    for (net_link_t *link = first; link && clock_now() < deadline;) {
+        if (link_is_settled(link)) {
+            link = net_link_next(context, link);
+        } else if (!net_progress(&context->base)) {
+            sched_yield();
+        }
+    }
+    context->closing = true;
+}
+
+void net_context_cleanup(net_context_t *context)
+{
+    list_for_each_safe(member, &context->ops) {
+        op_destroy(container_of(member, net_op_t, member));
+    }
+    for (net_link_t *link = net_link_next(context, NULL), *next; link; link = next) {
+        next = net_link_next(context, link);
+        link_destroy(link);
+    }
+    arrivals_destroy(context, &context->notices);
+    lifeline_unlisten(&context->listener);
+    if (context->wake_event >= 0) {
+        close(context->wake_event);
+    }
+}

@@ -1,0 +1,504 @@
+/*
+ * Tagged messages over packets. A message that fits one packet goes at once while the peer's credit
+ * lasts. Any other is offered, and streamed when its receive has cleared it. So a slow peer holds
+ * up transfers but never makes a queue grow. Credit returns only on packets that are sent anyway:
+ * one sent to a peer that has finished and closed its socket would reset data still in flight.
+ */
+#include "components/mc/mc.h"
+#include "components/tl/net/internal.h"
+#include "utils/clock.h"
+
+#include <string.h>
+
+#define PACKET_OVERHEAD_CREDIT 256
+#define OFFER_PAYLOAD_BYTES (32 * KIB) /* keeps the wire busy until the clearance is back */
+#define DIRECT_LEAST_BYTES (8 * KIB)
+#define STREAM_WINDOW 4
+#define STALE_NS (10 * NS_PER_SECOND)
+
+typedef struct {
+    uint64_t tag;
+    uint64_t piece_tag; /* a send's, if it goes in pieces */
+    uint64_t done;      /* bytes given to the wire, or received */
+    uint32_t sequence;
+    uint16_t n_ops;
+    bool awaits_clearance;
+    bool stalled; /* the wire lost part of it */
+} __attribute__((may_alias)) state_t;
+
+_Static_assert(sizeof(state_t) <= sizeof((transfer_t){0}.state), "a transfer holds its state");
+
+static state_t *state_of(transfer_t *transfer)
+{
+    return (state_t *)transfer->state;
+}
+
+static net_link_t *link_of(const transfer_t *transfer)
+{
+    return container_of(transfer->endpoint, net_link_t, base);
+}
+
+static void transfer_move(transfer_t *transfer, list_t *list)
+{
+    list_remove(&transfer->link);
+    list_append(list, &transfer->link);
+}
+
+static transfer_t *transfer_find(const list_t *list, uint32_t sequence)
+{
+    list_for_each(member, list) {
+        transfer_t *transfer = container_of(member, transfer_t, link);
+        if (state_of(transfer)->sequence == sequence) {
+            return transfer;
+        }
+    }
+    return NULL;
+}
+
+static void op_forsake(net_op_t *op)
+{
+    op->transfer = NULL;
+    if (op->action != NET_RECV_PIECE) {
+        return;
+    }
+    /* The peer may still send with this tag, so it must never be used again. */
+    op->own_tag = 0;
+    if (op->posted) {
+        op->context->setup.wire->cancel(op);
+    } else {
+        list_remove(&op->queue);
+        op_put(op);
+    }
+}
+
+void net_cancel(transfer_t *transfer)
+{
+    list_remove(&transfer->link);
+    state_t *state = state_of(transfer);
+    list_for_each_safe(member, &link_of(transfer)->context->ops) {
+        net_op_t *op = container_of(member, net_op_t, member);
+        if (state->n_ops == 0) {
+            break;
+        }
+        if (op->transfer == transfer) {
+            state->n_ops--;
+            op_forsake(op);
+        }
+    }
+}
+
+static void transfer_complete(transfer_t *transfer)
+{
+    list_remove(&transfer->link);
+    transfer->status = UCC_OK;
+}
+
+static COLD void transfer_fail(transfer_t *transfer, ucc_status_t status, const char *why)
+{
+    net_cancel(transfer);
+    transfer->status =
+        services->task_fail(transfer->task, transfer->endpoint->peer, status, "%s", why);
+}
+
+static COLD void transfer_fail_by_health(transfer_t *transfer)
+{
+    static const char *const texts[] = {
+        [PEER_LEFT] = "it has destroyed its context",
+        [PEER_DEAD] = "its process has ended, or its connection has closed",
+        [PEER_CUT] = "the link to it is silent for longer than UCC_LINK_TIMEOUT",
+    };
+    transfer_fail(transfer, UCC_ERR_NO_MESSAGE, texts[link_of(transfer)->health]);
+}
+
+void transfers_fail(net_link_t *link)
+{
+    list_t *const lists[] = {&link->posted, &link->receiving, &link->sent, &link->streams};
+    for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
+        while (!list_is_empty(lists[i])) {
+            transfer_fail_by_health(container_of(lists[i]->next, transfer_t, link));
+        }
+    }
+}
+
+/* One side is the transfer's buffer. False if the transfer has failed. */
+static bool transfer_copy(transfer_t *transfer, void *to, const void *from, size_t bytes)
+{
+    if (bytes == 0) {
+        return true;
+    }
+    if (likely(memory_is_host(transfer->memory))) {
+        memcpy(to, from, bytes);
+        return true;
+    }
+    const mc_iface_t *mc = services->mc_find(transfer->memory.type);
+    mc_fence_t *fence = NULL;
+    ucc_status_t status = mc->copy(transfer->memory, to, from, bytes, &fence);
+    if (status == UCC_OK && fence) {
+        status = mc->test(fence, true);
+    }
+    if (status != UCC_OK) {
+        transfer_fail(transfer, status, "a copy of GPU memory failed");
+    }
+    return status == UCC_OK;
+}
+
+static void *transfer_at(const transfer_t *transfer, size_t offset)
+{
+    return offset ? (char *)transfer->buffer + offset : transfer->buffer;
+}
+
+static void transfer_adopt(transfer_t *transfer, net_op_t *op)
+{
+    op->transfer = transfer;
+    state_of(transfer)->n_ops++;
+}
+
+/* A packet or a piece with the next bytes of a send. NULL if the transfer has failed. */
+static net_op_t *send_fill(transfer_t *transfer, size_t bytes)
+{
+    state_t *state = state_of(transfer);
+    net_op_t *op = state->piece_tag ? op_get_piece(link_of(transfer), transfer->memory)
+                                    : op_get_packet(link_of(transfer), bytes);
+    if (!op) {
+        transfer_fail(transfer, UCC_ERR_NO_MEMORY, "no memory for a network buffer");
+        return NULL;
+    }
+    if (!transfer_copy(transfer, state->piece_tag ? op->data : op_payload(op),
+                       transfer_at(transfer, state->done), bytes)) {
+        op_put(op);
+        return NULL;
+    }
+    state->done += bytes;
+    transfer_adopt(transfer, op);
+    return op;
+}
+
+static size_t link_packet_bytes(const net_link_t *link)
+{
+    return size_min(link->context->setup.packet_bytes, link->address.packet_bytes);
+}
+
+/* An empty offer is free, so that there is always a way to send. */
+static uint32_t packet_cost(packet_kind_t kind, size_t bytes)
+{
+    return kind == PACKET_WHOLE || bytes > 0 ? bytes + PACKET_OVERHEAD_CREDIT : 0;
+}
+
+static bool transfer_begin(transfer_t *transfer, uint64_t sender)
+{
+    *state_of(transfer) = (state_t){.tag = transfer_tag(transfer, sender)};
+    transfer->status = UCC_INPROGRESS;
+    list_init(&transfer->link);
+    return link_of(transfer)->health == PEER_ALIVE;
+}
+
+void net_send(transfer_t *transfer)
+{
+    net_link_t *link = link_of(transfer);
+    net_context_t *context = link->context;
+    if (unlikely(!transfer_begin(transfer, context->id))) {
+        transfer_fail_by_health(transfer);
+        return;
+    }
+    size_t bytes = transfer->bytes, most = link_packet_bytes(link);
+    packet_kind_t kind = PACKET_WHOLE;
+    if (bytes >= DIRECT_LEAST_BYTES &&
+        (!memory_is_host(transfer->memory) || context->config->host_pieces)) {
+        kind = PACKET_OFFER_DIRECT;
+        bytes = 0;
+    } else if (bytes > most || packet_cost(kind, bytes) > link->credit) {
+        kind = PACKET_OFFER;
+        bytes = size_min(bytes, size_min(most, OFFER_PAYLOAD_BYTES));
+        bytes = packet_cost(kind, bytes) <= link->credit ? bytes : 0;
+    }
+    net_op_t *op = send_fill(transfer, bytes);
+    if (!op) {
+        return;
+    }
+    state_t *state = state_of(transfer);
+    state->sequence = link->next_sent++;
+    state->awaits_clearance = kind != PACKET_WHOLE;
+    link->credit -= packet_cost(kind, bytes);
+    list_append(&link->sent, &transfer->link);
+    op_send_packet(op, (packet_header_t){.kind = kind,
+                                         .tag = state->tag,
+                                         .value = transfer->bytes,
+                                         .sequence = state->sequence});
+    ops_flush(context);
+}
+
+static void transfer_try_complete(transfer_t *transfer)
+{
+    const state_t *state = state_of(transfer);
+    if (state->n_ops == 0 && state->done == transfer->bytes && !state->awaits_clearance &&
+        !state->stalled) {
+        transfer_complete(transfer);
+    }
+}
+
+static void send_cleared(net_link_t *link, const packet_header_t *header)
+{
+    transfer_t *transfer = transfer_find(&link->sent, header->sequence);
+    if (!transfer || !state_of(transfer)->awaits_clearance) {
+        return;
+    }
+    state_t *state = state_of(transfer);
+    state->awaits_clearance = false;
+    state->piece_tag = header->tag;
+    if (state->done == transfer->bytes) {
+        transfer_try_complete(transfer);
+        return;
+    }
+    transfer_move(transfer, &link->streams);
+    if (list_is_empty(&link->streaming)) {
+        list_append(&link->context->streaming, &link->streaming);
+    }
+}
+
+bool transfers_stream(net_link_t *link)
+{
+    if (list_is_empty(&link->streams) || link->broken) {
+        list_remove(&link->streaming);
+        return false;
+    }
+    transfer_t *transfer = container_of(link->streams.next, transfer_t, link);
+    state_t *state = state_of(transfer);
+    if (state->n_ops >= (state->piece_tag ? 1 : STREAM_WINDOW)) {
+        return false;
+    }
+    size_t offset = state->done;
+    size_t bytes = size_min(transfer->bytes - offset,
+                            state->piece_tag ? NET_PIECE_BYTES : link_packet_bytes(link));
+    net_op_t *op = send_fill(transfer, bytes);
+    if (!op) {
+        return true;
+    }
+    if (state->done == transfer->bytes) {
+        transfer_move(transfer, &link->sent);
+    }
+    if (state->piece_tag) {
+        op->tag = state->piece_tag;
+        op->bytes = bytes;
+        op_submit(op, NET_SEND_PIECE);
+    } else {
+        op_send_packet(op, (packet_header_t){
+                               .kind = PACKET_DATA, .value = offset, .sequence = state->sequence});
+    }
+    return true;
+}
+
+static size_t recv_piece_bytes(transfer_t *transfer)
+{
+    return size_min(transfer->bytes - state_of(transfer)->done, NET_PIECE_BYTES);
+}
+
+static void recv_post_piece(transfer_t *transfer, net_op_t *op)
+{
+    op->tag = op->own_tag;
+    op->bytes = recv_piece_bytes(transfer);
+    transfer_adopt(transfer, op);
+    op_submit(op, NET_RECV_PIECE);
+}
+
+/* The tag to send pieces with, or 0 if packets will have to do. */
+static uint64_t recv_start_pieces(transfer_t *transfer)
+{
+    net_context_t *context = link_of(transfer)->context;
+    net_op_t *op = op_get_piece(link_of(transfer), transfer->memory);
+    if (!op) {
+        return 0;
+    }
+    if (op->own_tag == 0) {
+        const net_wire_t *wire = context->setup.wire;
+        op->own_tag = wire->new_tag ? wire->new_tag(context) : ++context->last_tag;
+    }
+    if (op->own_tag == 0) {
+        op_put(op);
+        return 0;
+    }
+    recv_post_piece(transfer, op);
+    return op->own_tag;
+}
+
+static void recv_piece_done(transfer_t *transfer, net_op_t *op)
+{
+    state_t *state = state_of(transfer);
+    bool flushes = !memory_is_host(op->memory) && op->context->setup.flush == GPU_FLUSH_HOST;
+    if (op->bytes != recv_piece_bytes(transfer)) {
+        transfer_fail(transfer, UCC_ERR_NO_MESSAGE, "it sent a piece of the wrong length");
+    } else if (flushes && !gpu_flush(op->memory.device)) {
+        transfer_fail(transfer, UCC_ERR_NO_RESOURCE, "cannot flush the writes to GPU memory");
+    } else if (transfer_copy(transfer, transfer_at(transfer, state->done), op->data, op->bytes)) {
+        state->done += op->bytes;
+        if (state->done < transfer->bytes) {
+            recv_post_piece(transfer, op);
+            return;
+        }
+        transfer_complete(transfer);
+    }
+    op->own_tag = transfer->status == UCC_OK ? op->own_tag : 0;
+    op_put(op);
+}
+
+void transfer_op_done(net_op_t *op, bool succeeded)
+{
+    transfer_t *transfer = op->transfer;
+    state_t *state = state_of(transfer);
+    bool receives = op->action == NET_RECV_PIECE;
+    op->transfer = NULL;
+    state->n_ops--;
+    if (receives && succeeded) {
+        op->link->heard = true;
+        recv_piece_done(transfer, op);
+        return;
+    }
+    op->own_tag = receives ? 0 : op->own_tag;
+    op_put(op);
+    state->stalled |= !succeeded;
+    transfer_try_complete(transfer);
+}
+
+static void recv_store(transfer_t *transfer, size_t offset, const packet_t *packet)
+{
+    if (transfer_copy(transfer, transfer_at(transfer, offset), packet->payload, packet->bytes)) {
+        state_of(transfer)->done += packet->bytes;
+        transfer_try_complete(transfer);
+    }
+}
+
+static void recv_match(transfer_t *transfer, const packet_t *packet)
+{
+    const packet_header_t *header = &packet->header;
+    net_link_t *link = link_of(transfer);
+    if (unlikely(header->value != transfer->bytes)) {
+        list_remove(&transfer->link);
+        transfer->status = services->task_wrong_length(transfer->task, link->base.peer,
+                                                       header->value, transfer->bytes);
+        return;
+    }
+    if (header->kind != PACKET_WHOLE) {
+        state_of(transfer)->sequence = header->sequence;
+        transfer_move(transfer, &link->receiving);
+        net_op_t *op = op_get_packet(link, 0);
+        if (!op) {
+            transfer_fail(transfer, UCC_ERR_NO_MEMORY, "no memory for a network buffer");
+            return;
+        }
+        bool direct = header->kind == PACKET_OFFER_DIRECT && packet->bytes == 0;
+        /* The sender needs the clearance even if all the data is here. */
+        if (packet->bytes == transfer->bytes) {
+            transfer_adopt(transfer, op);
+        }
+        op_send_packet(op, (packet_header_t){.kind = PACKET_CLEAR,
+                                             .tag = direct ? recv_start_pieces(transfer) : 0,
+                                             .sequence = header->sequence});
+    }
+    recv_store(transfer, 0, packet);
+}
+
+void net_recv(transfer_t *transfer)
+{
+    net_link_t *link = link_of(transfer);
+    bool alive = transfer_begin(transfer, link->id);
+    list_for_each(member, &link->unexpected) {
+        arrival_t *arrival = container_of(member, arrival_t, member);
+        /* What a lost peer sent whole is still good. */
+        if (arrival->packet.header.tag == state_of(transfer)->tag &&
+            (alive || arrival->packet.header.kind == PACKET_WHOLE)) {
+            link->credit_owed += arrival->cost;
+            recv_match(transfer, &arrival->packet);
+            arrival_destroy(link->context, arrival);
+            ops_flush(link->context);
+            return;
+        }
+    }
+    if (likely(alive)) {
+        list_append(&link->posted, &transfer->link);
+    } else {
+        transfer_fail_by_health(transfer);
+    }
+}
+
+/* Messages for a team that has failed are never received, and must not hold credit for ever. */
+static void link_forgive_stale(net_link_t *link)
+{
+    uint64_t now = clock_coarse();
+    list_for_each(member, &link->unexpected) {
+        arrival_t *arrival = container_of(member, arrival_t, member);
+        if (now - arrival->arrived_at < STALE_NS) {
+            return;
+        }
+        link->credit_owed += arrival->cost;
+        arrival->cost = 0;
+    }
+}
+
+static void message_deliver(net_link_t *link, const packet_t *packet)
+{
+    uint32_t cost = packet_cost(packet->header.kind, packet->bytes);
+    link->next_received++;
+    if (cost == 0) {
+        link_forgive_stale(link);
+    }
+    list_for_each(member, &link->posted) {
+        transfer_t *transfer = container_of(member, transfer_t, link);
+        if (state_of(transfer)->tag == packet->header.tag) {
+            link->credit_owed += cost;
+            recv_match(transfer, packet);
+            return;
+        }
+    }
+    arrival_t *arrival = arrival_create(link, packet);
+    if (arrival) {
+        arrival->cost = cost;
+        list_append(&link->unexpected, &arrival->member);
+    }
+}
+
+static arrival_t *link_next_early(const net_link_t *link)
+{
+    list_for_each(member, &link->early) {
+        arrival_t *arrival = container_of(member, arrival_t, member);
+        if (arrival->packet.header.sequence == link->next_received) {
+            return arrival;
+        }
+    }
+    return NULL;
+}
+
+static void message_receive(net_link_t *link, const packet_t *packet)
+{
+    arrival_t *arrival;
+    if (unlikely(packet->header.sequence != link->next_received)) {
+        if ((arrival = arrival_create(link, packet))) {
+            list_append(&link->early, &arrival->member);
+        }
+        return;
+    }
+    message_deliver(link, packet);
+    while (unlikely(arrival = link_next_early(link))) {
+        message_deliver(link, &arrival->packet);
+        arrival_destroy(link->context, arrival);
+    }
+}
+
+static void data_receive(net_link_t *link, const packet_t *packet)
+{
+    transfer_t *transfer = transfer_find(&link->receiving, packet->header.sequence);
+    if (transfer && packet->header.value + packet->bytes > transfer->bytes) {
+        transfer_fail(transfer, UCC_ERR_NO_MESSAGE, "it sent data past the end of its message");
+    } else if (transfer) {
+        recv_store(transfer, packet->header.value, packet);
+    }
+}
+
+void transfers_receive(net_link_t *link, const packet_t *packet)
+{
+    if (packet->header.kind == PACKET_CLEAR) {
+        send_cleared(link, &packet->header);
+    } else if (packet->header.kind == PACKET_DATA) {
+        data_receive(link, packet);
+    } else {
+        message_receive(link, packet);
+    }
+}

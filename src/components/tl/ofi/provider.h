@@ -1,0 +1,22 @@
+/* Chooses a libfabric provider and device, and decides on GPU-direct, by fi_getinfo alone. */
+#ifndef TUTTI_COMPONENTS_TL_OFI_PROVIDER_H
+#define TUTTI_COMPONENTS_TL_OFI_PROVIDER_H
+
+#include "components/tl/net/net.h"
+
+#include <rdma/fabric.h>
+
+#define OFI_HEADERS_HAVE(major, minor)                                                             \
+    (FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) >= FI_VERSION(major, minor))
+
+typedef struct {
+    struct fi_info *info; /* for fi_freeinfo */
+    const char *device;   /* in info */
+    gpu_verdict_t gpu;
+    gpu_flush_t flush;
+} provider_t;
+
+/* Returns the reason if there is none. */
+const char *provider_choose(const tl_params_t *params, provider_t *provider);
+
+#endif

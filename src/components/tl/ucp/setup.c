@@ -1,0 +1,171 @@
+#include "components/tl/ucp/setup.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if HAVE_INIH
+#include <ini.h>
+#endif
+
+#define TCP_PACKET_BYTES (256 * KIB)
+#define RDMA_PACKET_BYTES (256 * KIB)
+#define SEGMENT_SLACK_BYTES 256 /* for our header and UCX's */
+
+typedef struct {
+    char variable[64];
+    char value[UCX_SETTING_BYTES]; /* empty if the user has not set it */
+} user_setting_t;
+
+#if HAVE_INIH
+static int setting_take(void *data, const char *section, const char *name, const char *value)
+{
+    user_setting_t *setting = data;
+    if (strcmp(name, setting->variable) == 0) {
+        snprintf(setting->value, sizeof setting->value, "%s", value);
+    }
+    return 1;
+}
+#endif
+
+/* From where UCX reads it: its files, of which the last wins, and then the environment. */
+static user_setting_t user_setting(const char *key)
+{
+    user_setting_t setting = {.value = ""};
+    snprintf(setting.variable, sizeof setting.variable, "UCX_%s", key);
+#if HAVE_INIH
+    const char *const directories[] = {"/etc/ucx", getenv("HOME"), getenv("UCX_CONFIG_DIR"), "."};
+    for (size_t i = 0; i < ARRAY_LENGTH(directories); i++) {
+        char path[PATH_MAX];
+        if (directories[i] &&
+            snprintf(path, sizeof path, "%s/ucx.conf", directories[i]) < PATH_MAX) {
+            ini_parse(path, setting_take, &setting);
+        }
+    }
+#endif
+    const char *value = getenv(setting.variable);
+    if (value) {
+        snprintf(setting.value, sizeof setting.value, "%s", value);
+    }
+    return setting;
+}
+
+static void config_default(ucp_config_t *config, const char *key, const char *value)
+{
+    if (user_setting(key).value[0]) {
+        return;
+    }
+    log_debug("default UCX_%s=%s", key, value);
+    /* Older versions take a transport's keys only without its prefix, which newer ones refuse. */
+    if (strncmp(key, "TCP_", 4) != 0 || ucp_config_modify(config, key + 4, value) != UCS_OK) {
+        ucp_config_modify(config, key, value);
+    }
+}
+
+static bool transports_allow_rdma(void)
+{
+    char list[UCX_SETTING_BYTES + 1];
+    snprintf(list, sizeof list, ",%s", user_setting("TLS").value);
+    if (list[1] == '^') {
+        return !nic_is_named(list + 2, "ib");
+    }
+    const char *const starts[] = {",all", ",ib", ",rc", ",ud", ",dc", ",srd"};
+    for (size_t i = 0; i < ARRAY_LENGTH(starts); i++) {
+        if (strstr(list, starts[i])) {
+            return true;
+        }
+    }
+    return list[1] == '\0';
+}
+
+static void devices_decide(const tl_params_t *params, ucp_config_t *config, ucx_t *ucx)
+{
+    const net_config_t *settings = params->config;
+    user_setting_t named = user_setting("NET_DEVICES");
+    snprintf(ucx->devices, sizeof ucx->devices, "%s",
+             devices_are_open(params->net_devices) ? named.value : params->net_devices);
+    bool open = devices_are_open(ucx->devices);
+
+    nic_list_t offered = {0};
+    if (transports_allow_rdma()) {
+        devices_add_rdma(&offered);
+    }
+    for (unsigned i = 0; i < offered.count; i++) {
+        ucx->rdma |= open || nic_is_named(ucx->devices, offered.nics[i].name);
+    }
+    if (open && !named.value[0]) {
+        devices_add_interfaces(&offered);
+        nic_choice_t choice;
+        devices_choose(&offered, params, settings->nic_select, &choice);
+        if (choice.index >= 0 && choice.n_rivals > 1) {
+            snprintf(ucx->devices, sizeof ucx->devices, "%s%s", offered.nics[choice.index].name,
+                     offered.nics[choice.index].rdma ? ":1" : "");
+        }
+    }
+    if (!ucx->devices[0]) {
+        snprintf(ucx->devices, sizeof ucx->devices, "all");
+    }
+    ucp_config_modify(config, "NET_DEVICES", ucx->devices);
+}
+
+static void config_tune(ucp_config_t *config, const net_config_t *settings, ucx_t *ucx)
+{
+    /* These cannot report a dead peer, and tl/shm does their work. */
+    config_default(config, "TLS", "^sm,self");
+    if (settings->lifeline) {
+        /* They would end connections before UCC_LINK_TIMEOUT. */
+        config_default(config, "KEEPALIVE_INTERVAL", "inf");
+        config_default(config, "TCP_KEEPIDLE", "inf");
+    }
+    ucx->packet_bytes =
+        net_packet_bytes(settings, ucx->rdma ? RDMA_PACKET_BYTES : TCP_PACKET_BYTES);
+    if (ucx->rdma) {
+        return;
+    }
+    /*
+     * Left alone, UCX cuts a large message into small segments and emulates RDMA to fetch them.
+     * Make each packet one write. It must be a zero-copy one: a copied send counts as complete
+     * while its tail still waits in UCX for a full socket.
+     */
+    char segment[32];
+    snprintf(segment, sizeof segment, "%zu", ucx->packet_bytes + SEGMENT_SLACK_BYTES);
+    config_default(config, "TCP_RX_SEG_SIZE", segment);
+    config_default(config, "RNDV_THRESH", "inf");
+    config_default(config, "ZCOPY_THRESH", "1");
+}
+
+static void gpu_decide(const net_config_t *settings, ucx_t *ucx)
+{
+    ucp_context_attr_t attr = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
+    /* Over TCP, UCX stages GPU memory itself, and more slowly than we do. */
+    bool takes = ucp_context_query(ucx->context, &attr) == UCS_OK &&
+                 (attr.memory_types >> UCS_MEMORY_TYPE_CUDA & 1) &&
+                 (ucx->rdma || settings->gpu_direct == GPU_DIRECT_YES);
+    gpu_abilities_t gpu = {0};
+    if (takes && settings->gpu_direct != GPU_DIRECT_NO) {
+        gpu = gpu_abilities();
+    }
+    ucx->gpu = gpu_direct_decide(settings->gpu_direct, takes, gpu);
+    ucx->flush = gpu_flush_decide(ucx->gpu.direct && ucx->rdma, gpu);
+}
+
+ucs_status_t ucx_open(const tl_params_t *params, ucx_t *ucx)
+{
+    ucp_config_t *config;
+    ucs_status_t status = ucp_config_read(NULL, NULL, &config);
+    if (status != UCS_OK) {
+        return status;
+    }
+    *ucx = (ucx_t){0};
+    devices_decide(params, config, ucx);
+    config_tune(config, params->config, ucx);
+    ucp_params_t wishes = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                           .features = UCP_FEATURE_AM | UCP_FEATURE_TAG |
+                                       (params->may_sleep ? UCP_FEATURE_WAKEUP : 0)};
+    status = ucp_init(&wishes, config, &ucx->context);
+    ucp_config_release(config);
+    if (status == UCS_OK) {
+        gpu_decide(params->config, ucx);
+    }
+    return status;
+}

@@ -1,0 +1,22 @@
+/* Starts UCX with our defaults, wherever the user has set nothing. */
+#ifndef TUTTI_COMPONENTS_TL_UCP_SETUP_H
+#define TUTTI_COMPONENTS_TL_UCP_SETUP_H
+
+#include "components/tl/net/net.h"
+
+#include <ucp/api/ucp.h>
+
+#define UCX_SETTING_BYTES 1024
+
+typedef struct {
+    ucp_context_h context;
+    char devices[UCX_SETTING_BYTES]; /* a comma list, or "all" */
+    bool rdma;
+    size_t packet_bytes;
+    gpu_verdict_t gpu;
+    gpu_flush_t flush;
+} ucx_t;
+
+ucs_status_t ucx_open(const tl_params_t *params, ucx_t *ucx);
+
+#endif
