@@ -238,7 +238,8 @@ static void invalid_parameters(test_rank_t *self)
     params.mask |= UCC_TEAM_PARAM_FIELD_TEAM_SIZE;
     params.team_size = 2;
     expect_refusal(self, params, "size");
-    params.mask = UCC_TEAM_PARAM_FIELD_EP;
+    params.mask &= ~UCC_TEAM_PARAM_FIELD_EP_MAP;
+    params.ep = 0;
     expect_refusal(self, params, "map");
     expect_refusal(self, params_from_map(rank, (ucc_ep_map_t){9, .ep_num = 3}), "map");
     expect_refusal(self,

@@ -1,5 +1,6 @@
 /* The harness must notice each kind of failure, or no other test means anything. */
 #include "harness/internal.h"
+#include "harness/suite.h"
 
 #include <arpa/inet.h>
 #include <poll.h>
@@ -75,6 +76,44 @@ TEST(harness, reports_failures)
     expect(hanging_job, CASE_FAILED, "the job hung");
     expect(hanging_test, CASE_FAILED, "test: hung");
     expect(overrun, CASE_FAILED, "byte 10 of a buffer of 10");
+}
+
+static ucc_coll_type_t spoiled_kind;
+static size_t spoiled_byte;
+
+/* Flips a bit of the result on its way back: the suite's fourth copy, after two in and one out. */
+static void spoiling_copy(void *to, const void *from, size_t bytes)
+{
+    static int copies;
+    memcpy(to, from, bytes);
+    if (++copies == 4) {
+        ((char *)to)[spoiled_byte] ^= 1;
+    }
+}
+
+static void spoiled_rank(test_rank_t *self)
+{
+    suite_memory_t memory = {UCC_MEMORY_TYPE_HOST, malloc, free, spoiling_copy};
+    test_suite_case(&(test_suite_t){.memory = &memory}, self,
+                    &(suite_case_t){spoiled_kind, UCC_DT_FLOAT32, .count = 2000});
+}
+
+static void spoiled_job(void)
+{
+    test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TLS=shm"}}, spoiled_rank);
+}
+
+TEST(harness, suite_sees_one_wrong_bit)
+{
+    enum { GUARD = 256 };
+    spoiled_kind = UCC_COLL_TYPE_ALLREDUCE;
+    spoiled_byte = GUARD + 4 * 1999;
+    expect(spoiled_job, CASE_FAILED, "element 1999 is");
+    spoiled_byte = GUARD - 1;
+    expect(spoiled_job, CASE_FAILED, "byte -1 of the destination");
+    spoiled_kind = UCC_COLL_TYPE_ALLTOALL;
+    spoiled_byte = GUARD + 8000;
+    expect(spoiled_job, CASE_FAILED, "byte 8000 of the destination (block 1");
 }
 
 TEST(harness, strict_mode_excuses_only_the_gpu)
