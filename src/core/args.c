@@ -194,7 +194,10 @@ static ucc_status_t read_vector(const parser_t *parser, const char *name,
             side->bytes > PTRDIFF_MAX) {
             return REFUSE(parser, "%s.counts[%u] is more than memory can hold", name, i);
         }
-        if (block->bytes && !info->buffer && (packed || block->offset < LOWEST_ADDRESS)) {
+        /* Out of place, reduce_scatterv's buffer holds only this rank's block. */
+        bool held =
+            !packed || i == parser->coll->rank || parser->flags & UCC_COLL_ARGS_FLAG_IN_PLACE;
+        if (held && block->bytes && !info->buffer && (packed || block->offset < LOWEST_ADDRESS)) {
             return REFUSE(parser, "%s.buffer is NULL", name);
         }
         if (block->bytes && !first_address) {
