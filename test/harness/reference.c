@@ -223,7 +223,7 @@ static long double real_input(const reference_t *reference, const type_t *type, 
     if (!reference->rounding) {
         limit /= reference->ranks;
     }
-    long double whole = (int64_t)(key % (2 * limit - 1)) - (limit - 1);
+    long double whole = (int64_t)(key % (2 * (uint64_t)limit - 1)) - (limit - 1);
     return reference->rounding ? whole / (8 << (key >> 62)) : whole;
 }
 
