@@ -4,6 +4,13 @@
 
 #include "core/request.h"
 
+struct ucc_dt_generic {
+    ucc_generic_dt_ops_t ops; /* with its flags valid */
+    void *context;
+    ucc_dt_generic_t
+        *named; /* what callbacks are told: itself, or the type that it is packed for */
+};
+
 static inline const ucc_dt_generic_t *generic_of(ucc_datatype_t datatype)
 {
     uintptr_t address = datatype & ~(uint64_t)UCC_DATATYPE_CLASS_MASK;
@@ -14,6 +21,9 @@ static inline const ucc_dt_generic_t *generic_of(ucc_datatype_t datatype)
 ucc_status_t generic_element_size(ucc_datatype_t datatype, size_t *size);
 /* NULL if the datatype has no reduction. */
 reduce_kernel_t generic_kernel(ucc_datatype_t datatype);
+/* A contiguous datatype for the packed elements of another, with the same reduction. */
+ucc_status_t generic_create_packed(const ucc_dt_generic_t *type, size_t element_size,
+                                   ucc_datatype_t *datatype);
 /* A request_builder_t for arguments that args_parse() answered with ARGS_NEED_PACKING. */
 ucc_status_t generic_build_packed(request_t *request, ucc_coll_args_t *args, void *data);
 

@@ -12,5 +12,7 @@ void segments_destroy(context_t *context);
 
 /* A request_builder_t for any call with MEM_MAPPED_BUFFERS, a work buffer or a memory handle. */
 ucc_status_t mem_map_build(request_t *request, ucc_coll_args_t *args, void *data);
+/* Its part for a one-sided alltoallv, whose dst has `room` bytes of mapped memory. */
+ucc_status_t one_sided_build(request_t *request, const ucc_coll_args_t *args, size_t room);
 
 #endif

@@ -113,6 +113,13 @@ ucc_status_t uccx_recv_init(const ucc_coll_buffer_info_t *buffer, uint32_t peer,
                             ucc_coll_req_h *request, ucc_team_h team);
 
 /**
+ * Takes back a posted receive of at most 64 bytes of host memory, the latest from its peer with its
+ * tag. It ends with UCC_ERR_NOT_FOUND, the team is unharmed, and its message goes to the next such
+ * receive. Returns UCC_ERR_NOT_FOUND if it is too late, and UCC_ERR_NOT_SUPPORTED under UCC_CHECK.
+ */
+ucc_status_t uccx_recv_cancel(ucc_coll_req_h request);
+
+/**
  * An in-place allreduce over @p n_buffers buffers on each rank, which all receive the result.
  * @p args describes an allreduce; its dst gives the count and datatype, and neither of its buffer
  * pointers is read. Every rank passes the same number of buffers.
