@@ -1,0 +1,299 @@
+#include "call.hpp"
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/record_function.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <numeric>
+
+namespace tutti
+{
+
+namespace
+{
+
+c10::Device common_device(const char *operation, at::TensorList inputs, at::TensorList outputs)
+{
+    std::optional<c10::Device> device;
+    for (const at::TensorList tensors : {inputs, outputs}) {
+        for (const at::Tensor &tensor : tensors) {
+            TORCH_CHECK_VALUE(tensor.is_cpu() || tensor.is_cuda(), "Tutti: ", operation,
+                              " takes CPU and CUDA tensors, not ", tensor.device());
+            TORCH_CHECK_VALUE(!device || tensor.device() == *device, "Tutti: ", operation,
+                              " was given tensors on both ", *device, " and ", tensor.device());
+            device = tensor.device();
+        }
+    }
+    return device.value_or(c10::kCPU);
+}
+
+// Tensors that are not dense are written only when the operation has ended.
+bool overlaps(const at::Tensor &dense, at::TensorList others)
+{
+    const uint64_t start = address_of(dense);
+    return std::any_of(others.begin(), others.end(), [&](const at::Tensor &other) {
+        return is_dense(other) && start < address_of(other) + other.nbytes() &&
+               address_of(other) < start + dense.nbytes();
+    });
+}
+
+std::vector<uint64_t> sizes_in_bytes(at::TensorList tensors)
+{
+    std::vector<uint64_t> sizes;
+    for (const at::Tensor &tensor : tensors) {
+        sizes.push_back(tensor.nbytes());
+    }
+    return sizes;
+}
+
+// A new tensor as long as all of these, and the part of it that stands for each.
+std::pair<at::Tensor, std::vector<at::Tensor>> flat_like(at::TensorList tensors)
+{
+    int64_t total = 0;
+    for (const at::Tensor &tensor : tensors) {
+        total += tensor.numel();
+    }
+    const at::Tensor flat = at::empty({total}, tensors[0].options());
+    std::vector<at::Tensor> parts;
+    int64_t offset = 0;
+    for (const at::Tensor &tensor : tensors) {
+        parts.push_back(flat.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
+        offset += tensor.numel();
+    }
+    return {flat, parts};
+}
+
+} // namespace
+
+ucc_coll_buffer_info_v_t Blocks::info()
+{
+    return {base, counts.data(), displacements.data(), UCC_DT_UINT8, memory};
+}
+
+Call::Call(Group &group, Operation operation, at::TensorList inputs, at::TensorList outputs,
+           Mode mode, std::chrono::milliseconds timeout)
+    : group_(group), mode_(mode),
+      timeout_(timeout > kNoTimeout ? Seconds(timeout) : group.timeout.load()),
+      device_(common_device(operation.name, inputs, outputs))
+{
+    std::shared_ptr<Team> team = group.team();
+    if (device_.is_cuda()) {
+        enter_device();
+        engine_ = stream_ ? team->engine(*stream_) : nullptr;
+    }
+    std::string title;
+    std::optional<std::vector<at::Tensor>> profiled;
+    if (at::hasCallbacks() && operation.type != c10d::OpType::UNKNOWN) {
+        title = group.name + ":" + operation.name;
+        profiled = (inputs.empty() ? outputs : inputs).vec();
+    }
+    work_ = c10::make_intrusive<Work>(std::move(team), operation, outputs.vec(),
+                                      profiled ? title.c_str() : nullptr, profiled);
+    Work::Ptr(work_).release(); // the reference that the holds share
+    group.calls += mode != MESSAGE;
+}
+
+Call::~Call()
+{
+    if (work_) {
+        work_->abandon(); // something was refused; what has been posted still has to end
+        release();
+    }
+}
+
+void Call::enter_device()
+{
+    device_guard_.reset_device(device_);
+    if (mode_ == BLOCKING) {
+        stream_ = current_stream(device_);
+    } else if (mode_ == ASYNC) {
+        stream_ = group_.side_stream(device_);
+        c10::Event inputs_ready(device_.type());
+        inputs_ready.record(current_stream(device_));
+        inputs_ready.block(*stream_);
+        stream_guard_.reset_stream(*stream_);
+    }
+}
+
+at::Tensor Call::input(const at::Tensor &tensor, at::TensorList written)
+{
+    work_->keep(tensor);
+    if (is_dense(tensor) && !overlaps(tensor, written)) {
+        return tensor;
+    }
+    at::Tensor dense = at::empty(tensor.sizes(), tensor.options()).copy_(tensor);
+    work_->keep(dense);
+    return dense;
+}
+
+at::Tensor Call::output(const at::Tensor &tensor)
+{
+    if (is_dense(tensor)) {
+        return tensor;
+    }
+    at::assert_no_internal_overlap(tensor);
+    at::Tensor dense = at::empty(tensor.sizes(), tensor.options());
+    copy_back(tensor, dense);
+    return dense;
+}
+
+at::Tensor Call::input_output(const at::Tensor &tensor)
+{
+    const at::Tensor dense = output(tensor);
+    return dense.is_same(tensor) ? dense : dense.copy_(tensor);
+}
+
+void Call::copy_back(const at::Tensor &to, const at::Tensor &from)
+{
+    if (stream_ && mode_ == ASYNC) {
+        // The copy outlasts the request, and with it the work's reference.
+        c10::impl::VirtualGuardImpl(device_.type())
+            .recordDataPtrOnStream(to.storage().data_ptr(), *stream_);
+    }
+    work_->keep(from);
+    work_->add_last_step([to, from, on_stream = stream_.has_value()] {
+        to.copy_(from);
+        if (to.is_cuda() && !on_stream) {
+            current_stream(to.device()).synchronize();
+        }
+    });
+}
+
+at::Tensor Call::packed(at::TensorList tensors)
+{
+    const auto [flat, parts] = flat_like(tensors);
+    for (size_t i = 0; i < tensors.size(); i++) {
+        work_->keep(tensors[i]);
+        parts[i].copy_(tensors[i]);
+    }
+    work_->keep(flat);
+    return flat;
+}
+
+// Host blocks are used where they lie. Peers map device memory by allocation, so that is packed.
+Blocks Call::input_blocks(at::TensorList tensors, at::TensorList written)
+{
+    if (device_.is_cuda()) {
+        return blocks_of(packed(tensors), sizes_in_bytes(tensors));
+    }
+    Blocks blocks;
+    blocks.counts = sizes_in_bytes(tensors);
+    for (const at::Tensor &tensor : tensors) {
+        blocks.displacements.push_back(address_of(input(tensor, written)));
+    }
+    return blocks;
+}
+
+Blocks Call::output_blocks(at::TensorList tensors)
+{
+    if (device_.is_cuda()) {
+        const auto [flat, parts] = flat_like(tensors);
+        for (size_t i = 0; i < tensors.size(); i++) {
+            copy_back(tensors[i], parts[i]);
+        }
+        return blocks_of(flat, sizes_in_bytes(tensors));
+    }
+    Blocks blocks;
+    blocks.counts = sizes_in_bytes(tensors);
+    for (const at::Tensor &tensor : tensors) {
+        blocks.displacements.push_back(address_of(output(tensor)));
+    }
+    return blocks;
+}
+
+void Call::post(ucc_coll_args_t args)
+{
+    if (timeout_.count() > 0) {
+        args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT;
+        args.timeout = timeout_.count();
+    }
+    post_untimed(args);
+}
+
+void Call::post_untimed(ucc_coll_args_t args)
+{
+    if (device_.is_cuda() && !stream_) {
+        current_stream(device_).synchronize();
+    }
+    const bool waits_here = !stream_ && mode_ == BLOCKING;
+    if (waits_here) {
+        args.flags |= UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY; // leaves the progress thread asleep
+    }
+    work_->post(args, !waits_here, engine_);
+}
+
+Work &Call::work()
+{
+    return *work_;
+}
+
+void Call::release()
+{
+    if (!stream_ && mode_ == BLOCKING) {
+        work_->drive();
+    }
+    std::exchange(work_, nullptr)->release();
+}
+
+Work::Ptr Call::finish()
+{
+    Work::Ptr work = work_;
+    if (stream_) {
+        work->set_stream(*stream_, mode_ == ASYNC);
+    }
+    release();
+    group_.add(work);
+    if (mode_ == BLOCKING && !stream_) {
+        work->wait();
+    }
+    return work;
+}
+
+bool is_dense(const at::Tensor &tensor)
+{
+    TORCH_CHECK_VALUE(tensor.layout() == c10::kStrided && !tensor.is_nested(),
+                      "Tutti: only all_reduce takes sparse tensors, in the COO layout");
+    return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
+}
+
+uint64_t address_of(const at::Tensor &tensor)
+{
+    return reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
+}
+
+c10::Stream current_stream(c10::Device device)
+{
+    return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+}
+
+ucc_coll_args_t collective(ucc_coll_type_t type, uint64_t flags)
+{
+    ucc_coll_args_t args = {};
+    args.mask = UCC_COLL_ARGS_FIELD_FLAGS;
+    args.coll_type = type;
+    args.flags = flags | UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
+    return args;
+}
+
+ucc_coll_buffer_info_t bytes_of(const at::Tensor &dense)
+{
+    return {dense.data_ptr(), dense.nbytes(), UCC_DT_UINT8,
+            dense.is_cuda() ? UCC_MEMORY_TYPE_CUDA : UCC_MEMORY_TYPE_HOST};
+}
+
+Blocks blocks_of(const at::Tensor &dense, std::vector<uint64_t> counts)
+{
+    const ucc_coll_buffer_info_t whole = bytes_of(dense);
+    Blocks blocks = {whole.buffer, std::move(counts), {}, whole.mem_type};
+    std::exclusive_scan(blocks.counts.begin(), blocks.counts.end(),
+                        std::back_inserter(blocks.displacements), uint64_t{0});
+    return blocks;
+}
+
+const at::Tensor &only(const std::vector<at::Tensor> &tensors)
+{
+    TORCH_CHECK_VALUE(tensors.size() == 1, "Tutti: expected one tensor for each process, not ",
+                      tensors.size());
+    return tensors[0];
+}
+
+} // namespace tutti

@@ -1,0 +1,85 @@
+// Builds the work for one call: makes its tensors dense, picks its stream, and posts its requests.
+#pragma once
+
+#include "group.hpp"
+
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/StreamGuard.h>
+#include <torch/csrc/distributed/c10d/Types.hpp>
+
+namespace tutti
+{
+
+// One side of a vector collective, in bytes.
+struct Blocks {
+    ucc_coll_buffer_info_v_t info();
+
+    void *base = nullptr;
+    std::vector<uint64_t> counts, displacements;
+    ucc_memory_type_t memory = UCC_MEMORY_TYPE_HOST;
+};
+
+class Call
+{
+  public:
+    enum Mode {
+        BLOCKING, // host work ends before finish() returns; CUDA work is on the current stream
+        ASYNC,    // CUDA work is on the group's stream, after what is on the current one
+        MESSAGE,  // asynchronous and on no stream, so that no message holds back another
+    };
+
+    Call(Group &group, Operation operation, at::TensorList inputs, at::TensorList outputs,
+         Mode mode, std::chrono::milliseconds timeout = c10d::kUnsetTimeout);
+    template <typename Options>
+    Call(Group &group, Operation operation, at::TensorList inputs, at::TensorList outputs,
+         const Options &options)
+        : Call(group, operation, inputs, outputs, options.asyncOp ? ASYNC : BLOCKING,
+               options.timeout)
+    {
+    }
+    Call(const Call &) = delete;
+    Call &operator=(const Call &) = delete;
+    ~Call();
+
+    // Dense tensors that stand for the caller's. An input shares no memory with `written`.
+    at::Tensor input(const at::Tensor &tensor, at::TensorList written = {});
+    at::Tensor output(const at::Tensor &tensor);
+    at::Tensor input_output(const at::Tensor &tensor);
+    Blocks input_blocks(at::TensorList tensors, at::TensorList written);
+    Blocks output_blocks(at::TensorList tensors);
+    // The tensors end to end.
+    at::Tensor packed(at::TensorList tensors);
+
+    void post(ucc_coll_args_t args);
+    // The request outlasts the group's timeout.
+    void post_untimed(ucc_coll_args_t args);
+    Work &work();
+    Work::Ptr finish();
+
+  private:
+    void enter_device();
+    void copy_back(const at::Tensor &to, const at::Tensor &from);
+    void release();
+
+    const at::AutoDispatchBelowADInplaceOrView no_autograd_;
+    Group &group_;
+    const Mode mode_;
+    const Seconds timeout_;
+    const c10::Device device_;
+    c10::OptionalDeviceGuard device_guard_;
+    c10::OptionalStreamGuard stream_guard_;
+    std::optional<c10::Stream> stream_;
+    ucc_ee_h engine_ = nullptr;
+    Work::Ptr work_;
+};
+
+bool is_dense(const at::Tensor &tensor);
+uint64_t address_of(const at::Tensor &tensor);
+c10::Stream current_stream(c10::Device device);
+ucc_coll_args_t collective(ucc_coll_type_t type, uint64_t flags = 0);
+ucc_coll_buffer_info_t bytes_of(const at::Tensor &dense);
+// Consecutive blocks of a dense tensor, of so many bytes each.
+Blocks blocks_of(const at::Tensor &dense, std::vector<uint64_t> counts);
+const at::Tensor &only(const std::vector<at::Tensor> &tensors);
+
+} // namespace tutti

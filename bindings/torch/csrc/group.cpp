@@ -1,0 +1,138 @@
+#include "group.hpp"
+
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <unistd.h>
+
+namespace tutti
+{
+
+namespace
+{
+
+// How long a group that is being closed waits for a message that nobody waited for.
+constexpr std::chrono::milliseconds message_grace(1000);
+
+struct Registration {
+    std::weak_ptr<Group> group;
+    pid_t process;
+};
+
+std::mutex registry_mutex;
+std::vector<Registration> registry;
+
+} // namespace
+
+Group::Group(std::string backend_name, std::shared_ptr<Team> team, Seconds limit)
+    : name(std::move(backend_name)), timeout(limit), team_(std::move(team))
+{
+}
+
+std::shared_ptr<Group> Group::create(std::string name, std::shared_ptr<Team> team, Seconds timeout)
+{
+    auto group = std::make_shared<Group>(std::move(name), std::move(team), timeout);
+    const std::lock_guard lock(registry_mutex);
+    std::erase_if(registry, [](const Registration &entry) { return entry.group.expired(); });
+    registry.push_back({group, getpid()});
+    return group;
+}
+
+std::shared_ptr<Team> Group::team()
+{
+    const std::lock_guard lock(mutex_);
+    TORCH_CHECK_WITH(DistBackendError, team_, "Tutti: this process group has been destroyed");
+    return team_;
+}
+
+c10::Stream Group::side_stream(c10::Device device)
+{
+    const std::lock_guard lock(mutex_);
+    auto found = side_streams_.find(device);
+    if (found == side_streams_.end()) {
+        // PyTorch hands out the same few streams again and again; programs seldom take urgent ones.
+        const c10::impl::VirtualGuardImpl runtime(device.type());
+        found = side_streams_.emplace(device, runtime.getStreamFromGlobalPool(device, true)).first;
+    }
+    return found->second;
+}
+
+void Group::add(const Work::Ptr &work)
+{
+    const bool ended = work->ended();
+    const std::lock_guard lock(mutex_);
+    if (batch_) {
+        batch_->push_back(work);
+    }
+    if (ended) {
+        return;
+    }
+    if (pending_.size() >= prune_at_) {
+        std::erase_if(pending_, [](const auto &entry) { return entry.expired(); });
+        prune_at_ = 2 * pending_.size() + 1;
+    }
+    pending_.emplace_back(work);
+}
+
+std::vector<Work::Ptr> Group::pending()
+{
+    std::vector<Work::Ptr> works;
+    {
+        const std::lock_guard lock(mutex_);
+        for (const auto &entry : pending_) {
+            works.push_back(entry.lock());
+        }
+    }
+    std::erase_if(works, [](const Work::Ptr &work) { return !work || work->ended(); });
+    return works;
+}
+
+void Group::start_batch()
+{
+    const std::lock_guard lock(mutex_);
+    TORCH_CHECK(!batch_, "Tutti: this group is already coalescing");
+    batch_.emplace();
+}
+
+std::vector<Work::Ptr> Group::end_batch()
+{
+    const std::lock_guard lock(mutex_);
+    TORCH_CHECK(batch_, "Tutti: this group is not coalescing");
+    return *std::exchange(batch_, std::nullopt);
+}
+
+std::shared_ptr<Team> Group::take_team()
+{
+    const std::lock_guard lock(mutex_);
+    return std::move(team_);
+}
+
+void Group::close(const char *abort_reason)
+{
+    const auto team = take_team();
+    if (!team) {
+        return;
+    }
+    if (abort_reason) {
+        uccx_team_abort(team->handle(), abort_reason);
+    }
+    for (const Work::Ptr &work : pending()) {
+        if (!work->join(work->is_message() ? message_grace : kNoTimeout)) {
+            uccx_team_abort(team->handle(), "the group was destroyed with a message unmatched");
+            work->join();
+        }
+    }
+    team->completer()->drain();
+}
+
+void Group::close_all(bool abort)
+{
+    std::unique_lock lock(registry_mutex);
+    const auto groups = std::exchange(registry, {});
+    lock.unlock();
+    for (auto entry = groups.rbegin(); entry != groups.rend(); entry++) {
+        if (const auto group = entry->group.lock(); group && entry->process == getpid()) {
+            group->close(abort ? "the process is exiting with an exception" : nullptr);
+        }
+    }
+}
+
+} // namespace tutti

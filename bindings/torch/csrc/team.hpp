@@ -1,0 +1,58 @@
+// A team of the library, with its stream engines. Requests keep it alive.
+#pragma once
+
+#include "completer.hpp"
+
+#include <c10/core/Stream.h>
+#include <chrono>
+#include <string>
+#include <sys/types.h>
+#include <ucc/api/uccx.h>
+#include <unordered_map>
+#include <vector>
+
+namespace tutti
+{
+
+using Seconds = std::chrono::duration<double>;
+
+class Team
+{
+  public:
+    // With a context of its own.
+    Team(const uccx_store_t &store, int rank, int size, Seconds timeout);
+    // Over the parent's context, of which only `members` call this.
+    Team(std::shared_ptr<Team> parent, std::vector<uint64_t> members, int rank, uint64_t id,
+         Seconds timeout);
+    Team(const Team &) = delete;
+    Team &operator=(const Team &) = delete;
+    ~Team();
+
+    ucc_team_h handle() const
+    {
+        return handle_;
+    }
+    const std::shared_ptr<Completer> &completer() const
+    {
+        return completer_;
+    }
+    ucc_ee_h engine(c10::Stream stream);
+    std::vector<c10::Device> devices_used();
+
+    // Throws DistBackendError with the library's message. `refused`: by ucc_collective_init().
+    [[noreturn]] void raise(const char *operation, ucc_status_t status, bool refused = false) const;
+
+  private:
+    const std::shared_ptr<Team> parent_;
+    const std::shared_ptr<Completer> completer_;
+    const pid_t creator_;
+    std::vector<uint64_t> members_;
+    ucc_team_h handle_ = nullptr;
+    std::mutex mutex_;
+    std::unordered_map<c10::Stream, ucc_ee_h> engines_;
+};
+
+// The cudaStream_t of a stream. Takes the GIL.
+void *native_stream(c10::Stream stream);
+
+} // namespace tutti

@@ -1,0 +1,346 @@
+#include "work.hpp"
+
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <thread>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+namespace tutti
+{
+
+namespace
+{
+// The work that this thread is waiting for, and will finish itself.
+thread_local const Work *awaited = nullptr;
+} // namespace
+
+Work::Requests::Requests(std::shared_ptr<Team> owner) : team(std::move(owner))
+{
+}
+
+Work::Requests::~Requests()
+{
+    for (ucc_coll_req_h request : handles) {
+        ucc_collective_finalize(request);
+    }
+}
+
+Work::Work(std::shared_ptr<Team> team, Operation operation, std::vector<at::Tensor> results,
+           const char *profiler_title, const std::optional<std::vector<at::Tensor>> &profiled)
+    : c10d::Work(static_cast<int>(uccx_team_rank(team->handle())), operation.type, profiler_title,
+                 profiled),
+      name_(operation.name), completer_(team->completer()), results_(std::move(results)),
+      requests_(std::make_shared<Requests>(std::move(team)))
+{
+}
+
+void Work::post(ucc_coll_args_t &args, bool with_callback, ucc_ee_h engine)
+{
+    const Team &team = *requests_->team;
+    if (with_callback) {
+        args.mask |= UCC_COLL_ARGS_FIELD_CB;
+        args.cb = {on_request_end, this};
+    }
+    requests_->handles.reserve(requests_->handles.size() + 1);
+    ucc_coll_req_h request = nullptr;
+    ucc_status_t status = ucc_collective_init(&args, &request, team.handle());
+    if (status != UCC_OK) {
+        team.raise(name_, status, true);
+    }
+    holds_ += with_callback;
+    ucc_ev_t trigger = {UCC_EVENT_COMPUTE_COMPLETE, nullptr, 0, request};
+    status =
+        engine ? ucc_collective_triggered_post(engine, &trigger) : ucc_collective_post(request);
+    if (status < 0) {
+        holds_ -= with_callback;
+        ucc_collective_finalize(request);
+        team.raise(name_, status);
+    }
+    requests_->handles.push_back(request);
+    for (ucc_ev_t *event = nullptr; engine && ucc_ee_get_event(engine, &event) == UCC_OK;) {
+        ucc_ee_ack_event(engine, event);
+    }
+}
+
+void Work::include(Ptr earlier)
+{
+    included_.push_back(earlier);
+    holds_++;
+    earlier->then([this, other = earlier.get()] { release(other->exception()); });
+}
+
+void Work::keep(std::any memory)
+{
+    kept_.push_back(std::move(memory));
+}
+
+void Work::add_last_step(std::function<void()> step)
+{
+    last_steps_.push_back(std::move(step));
+}
+
+void Work::abandon()
+{
+    last_steps_.clear();
+}
+
+void Work::set_stream(c10::Stream stream, bool with_event)
+{
+    stream_ = stream;
+    for (const auto &step : std::exchange(last_steps_, {})) {
+        step();
+    }
+    if (with_event) {
+        event_.emplace(stream.device_type());
+        event_->record(stream);
+    }
+}
+
+void Work::hold(Seconds limit)
+{
+    holds_++;
+    hold_limit_ = limit;
+}
+
+// The holds share one reference to the work, which goes to whoever releases the last.
+void Work::release(std::exception_ptr error)
+{
+    if (error) {
+        const std::lock_guard lock(mutex_);
+        released_error_ = std::move(error);
+    }
+    if (--holds_ == 0) {
+        Ptr::reclaim(this)->settle();
+    }
+}
+
+void Work::on_request_end(void *data, ucc_status_t /*status*/)
+{
+    auto *work = static_cast<Work *>(data);
+    if (--work->holds_ != 0) {
+        return;
+    }
+    Ptr last = Ptr::reclaim(work);
+    if (work != awaited) {
+        const std::shared_ptr<Completer> completer = work->completer_;
+        completer->push([last = std::move(last)] { last->settle(); });
+    }
+}
+
+std::shared_ptr<Work::Requests> Work::requests() const
+{
+    const std::lock_guard lock(mutex_);
+    return requests_;
+}
+
+void Work::drive()
+{
+    if (const auto pending = requests()) {
+        awaited = this;
+        for (ucc_coll_req_h request : pending->handles) {
+            uccx_wait(request);
+        }
+        awaited = nullptr;
+    }
+}
+
+std::exception_ptr Work::conclude(const Requests &requests)
+{
+    try {
+        for (ucc_coll_req_h request : requests.handles) {
+            if (const ucc_status_t status = ucc_collective_test(request); status != UCC_OK) {
+                requests.team->raise(name_, status);
+            }
+        }
+        if (!released_error_ && !last_steps_.empty()) {
+            const at::AutoDispatchBelowADInplaceOrView no_autograd;
+            for (const auto &step : last_steps_) {
+                step();
+            }
+        }
+        return released_error_;
+    } catch (...) {
+        return std::current_exception();
+    }
+}
+
+void Work::settle()
+{
+    if (settling_.exchange(true)) {
+        return;
+    }
+    auto ended = requests();
+    const std::exception_ptr error = conclude(*ended);
+    last_steps_.clear();
+    kept_.clear();
+    std::unique_lock lock(mutex_);
+    requests_.reset();
+    lock.unlock();
+    ended.reset();
+    finish(error);
+
+    lock.lock();
+    announced_ = true;
+    const auto continuations = std::exchange(continuations_, {});
+    const auto future = stream_ ? nullptr : future_;
+    lock.unlock();
+    for (const auto &next : continuations) {
+        next();
+    }
+    if (future) {
+        complete_future(*future);
+    }
+}
+
+void Work::then(std::function<void()> next)
+{
+    std::unique_lock lock(mutex_);
+    if (!announced_) {
+        continuations_.push_back(std::move(next));
+        return;
+    }
+    lock.unlock();
+    next();
+}
+
+bool Work::join(std::chrono::milliseconds timeout)
+{
+    if (timeout <= kNoTimeout && !hold_limit_) {
+        for (const Ptr &earlier : included_) {
+            earlier->join();
+        }
+        drive();
+        while (holds_ != 0) {
+            std::this_thread::yield(); // another thread is about to run the callback
+        }
+        settle();
+    }
+    std::unique_lock lock(mutex_);
+    const auto done = [this] { return completed_; };
+    if (timeout > kNoTimeout) {
+        return cv_.wait_for(lock, timeout, done);
+    }
+    if (hold_limit_ && !cv_.wait_for(lock, *hold_limit_, done)) {
+        const auto pending = requests_;
+        lock.unlock();
+        if (pending) {
+            uccx_team_abort(pending->team->handle(), "no message came within the timeout");
+        }
+        lock.lock();
+    }
+    cv_.wait(lock, done);
+    return true;
+}
+
+bool Work::wait(std::chrono::milliseconds timeout)
+{
+    if (!stream_ || timeout > kNoTimeout) {
+        TORCH_CHECK_WITH(DistBackendError, join(timeout), "Tutti: ", name_,
+                         " was still running when the timeout of wait() expired");
+    }
+    std::unique_lock lock(mutex_);
+    if (exception_) {
+        std::rethrow_exception(exception_);
+    }
+    const auto future = stream_ ? nullptr : future_;
+    lock.unlock();
+    if (future) {
+        future->wait();
+    }
+    synchronize();
+    return true;
+}
+
+void Work::synchronize()
+{
+    if (event_) {
+        event_->block(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(stream_->device()));
+    }
+    for (const Ptr &earlier : included_) {
+        earlier->synchronize();
+    }
+    if (c10d::allow_inflight_collective_as_graph_input()) {
+        c10d::Work::synchronize();
+    }
+}
+
+bool Work::withdraw()
+{
+    const auto pending = requests();
+    return pending && uccx_recv_cancel(pending->handles[0]) == UCC_OK;
+}
+
+bool Work::ended() const
+{
+    const std::lock_guard lock(mutex_);
+    return completed_;
+}
+
+bool Work::isCompleted()
+{
+    return ended() && (!event_ || event_->query());
+}
+
+bool Work::is_message() const
+{
+    return c10d::isP2POp(opType_);
+}
+
+bool Work::on_stream() const
+{
+    return stream_.has_value();
+}
+
+void Work::abort()
+{
+    if (const auto pending = requests()) {
+        uccx_team_abort(pending->team->handle(), "the application aborted a work");
+    }
+}
+
+void Work::set_source_rank(int rank)
+{
+    source_rank_ = rank;
+}
+
+int Work::sourceRank() const
+{
+    TORCH_CHECK(source_rank_ >= 0, "Tutti: only a receive that has been matched has a source rank");
+    return source_rank_;
+}
+
+std::vector<at::Tensor> Work::result()
+{
+    TORCH_CHECK(stream_ || ended(), "Tutti: wait for the work before asking for its result");
+    return results_;
+}
+
+void Work::complete_future(c10::ivalue::Future &future)
+{
+    if (const auto error = exception()) {
+        future.setError(error);
+    } else {
+        const c10::OptionalStreamGuard on_its_stream(stream_);
+        future.markCompleted(results_);
+    }
+}
+
+// As with NCCL, the future of CUDA work is complete at once, and its users' streams wait.
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture()
+{
+    std::unique_lock lock(mutex_);
+    if (!future_) {
+        std::vector<c10::Device> devices;
+        if (stream_) {
+            devices.push_back(stream_->device());
+        }
+        future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
+        if (announced_ || stream_) {
+            lock.unlock();
+            complete_future(*future_);
+        }
+    }
+    return future_;
+}
+
+} // namespace tutti
