@@ -296,7 +296,9 @@ static void measure(case_t *c, double batch_seconds)
     fill(c, 1);
     time_batch(c, size);
     check(c);
-    int calls = size + (int)(batch_seconds / time_batch(c, 2 * size));
+    /* Twice, since a few calls are a poor guide. */
+    int calls = size + (int)(batch_seconds / 4 / time_batch(c, size));
+    calls = size + (int)(batch_seconds / time_batch(c, calls));
     for (int batch = 0; batch < BATCHES; batch++) {
         seconds[batch] = time_batch(c, calls);
     }

@@ -145,6 +145,7 @@ def section(name: str, record: Record) -> str:
     facts += [f"median of {record['rounds']} rounds"] if record.get("rounds", 1) > 1 else []
     facts += [", ".join(record["software"])] if "software" in record else []
     facts += [f"revision {record['revision']}"] if record["revision"] else []
+    facts += [] if record["idle"] else ["**the machine was busy with other work**"]
     facts += ["a quick trial, whose figures mean nothing"] if record["quick"] else []
     return "\n\n".join([*WRITERS[name](name, record), f"*{'; '.join(facts)}; {record['date']}.*"])
 

@@ -8,6 +8,7 @@ import platform
 import re
 import statistics
 import subprocess
+import time
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,18 @@ def store(path: Path, scenario: str, record: Record) -> None:
     replace_text(path, json.dumps(stored, indent=1) + "\n")
 
 
+def machine_is_idle() -> bool:
+    """A spinning peer that loses its CPU looks a thousand times slower than it is."""
+
+    def idle_seconds() -> float:
+        ticks = Path("/proc/stat").read_text().split()[4:6]
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+    before = idle_seconds()
+    time.sleep(0.25)
+    return (idle_seconds() - before) / 0.25 > (os.cpu_count() or 1) - 0.5
+
+
 def circumstances() -> Record:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     cpus = len(os.sched_getaffinity(0))
@@ -54,6 +67,7 @@ def circumstances() -> Record:
     return {
         "date": datetime.date.today().isoformat(),
         "revision": subprocess.check_output(describe, text=True).strip() if in_git else "",
+        "idle": machine_is_idle(),
         "hardware": f"{cpus} CPUs of {model[1] if model else platform.machine()}",
     }
 

@@ -81,7 +81,7 @@ static void print_groups(const cell_t *cells, size_t n_cells)
         const char *unit = options->nanoseconds ? ", ns" : ", us";
         int length = snprintf(heading, sizeof heading, "%s%s", cells[first].group,
                               cells[first].kind == CELL_SECONDS ? unit : "");
-        int end = next - first == 1 ? width : (width + length) / 2 + COLUMN_WIDTH / 3;
+        int end = next - first == 1 ? width : (width + length) / 2 + COLUMN_WIDTH / 4;
         printf("%*s", owed + end, heading);
         owed = width - end;
     }
@@ -90,15 +90,18 @@ static void print_groups(const cell_t *cells, size_t n_cells)
 
 static void print_titles(const cell_t *cells, size_t n_cells)
 {
+    bool has_titles = false;
     int owed = 0;
+
     for (const cell_t *cell = cells; cell < cells + n_cells; cell++) {
         owed += cell_width(cell);
         if (cell->is_shown && *cell->title) {
             printf("%*s", owed, cell->title);
             owed = 0;
+            has_titles = true;
         }
     }
-    putchar('\n');
+    fputs(has_titles ? "\n" : "", stdout);
 }
 
 static void table_row(const cell_t *cells, size_t n_cells)

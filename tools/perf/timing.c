@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define WARMUP_SHARE 0.1
+#define BATCH_SHARE 0.04
 
 /* In CPU time, so that a progress thread which takes the core from us hides nothing. */
 static double compute(double seconds)
@@ -59,13 +59,16 @@ size_t timing_prepare(runner_t *runner, double seconds)
         return options->iterations[is_large];
     }
     run_untimed(runner, 1); /* the first pays for connections and page faults */
+    double each = INFINITY;
     size_t batch = 1;
-    double elapsed;
-    while ((elapsed = run_untimed(runner, batch)) < WARMUP_SHARE * seconds / 2 &&
-           batch < MAX_ITERATIONS) {
-        batch *= 2;
+    /* One batch may have been interrupted, so that two must be long enough. */
+    for (int long_enough = 0; long_enough < 2 && batch < MAX_ITERATIONS;) {
+        each = fmin(each, run_untimed(runner, batch) / (double)batch);
+        bool is_short = each * (double)batch < BATCH_SHARE * seconds;
+        long_enough = is_short ? 0 : long_enough + 1;
+        batch *= is_short ? 2 : 1;
     }
-    return (size_t)fmin(ceil(seconds / elapsed * (double)batch), (double)MAX_ITERATIONS);
+    return (size_t)fmin(ceil(seconds / each), (double)MAX_ITERATIONS);
 }
 
 static void summarize_ranks(ucc_team_h team, double mean, double cpu_share, timing_t *timing)

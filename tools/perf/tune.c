@@ -12,6 +12,7 @@
 #define MAX_CANDIDATES 96
 #define MAX_SIZES 64
 #define ROUNDS 5
+#define FINAL_ROUNDS 9
 #define WORTHWHILE_GAIN 1.05
 
 typedef struct {
@@ -98,35 +99,6 @@ static size_t qualify(contest_t *contest, unsigned index, size_t step, runner_t 
     return iterations < cycle && cycle <= 8 ? cycle : iterations;
 }
 
-/* The candidates take turns, so that a slow spell of the machine falls on them all. */
-static void time_size(contest_t *contest, size_t step)
-{
-    unsigned n = contest->n_candidates;
-    problem_t *problem =
-        problem_create(&contest->options, contest->traffic.loads[step], contest->team);
-    runner_t *runners = allocate(n, sizeof *runners);
-    size_t iterations[MAX_CANDIDATES];
-    double seconds[MAX_CANDIDATES][ROUNDS];
-
-    for (unsigned i = 0; i < n; i++) {
-        runner_open(&runners[i], problem, contest->candidates[i].team);
-        iterations[i] = qualify(contest, i, step, &runners[i]);
-    }
-    for (unsigned round = 0; round < ROUNDS; round++) {
-        for (unsigned i = 0; i < n; i++) {
-            seconds[i][round] =
-                iterations[i] ? timing_measure(&runners[i], iterations[i], 0).max : INFINITY;
-        }
-    }
-    for (unsigned i = 0; i < n; i++) {
-        sort_numbers(seconds[i], ROUNDS);
-        contest->candidates[i].seconds[step] = seconds[i][ROUNDS / 2];
-        runner_close(&runners[i]);
-    }
-    free(runners);
-    problem_destroy(problem);
-}
-
 static double mean_seconds(const candidate_t *candidate, size_t first, size_t end)
 {
     double logarithms = 0;
@@ -165,6 +137,61 @@ static const candidate_t *winner(const contest_t *contest, size_t first, size_t 
     return best;
 }
 
+static const candidate_t *worthwhile(const contest_t *contest, size_t first, size_t end)
+{
+    double gain;
+    const candidate_t *best = winner(contest, first, end, &gain);
+    return gain > WORTHWHILE_GAIN ? best : NULL;
+}
+
+/* Those with iterations take turns, so that a slow spell of the machine falls on them all. */
+static void race(contest_t *contest, size_t step, runner_t *runners, const size_t *iterations,
+                 unsigned rounds)
+{
+    double seconds[MAX_CANDIDATES][FINAL_ROUNDS];
+
+    for (unsigned round = 0; round < rounds; round++) {
+        for (unsigned i = 0; i < contest->n_candidates; i++) {
+            seconds[i][round] =
+                iterations[i] ? timing_measure(&runners[i], iterations[i], 0).max : INFINITY;
+        }
+    }
+    for (unsigned i = 0; i < contest->n_candidates; i++) {
+        if (iterations[i]) {
+            sort_numbers(seconds[i], rounds);
+            contest->candidates[i].seconds[step] = seconds[i][rounds / 2];
+        }
+    }
+}
+
+static void time_size(contest_t *contest, size_t step)
+{
+    unsigned n = contest->n_candidates;
+    problem_t *problem =
+        problem_create(&contest->options, contest->traffic.loads[step], contest->team);
+    runner_t *runners = allocate(n, sizeof *runners);
+    size_t iterations[MAX_CANDIDATES] = {0}, finalists[MAX_CANDIDATES] = {0};
+
+    for (unsigned i = 0; i < n; i++) {
+        runner_open(&runners[i], problem, contest->candidates[i].team);
+        iterations[i] = qualify(contest, i, step, &runners[i]);
+        contest->candidates[i].seconds[step] = INFINITY;
+    }
+    race(contest, step, runners, iterations, ROUNDS);
+    /* The fastest of many may only have been lucky: it must beat the default again, afresh. */
+    finalists[0] = iterations[0];
+    for (const candidate_t *best; (best = worthwhile(contest, step, step + 1)) &&
+                                  !finalists[best - contest->candidates];) {
+        finalists[best - contest->candidates] = iterations[best - contest->candidates];
+        race(contest, step, runners, finalists, FINAL_ROUNDS);
+    }
+    for (unsigned i = 0; i < n; i++) {
+        runner_close(&runners[i]);
+    }
+    free(runners);
+    problem_destroy(problem);
+}
+
 static size_t block_bytes(const contest_t *contest, size_t step)
 {
     return contest->traffic.loads[step].count * contest->options.datatype->size;
@@ -199,13 +226,6 @@ static size_t boundary(const contest_t *contest, size_t step)
     bool is_whole = contest->options.operation->traits & (OPERATION_SPLITS | OPERATION_COLLECTS);
     double first = (double)block_bytes(contest, 0) * (is_whole ? uccx_team_size(contest->team) : 1);
     return (size_t)ceil(first * pow((double)contest->options.factor, (double)step - 0.5));
-}
-
-static const candidate_t *worthwhile(const contest_t *contest, size_t first, size_t end)
-{
-    double gain;
-    const candidate_t *best = winner(contest, first, end, &gain);
-    return gain > WORTHWHILE_GAIN ? best : NULL;
 }
 
 static void write_rules(const contest_t *contest, tune_file_t *file)
