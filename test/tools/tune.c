@@ -9,9 +9,11 @@
 /* The algorithm that the library chooses. */
 static const char *choice(int ranks, const char *collective, int count)
 {
-    return shell_ok("ucc_run -n %d ucc_perftest -c %s --gen exp:min=%d -n 1 -w 0 --check --json | "
-                    "sed -n 's/.*\"choice\": .*@\\(.*\\)\".*/\\1/p' | tr -d '\\n'",
-                    ranks, collective, count);
+    const char *out = shell_ok("ucc_run -n %d ucc_perftest -c %s -b %d -e %d -n 1 --check --json",
+                               ranks, collective, count, count);
+    const char *name = strchr(out, '@');
+    CHECKF(name, "%s", out);
+    return test_format("%.*s", (int)strcspn(name + 1, "\""), name + 1);
 }
 
 static const char *tune(const char *collective, const char *slowed)
@@ -31,7 +33,6 @@ TEST(tune, writes_rules_that_the_library_follows)
         setenv("UCC_CONFIG_FILE", "", 1);
         const char *usual = choice(2, name, 64), *on_three = choice(3, name, 64);
         const char *when_large = choice(2, name, 256);
-        CHECK(*usual);
         CHECK_CONTAINS(tune(name, usual), "Rules written: 1.");
 
         setenv("UCC_CONFIG_FILE", "ucc.conf", 1);
