@@ -9,8 +9,8 @@ AM_CPPFLAGS = -D_GNU_SOURCE -include $(top_builddir)/config.h -I$(top_srcdir)/sr
 # Without -ffp-contract=off a reduction's bits would depend on the instruction set.
 AM_CFLAGS = -std=gnu11 -pthread -ffp-contract=off \
 	-fvisibility=hidden -fno-plt -fno-semantic-interposition -ffunction-sections -fdata-sections \
-	-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-unused-parameter \
-	$(WERROR) $(SANITIZER_FLAGS)
+	-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
+	-Wno-unused-parameter -Wno-missing-field-initializers $(WERROR) $(SANITIZER_FLAGS)
 AM_CXXFLAGS = -pthread -Wall -Wextra $(WERROR) $(SANITIZER_FLAGS)
 AM_LDFLAGS = -Wl,--gc-sections -Wl,--as-needed
 
