@@ -200,8 +200,8 @@ static ucc_status_t read_vector(const parser_t *parser, const char *name,
         if (held && block->bytes && !info->buffer && (packed || block->offset < LOWEST_ADDRESS)) {
             return REFUSE(parser, "%s.buffer is NULL", name);
         }
-        if (block->bytes && !first_address) {
-            first_address = coll_address(buffer, block->offset);
+        if (held && block->bytes && !first_address) {
+            first_address = packed ? info->buffer : coll_address(buffer, block->offset);
         }
     }
     return read_memory(parser, name, &info->mem_type, first_address, &buffer->memory);

@@ -45,9 +45,6 @@ static void record_failure(team_t *team, const failure_t *failure)
     progress_wake(team->context);
     if (!team->tentative) {
         log_error("%s", failure->reason);
-        if (team->stage == TEAM_READY) {
-            history_log(team->context);
-        }
     }
 }
 
@@ -181,6 +178,10 @@ ucc_status_t request_abandon(request_t *request, ucc_status_t status)
 {
     status = task_fail(&request->task, NULL, status, "%s", ucc_status_string(status));
     task_cancel(&request->task);
+    if (!(request->flags & REQUEST_INTERNAL) && !request->team->history_logged) {
+        request->team->history_logged = true;
+        history_log(request->team->context);
+    }
     return status;
 }
 

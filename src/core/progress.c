@@ -8,6 +8,7 @@
 
 enum {
     IDLE_CALLS_PER_POLL = 256, /* with nothing pending, only notices can arrive */
+    LINGER_POLLS = 128,
     POLLS_PER_CLOCK = 8,
     EAGER_REQUESTS = 8, /* the oldest are polled every time, and the rest now and then */
     POLLS_PER_FULL_PASS = 16,
@@ -96,6 +97,25 @@ static ALWAYS_INLINE bool poll_transports(const context_t *context)
         moved |= context->pollers[i]->iface->progress(context->pollers[i]);
     }
     return moved;
+}
+
+ucc_status_t progress_linger(request_t *request)
+{
+    const context_t *context = request->team->context;
+    task_t *task = &request->task;
+    ucc_status_t (*advance)(task_t *) = task->offer->ops->advance;
+
+    if (context->crowded || context->n_pending) {
+        return UCC_INPROGRESS;
+    }
+    for (unsigned polls = 0; polls < LINGER_POLLS; polls++) {
+        ucc_status_t status = advance(task);
+        if (status != UCC_INPROGRESS) {
+            return status;
+        }
+        poll_transports(context);
+    }
+    return UCC_INPROGRESS;
 }
 
 static void poll_notices(const context_t *context)

@@ -4,6 +4,11 @@
 
 #include "core/request.h"
 
+/*
+ * Under the lock: polls a request that was just started and that its caller is about to wait for,
+ * for about as long as a peer in step takes to answer. The caller's own loop is many times slower.
+ */
+ucc_status_t progress_linger(request_t *request);
 /* Under the lock. */
 void progress_enqueue(request_t *request);
 /* Under the lock: moves a pending request to `ended`, for progress_announce. */

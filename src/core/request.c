@@ -308,6 +308,9 @@ static ALWAYS_INLINE ucc_status_t start_locked(request_t *request, ucc_status_t 
     }
     ucc_status_t status = task->offer->ops->start(task);
     history_record(request->team->context, request);
+    if (status == UCC_INPROGRESS && request->flags & REQUEST_BLOCKING) {
+        status = progress_linger(request);
+    }
     if (status == UCC_INPROGRESS) {
         progress_enqueue(request);
     } else if (unlikely(status != UCC_OK)) {

@@ -20,7 +20,7 @@ struct ucc_team {
     rank_t rank, size;
     team_stage_t stage;
     bool destroyed; /* by the caller; it lingers while it is held */
-    bool peers_told;
+    bool peers_told, history_logged;
     bool shrunk;
     bool tentative;  /* an attempt at shrinking, whose failure is no news */
     unsigned number; /* how messages name it */

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <sys/uio.h>
 
-/* For several readers, one copy into a cell beats one into each ring from this size on. */
-#define SHARED_CELL_MIN 512
+/* Less than this, counted over all its readers, is not worth a cell. */
+#define CELL_MIN 2048
 /* One system call reads this much, so that a large message does not hold up other requests. */
 #define PULL_BYTES (2 * MIB)
 #define AUDITED_RECORDS 64
@@ -136,15 +136,6 @@ static bool all_have_room(shm_endpoint_t *const *endpoints, unsigned count, size
     return true;
 }
 
-static void publish_piece(shm_endpoint_t *endpoint, shm_record_t *record,
-                          const shm_message_t *message, shm_where_t where, size_t offset,
-                          size_t bytes)
-{
-    record->offset = offset;
-    record->total = message->bytes;
-    shm_publish(endpoint, record, message->task, message->slot, where, bytes);
-}
-
 static bool move_cursor(const shm_message_t *message, size_t bytes, size_t *cursor)
 {
     *cursor = *cursor + bytes == message->bytes ? SHM_DONE : *cursor + bytes;
@@ -165,8 +156,31 @@ static bool send_through_rings(const shm_message_t *message, shm_endpoint_t *con
         memcpy(endpoint->out->ring + position % SHM_RING_BYTES, message->data + *cursor, bytes);
         endpoint->ring_written = position + size_round_up(bytes, SHM_APART);
         record->position = position % SHM_RING_BYTES;
-        publish_piece(endpoint, record, message, SHM_IN_RING, *cursor, bytes);
+        shm_publish_piece(endpoint, record, message, SHM_IN_RING, *cursor, bytes);
     }
+    return move_cursor(message, bytes, cursor);
+}
+
+static bool has_shuttle(shm_endpoint_t *endpoint)
+{
+    shm_context_t *context = shm_context_of(endpoint);
+
+    if (endpoint->n_spare_shuttles == 0 && endpoint->next_unused_shuttle < 2 * SHM_SHUTTLES &&
+        context->shuttle_budget > 0) {
+        context->shuttle_budget--;
+        endpoint->spare_shuttles[endpoint->n_spare_shuttles++] = endpoint->next_unused_shuttle;
+        endpoint->next_unused_shuttle += 2;
+    }
+    return endpoint->n_spare_shuttles > 0;
+}
+
+static bool send_by_shuttle(const shm_message_t *message, shm_endpoint_t *endpoint, size_t bytes,
+                            size_t *cursor)
+{
+    if (!all_have_room(&endpoint, 1, 0)) {
+        return false;
+    }
+    shm_write_shuttle(endpoint, message, *cursor, bytes);
     return move_cursor(message, bytes, cursor);
 }
 
@@ -192,7 +206,7 @@ static bool all_hold_fewer(shm_endpoint_t *const *endpoints, unsigned count, uin
 }
 
 static bool send_through_cell(const shm_message_t *message, shm_endpoint_t *const *endpoints,
-                              unsigned count, size_t ready, size_t *cursor)
+                              unsigned count, size_t ready, bool lends_buffer, size_t *cursor)
 {
     shm_context_t *context = shm_context_of(endpoints[0]);
     uint64_t name = message_name(message);
@@ -208,8 +222,6 @@ static bool send_through_cell(const shm_message_t *message, shm_endpoint_t *cons
                send_through_rings(message, endpoints, count,
                                   size_min(ready - *cursor, SHM_RING_PIECE), cursor);
     }
-    bool lends_buffer = message->single_copy && *cursor == 0 && ready == message->bytes &&
-                        all_can_pull(endpoints, count);
     size_t bytes = lends_buffer ? 0 : size_min(ready - *cursor, context->cell_bytes);
 
     if (!lends_buffer) {
@@ -223,8 +235,8 @@ static bool send_through_cell(const shm_message_t *message, shm_endpoint_t *cons
         lend_cell(endpoints[i], cell);
         record->cell = (uint8_t)cell;
         record->position = (uintptr_t)message->data;
-        publish_piece(endpoints[i], record, message, lends_buffer ? SHM_IN_SENDER : SHM_IN_CELL,
-                      *cursor, bytes);
+        shm_publish_piece(endpoints[i], record, message, lends_buffer ? SHM_IN_SENDER : SHM_IN_CELL,
+                          *cursor, bytes);
     }
     if (lends_buffer) {
         *cursor = message->bytes;
@@ -250,15 +262,22 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
         }
         return move_cursor(message, bytes, cursor);
     }
-    if (bytes <= (n_endpoints == 1 ? SHM_RING_PIECE : SHARED_CELL_MIN)) {
+    if (*cursor == bytes) {
+        /* The buffer is lent, and the message ends when every receiver has read it. */
+        return all_hold_fewer(endpoints, n_endpoints, message_name(message), 1) &&
+               move_cursor(message, 0, cursor);
+    }
+    ready = size_min(ready, bytes);
+    bool lends_buffer =
+        message->single_copy && ready - *cursor == bytes && all_can_pull(endpoints, n_endpoints);
+    if (!lends_buffer && n_endpoints == 1 && has_shuttle(endpoints[0])) {
+        return send_by_shuttle(message, endpoints[0], size_min(ready - *cursor, SHM_SHUTTLE_BYTES),
+                               cursor);
+    }
+    if (bytes * n_endpoints < CELL_MIN) {
         return send_through_rings(message, endpoints, n_endpoints, bytes, cursor);
     }
-    if (*cursor < bytes) {
-        return send_through_cell(message, endpoints, n_endpoints, size_min(ready, bytes), cursor);
-    }
-    /* The buffer is lent, and the message ends when every receiver has read it. */
-    return all_hold_fewer(endpoints, n_endpoints, message_name(message), 1) &&
-           move_cursor(message, 0, cursor);
+    return send_through_cell(message, endpoints, n_endpoints, ready, lends_buffer, cursor);
 }
 
 bool shm_send_waits_for(const shm_message_t *message, shm_endpoint_t *endpoint, size_t cursor)
@@ -314,7 +333,9 @@ void shm_release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
 {
     const shm_record_t *record = piece->record;
 
-    if (record->where >= SHM_IN_CELL) {
+    if (record->where == SHM_IN_SHUTTLE) {
+        shm_keep_shuttle(endpoint, record);
+    } else if (record->where >= SHM_IN_CELL) {
         uint64_t returned = atomic_load_explicit(&endpoint->in->returned, memory_order_relaxed);
         atomic_store_explicit(&endpoint->in->returned, returned ^ UINT64_C(1) << record->cell,
                               memory_order_release);
@@ -414,6 +435,9 @@ ucc_status_t shm_peek(const shm_message_t *message, shm_endpoint_t *endpoint, si
                                       : endpoint->in->ring + record->position) +
                       skipped;
         break;
+    case SHM_IN_SHUTTLE:
+        piece->data = endpoint->shuttles[record->cell] + skipped;
+        break;
     case SHM_IN_CELL:
         piece->data = endpoint->cells + record->cell * endpoint->cell_bytes + skipped;
         break;
@@ -468,7 +492,9 @@ ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, si
         return status;
     }
     size_t bytes = size_min(piece.bytes, room - *cursor);
-    if (piece.data) {
+    if (piece.data && message->past_cache && bytes) {
+        shm_copy_past_cache(message->data + *cursor, piece.data, bytes);
+    } else if (piece.data) {
         shm_copy(message->data + *cursor, piece.data, bytes);
     } else if ((status = pull(message, endpoint, piece.record, *cursor, &bytes)) != UCC_OK) {
         return status;

@@ -9,8 +9,9 @@
 
 #include <string.h>
 
-#define SHM_DONE SIZE_MAX /* a cursor's last value, which tells an empty message from no message   \
-                           */
+#define SHM_DONE                                                                                   \
+    SIZE_MAX /* a cursor's last value, which tells an empty message from no message                \
+              */
 
 typedef struct {
     const task_t *task;
@@ -18,6 +19,7 @@ typedef struct {
     size_t bytes;
     uint32_t slot;
     bool single_copy; /* the sender may leave the data in its buffer until the receiver has it */
+    bool past_cache;  /* the receiver writes it straight to memory */
 } shm_message_t;
 
 /* What can be read of a message. It is valid until anything else is done with the endpoint. */
@@ -87,6 +89,15 @@ static inline void shm_publish(shm_endpoint_t *endpoint, shm_record_t *record, c
     shm_signal(endpoint);
 }
 
+static inline void shm_publish_piece(shm_endpoint_t *endpoint, shm_record_t *record,
+                                     const shm_message_t *message, shm_where_t where, size_t offset,
+                                     size_t bytes)
+{
+    record->offset = offset;
+    record->total = message->bytes;
+    shm_publish(endpoint, record, message->task, message->slot, where, bytes);
+}
+
 /* A call to memcpy costs more than these moves do. */
 static ALWAYS_INLINE void shm_copy(char *to, const char *from, size_t bytes)
 {
@@ -111,6 +122,18 @@ static ALWAYS_INLINE void shm_write_short(shm_endpoint_t *endpoint, const task_t
     shm_publish(endpoint, record, task, slot, SHM_IN_RECORD, bytes);
 }
 
+/* The endpoint has a free record and a spare shuttle. */
+static ALWAYS_INLINE void shm_write_shuttle(shm_endpoint_t *endpoint, const shm_message_t *message,
+                                            size_t offset, size_t bytes)
+{
+    shm_record_t *record = shm_next_record(endpoint);
+    uint8_t shuttle = endpoint->spare_shuttles[--endpoint->n_spare_shuttles];
+
+    memcpy(endpoint->shuttles[shuttle], message->data + offset, bytes);
+    record->cell = shuttle;
+    shm_publish_piece(endpoint, record, message, SHM_IN_SHUTTLE, offset, bytes);
+}
+
 /* The oldest record in the channel, or NULL. */
 static inline const shm_record_t *shm_front(const shm_endpoint_t *endpoint)
 {
@@ -118,6 +141,11 @@ static inline const shm_record_t *shm_front(const shm_endpoint_t *endpoint)
     uint16_t stamp = atomic_load_explicit(&record->stamp, memory_order_acquire);
 
     return stamp == (uint16_t)(endpoint->read + 1) ? record : NULL;
+}
+
+static inline void shm_keep_shuttle(shm_endpoint_t *endpoint, const shm_record_t *record)
+{
+    endpoint->spare_shuttles[endpoint->n_spare_shuttles++] = record->cell;
 }
 
 static inline void shm_pop(shm_endpoint_t *endpoint)

@@ -29,7 +29,7 @@ static NOINLINE rank_set_t send_slowly(const task_t *task, rank_set_t unsent)
 {
     const coll_t *coll = &task->coll;
     shm_endpoint_t *endpoints[SHM_EAGER_MAX_RANKS];
-    shm_message_t message = {task, coll->src.base, coll->bytes, 0, false};
+    shm_message_t message = {.task = task, .data = coll->src.base, .bytes = coll->bytes};
     unsigned count = 0;
     size_t cursor = 0;
 
@@ -53,12 +53,22 @@ static ALWAYS_INLINE rank_set_t send_all(const task_t *task, coll_kind_t kind, r
     for (; unsent; unsent &= unsent - 1) {
         rank_t rank = __builtin_ctzll(unsent);
         shm_endpoint_t *endpoint = shm_task_endpoint(task, rank);
-        if (bytes > SHM_SHORT_BYTES || unlikely(!shm_has_record(endpoint))) {
-            return send_slowly(task, unsent);
+        shm_message_t message = {
+            .task = task, .data = src_block(&task->coll, kind, rank), .bytes = bytes};
+        bool one_reader = coll_kind_in(kind, COLLS_SRC_BLOCKS) || unsent == rank_bit(rank);
+
+        if (unlikely(!shm_has_record(endpoint))) {
+            break;
         }
-        shm_write_short(endpoint, task, 0, src_block(&task->coll, kind, rank), bytes);
+        if (bytes <= SHM_SHORT_BYTES) {
+            shm_write_short(endpoint, task, 0, message.data, bytes);
+        } else if (one_reader && endpoint->n_spare_shuttles) {
+            shm_write_shuttle(endpoint, &message, 0, bytes);
+        } else {
+            break;
+        }
     }
-    return 0;
+    return unsent ? send_slowly(task, unsent) : 0;
 }
 
 static NOINLINE ucc_status_t peek_slowly(const task_t *task, shm_endpoint_t *endpoint,
@@ -67,7 +77,7 @@ static NOINLINE ucc_status_t peek_slowly(const task_t *task, shm_endpoint_t *end
     return shm_peek(&(shm_message_t){.task = task, .bytes = task->coll.bytes}, endpoint, 0, piece);
 }
 
-/* As shm_peek. The piece has no record if shm_pop is all it takes to release it. */
+/* As shm_peek, with the common cases inline. */
 static ALWAYS_INLINE ucc_status_t peek(const task_t *task, shm_endpoint_t *endpoint,
                                        shm_piece_t *piece)
 {
@@ -77,10 +87,11 @@ static ALWAYS_INLINE ucc_status_t peek(const task_t *task, shm_endpoint_t *endpo
             return UCC_INPROGRESS;
         }
         if (likely(record->operation == task->operation && record->signature == task->signature &&
-                   record->bytes == task->coll.bytes && record->where <= SHM_IN_RING)) {
-            piece->record = NULL;
-            piece->data = record->where == SHM_IN_RECORD ? record->data
-                                                         : endpoint->in->ring + record->position;
+                   record->bytes == task->coll.bytes && record->where <= SHM_IN_SHUTTLE)) {
+            piece->record = record;
+            piece->stashed = false;
+            piece->data =
+                record->where == SHM_IN_RECORD ? record->data : endpoint->shuttles[record->cell];
             return UCC_OK;
         }
     }
@@ -89,11 +100,14 @@ static ALWAYS_INLINE ucc_status_t peek(const task_t *task, shm_endpoint_t *endpo
 
 static ALWAYS_INLINE void release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
 {
-    if (likely(!piece->record)) {
-        shm_pop(endpoint);
-    } else {
+    if (unlikely(piece->stashed || piece->record->where > SHM_IN_SHUTTLE)) {
         shm_release(endpoint, piece);
+        return;
     }
+    if (piece->record->where == SHM_IN_SHUTTLE) {
+        shm_keep_shuttle(endpoint, piece->record);
+    }
+    shm_pop(endpoint);
 }
 
 static ALWAYS_INLINE ucc_status_t copy_arrivals(task_t *task, coll_kind_t kind)

@@ -17,8 +17,10 @@ enum {
     SHM_PAGE = 4096,
     SHM_RECORDS = 64,
     SHM_SHORT_BYTES = 96,
-    SHM_RING_BYTES = 64 * 1024,
+    SHM_RING_BYTES = 32 * 1024,
     SHM_RING_PIECE = 8 * 1024,
+    SHM_SHUTTLES = 8, /* for each end of a pair to begin with */
+    SHM_SHUTTLE_BYTES = 16 * 1024,
     SHM_CELLS = 64,
     SHM_NOTICES = 8,
     SHM_MAX_PEERS = 2048,
@@ -27,7 +29,12 @@ enum {
 /* Where a record's part of its message is. */
 typedef enum {
     SHM_IN_RECORD, /* the whole message */
-    SHM_IN_RING,
+    /*
+     * The reader keeps it, for a message in the other direction. Reading has just brought it into
+     * that core's cache, so the lines cross between cores once for each use and not twice.
+     */
+    SHM_IN_SHUTTLE,
+    SHM_IN_RING,   /* which, unlike shuttles and cells, other messages cannot hold on to */
     SHM_IN_CELL,   /* lent until the reader returns the cell; several may read one */
     SHM_IN_SENDER, /* the whole message, to be read from the sender's buffer; lends an unused cell
                     */
@@ -36,7 +43,7 @@ typedef enum {
 typedef struct {
     _Atomic uint16_t stamp; /* its number in the channel, plus 1; written last */
     uint8_t where;
-    uint8_t cell;
+    uint8_t cell;   /* or shuttle */
     uint32_t bytes; /* of the piece, unless it is SHM_IN_SENDER */
     uint32_t slot;
     uint32_t team_mark;
@@ -74,6 +81,11 @@ typedef struct {
 } shm_channel_t;
 
 typedef struct {
+    shm_channel_t channels[2]; /* from the segment's owner, and to it */
+    char shuttles[2 * SHM_SHUTTLES][SHM_SHUTTLE_BYTES];
+} shm_pair_t;
+
+typedef struct {
     alignas(SHM_PAGE) uint64_t owner_id;
     uint32_t cell_bytes;
     uint32_t n_pairs;
@@ -86,7 +98,7 @@ typedef struct {
 
 static inline size_t shm_segment_bytes(size_t cell_bytes, size_t n_pairs)
 {
-    return sizeof(shm_header_t) + SHM_CELLS * cell_bytes + 2 * n_pairs * sizeof(shm_channel_t);
+    return sizeof(shm_header_t) + SHM_CELLS * cell_bytes + n_pairs * sizeof(shm_pair_t);
 }
 
 static inline char *shm_cells(shm_header_t *header)

@@ -83,7 +83,8 @@ static size_t direct_limit(const shm_team_t *team, coll_kind_t kind)
     if (kind == COLL_REDUCE) {
         return group->size <= 4 || group->crowded ? SIZE_MAX : DIRECT_ALLREDUCE_BYTES;
     }
-    if (coll_kind_in(kind, COLLS_REDUCING | COLLS_WITHOUT_DATA) || kind == COLL_BCAST) {
+    if (coll_kind_in(kind, COLLS_REDUCING | COLLS_WITHOUT_DATA) || kind == COLL_BCAST ||
+        group->size == 2) {
         return SIZE_MAX;
     }
     return coll_kind_in(kind, COLLS_PAIRWISE_SIZES) ? 0

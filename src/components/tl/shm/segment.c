@@ -15,6 +15,9 @@
 
 /* Room for peers that later teams introduce. */
 #define SPARE_PAIRS 64
+/* A shuttle takes memory from its first use on, and with many peers most pairs must do without. */
+#define SHUTTLE_BUDGET (16 * SHM_SHUTTLES)
+#define RANKS_PER_CACHE 16 /* more than this are taken to have several last-level caches */
 #define DRAIN_PERIOD (50 * NS_PER_MS)
 
 typedef struct {
@@ -62,11 +65,12 @@ ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **tl)
     const shm_config_t *config = params->config;
     size_t cell_bytes = choose_cell_bytes(config, &params->self->place);
     size_t n_pairs = size_min(params->local_size + SPARE_PAIRS, SHM_MAX_PEERS);
-    shm_context_t *context = calloc(1, sizeof *context);
+    shm_context_t *context = aligned_alloc(alignof(shm_context_t), sizeof *context);
 
     if (!context) {
         return UCC_ERR_NO_MEMORY;
     }
+    memset(context, 0, offsetof(shm_context_t, piece));
     context->header = segment_create(shm_segment_bytes(cell_bytes, n_pairs), &context->segment_id);
     context->life = context->header ? segment_create(SHM_PAGE, &context->life_id) : NULL;
     if (!context->life || madvise(context->life, SHM_PAGE, MADV_DONTFORK) != 0) {
@@ -85,6 +89,11 @@ ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **tl)
     context->single_copy_min = config->single_copy_min == CONFIG_SIZE_AUTO
                                    ? params->self->place.l2_kib * KIB / 4
                                    : config->single_copy_min;
+    context->bypass_min =
+        config->bypass_min == CONFIG_SIZE_AUTO
+            ? params->self->place.l3_kib * KIB / 4 / size_min(params->local_size, RANKS_PER_CACHE)
+            : config->bypass_min;
+    context->shuttle_budget = SHUTTLE_BUDGET;
     context->core = params->context;
     context->config = config;
     context->self = params->self;
@@ -145,8 +154,8 @@ static shm_header_t *attach_peer(const peer_t *peer, int segment_id)
     return header;
 }
 
-/* Both ends find the same pair, whichever comes first. Its first channel is the landlord's out. */
-static shm_channel_t *claim_pair(shm_header_t *landlord, uint64_t tenant)
+/* Both ends find the same pair, whichever comes first. */
+static shm_pair_t *claim_pair(shm_header_t *landlord, uint64_t tenant)
 {
     char *pairs = shm_cells(landlord) + (size_t)SHM_CELLS * landlord->cell_bytes;
 
@@ -154,7 +163,7 @@ static shm_channel_t *claim_pair(shm_header_t *landlord, uint64_t tenant)
         uint64_t present = 0;
         if (atomic_compare_exchange_strong(&landlord->tenants[i], &present, tenant) ||
             present == tenant) {
-            return (shm_channel_t *)pairs + 2 * i;
+            return (shm_pair_t *)pairs + i;
         }
     }
     log_info("a segment has room for %u peers, and all are taken", landlord->n_pairs);
@@ -187,15 +196,17 @@ ucc_status_t shm_endpoint_create(tl_context_t *tl, const peer_t *peer, const voi
     if (!header) {
         return UCC_ERR_NO_RESOURCE;
     }
-    shm_channel_t *pair =
+    shm_pair_t *pair =
         is_landlord ? claim_pair(context->header, peer->id) : claim_pair(header, context->self->id);
     shm_endpoint_t *endpoint = pair ? calloc(1, sizeof *endpoint) : NULL;
     if (!endpoint) {
         shmdt(header);
         return UCC_ERR_NO_RESOURCE;
     }
-    endpoint->out = &pair[!is_landlord];
-    endpoint->in = &pair[is_landlord];
+    endpoint->out = &pair->channels[!is_landlord];
+    endpoint->in = &pair->channels[is_landlord];
+    endpoint->shuttles = pair->shuttles;
+    endpoint->next_unused_shuttle = is_landlord;
     endpoint->sleeps = address.may_sleep;
     endpoint->header = header;
     endpoint->cells = shm_cells(header);

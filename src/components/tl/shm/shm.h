@@ -10,6 +10,7 @@ typedef struct {
     unsigned window;
     bool single_copy;
     size_t single_copy_min;
+    size_t bypass_min;
 } shm_config_t;
 
 typedef struct shm_endpoint shm_endpoint_t;
@@ -25,7 +26,8 @@ typedef struct {
     uint64_t users[SHM_CELLS]; /* the message that each was last lent for */
     list_t borrowers;          /* endpoints that may hold cells */
     list_t endpoints;
-    size_t single_copy_min;
+    unsigned shuttle_budget;
+    size_t single_copy_min, bypass_min;
 
     ucc_context_h core;
     const shm_config_t *config;
@@ -37,6 +39,7 @@ typedef struct {
     uint32_t doorbell_seen;
     size_t n_stashed;
     uint64_t next_audit, next_drain;
+    alignas(SHM_APART) char piece[SHM_SHUTTLE_BYTES]; /* a result on its way past the caches */
 } shm_context_t;
 
 struct shm_endpoint {
@@ -48,6 +51,10 @@ struct shm_endpoint {
     bool gone;           /* it will never read again */
     list_t stash;        /* records that were in the way of another, oldest first */
     uint64_t lent, held; /* by cell: flips with each loan; and which were out when last looked at */
+    char (*shuttles)[SHM_SHUTTLE_BYTES];
+    uint8_t spare_shuttles[2 * SHM_SHUTTLES]; /* the last is the warmest */
+    uint8_t n_spare_shuttles;
+    uint8_t next_unused_shuttle; /* one end starts with the even ones, the other with the odd */
     uint64_t ring_written;
     uint32_t ring_starts[SHM_RECORDS];
     unsigned n_transfers[2]; /* pending receives and sends */
@@ -87,6 +94,9 @@ ucc_status_t shm_endpoint_create(tl_context_t *context, const peer_t *peer, cons
 void shm_endpoint_destroy(tl_endpoint_t *endpoint);
 peer_health_t shm_check(tl_endpoint_t *endpoint);
 ucc_status_t shm_report(const void *config, FILE *stream);
+
+/* bypass.c */
+void shm_copy_past_cache(char *to, const char *from, size_t bytes);
 
 /* transfer.c */
 void shm_transfer_send(transfer_t *transfer);

@@ -15,6 +15,8 @@ typedef struct {
     rank_set_t unsent, unread, ungathered;
     size_t slice;           /* 0 unless sliced */
     size_t single_copy_min; /* SIZE_MAX for never */
+    bool past_cache;
+    bool paced; /* each peer sends this rank as much as it is sent */
     size_t kept, reduced, shared;
     size_t sent[SHM_STREAMED_MAX_RANKS]; /* only [0] when all get the same message */
     size_t received[SHM_STREAMED_MAX_RANKS];
@@ -46,9 +48,12 @@ static shm_message_t message_for(const task_t *task, bool is_dst, rank_t rank)
     } else if (coll_kind_in(coll->kind, is_dst ? COLLS_DST_BLOCKS : COLLS_SRC_BLOCKS)) {
         block = coll_block(coll, side, rank);
     }
-    return (shm_message_t){task, coll_address(side, block.offset), block.bytes,
+    return (shm_message_t){task,
+                           coll_address(side, block.offset),
+                           block.bytes,
                            streamed->slice && is_dst ? SLOT_RESULT : SLOT_INPUT,
-                           block.bytes >= streamed->single_copy_min};
+                           block.bytes >= streamed->single_copy_min,
+                           streamed->past_cache};
 }
 
 static bool send_to_all(const shm_message_t *message, rank_set_t ranks, size_t ready,
@@ -63,6 +68,15 @@ static bool send_to_all(const shm_message_t *message, rank_set_t ranks, size_t r
     return shm_send(message, endpoints, count, ready, cursor);
 }
 
+/* Running further ahead of an exchange than the shuttles reach would only slow it down. */
+static size_t pace(const streamed_t *streamed, rank_t rank)
+{
+    size_t read = streamed->reduced != SHM_DONE ? streamed->reduced : streamed->received[rank];
+
+    return streamed->paced && streamed->unread >> rank & 1 ? read + SHM_SHUTTLES * SHM_SHUTTLE_BYTES
+                                                           : SIZE_MAX;
+}
+
 /* Each step below does at most one piece of each of its streams, and says whether it did any. */
 
 static bool send_inputs(task_t *task)
@@ -72,13 +86,14 @@ static bool send_inputs(task_t *task)
 
     if (!sends_blocks(task)) {
         shm_message_t message = message_for(task, false, 0);
-        moved = send_to_all(&message, streamed->unsent, SIZE_MAX, &streamed->sent[0]);
+        size_t ready = pace(streamed, __builtin_ctzll(streamed->unsent));
+        moved = send_to_all(&message, streamed->unsent, ready, &streamed->sent[0]);
         streamed->unsent = streamed->sent[0] == SHM_DONE ? 0 : streamed->unsent;
         return moved;
     }
     for_each_rank(rank, streamed->unsent) {
         shm_message_t message = message_for(task, false, rank);
-        moved |= send_to_all(&message, rank_bit(rank), SIZE_MAX, &streamed->sent[rank]);
+        moved |= send_to_all(&message, rank_bit(rank), pace(streamed, rank), &streamed->sent[rank]);
         streamed->unsent ^= streamed->sent[rank] == SHM_DONE ? rank_bit(rank) : 0;
     }
     return moved;
@@ -92,9 +107,11 @@ static bool keep_own_block(task_t *task)
     shm_message_t from = message_for(task, false, task->coll.rank);
     shm_message_t to = message_for(task, true, task->coll.rank);
     size_t bytes =
-        size_min(from.bytes - streamed->kept, from.single_copy ? MIB : team->context->cell_bytes);
+        size_min(from.bytes - streamed->kept, from.single_copy ? MIB : SHM_SHUTTLE_BYTES);
 
-    if (bytes) {
+    if (bytes && to.past_cache) {
+        shm_copy_past_cache(to.data + streamed->kept, from.data + streamed->kept, bytes);
+    } else if (bytes) {
         memcpy(to.data + streamed->kept, from.data + streamed->kept, bytes);
     }
     streamed->kept = streamed->kept + bytes == from.bytes ? SHM_DONE : streamed->kept + bytes;
@@ -121,6 +138,22 @@ static ucc_status_t copy_arrivals(task_t *task, rank_set_t *unread, bool *moved)
         *unread ^= streamed->received[rank] == SHM_DONE ? rank_bit(rank) : 0;
     }
     return UCC_OK;
+}
+
+static ucc_status_t reduce_piece(task_t *task, const void *const *sources, size_t bytes)
+{
+    const streamed_t *streamed = streamed_of(task);
+    const coll_t *coll = &task->coll;
+    char *dst = message_for(task, true, coll->rank).data + streamed->reduced;
+    bool past_cache = streamed->past_cache && !streamed->slice; /* a slice is read again at once */
+    char *result = past_cache ? ((shm_team_t *)task->offer->owner)->context->piece : dst;
+    ucc_status_t status = coll->reduction.host_kernel(result, sources, coll->size,
+                                                      bytes >> __builtin_ctzll(coll->element_size),
+                                                      coll->reduction.divisor, &coll->reduction);
+    if (past_cache) {
+        shm_copy_past_cache(dst, result, bytes);
+    }
+    return status;
 }
 
 static ucc_status_t reduce_arrivals(task_t *task, bool *moved)
@@ -151,14 +184,9 @@ static ucc_status_t reduce_arrivals(task_t *task, bool *moved)
     if (!complete) {
         return UCC_OK;
     }
-    ucc_status_t status = UCC_OK;
-    if (bytes) {
-        sources[coll->rank] = own.data + done;
-        status =
-            coll->reduction.host_kernel(message_for(task, true, coll->rank).data + done, sources,
-                                        coll->size, bytes >> __builtin_ctzll(coll->element_size),
-                                        coll->reduction.divisor, &coll->reduction);
-    }
+    bytes = size_min(bytes, SHM_SHUTTLE_BYTES);
+    sources[coll->rank] = bytes ? own.data + done : NULL;
+    ucc_status_t status = bytes ? reduce_piece(task, sources, bytes) : UCC_OK;
     for_each_rank(rank, streamed->unread) {
         if (pieces[rank].bytes == bytes) {
             shm_release(shm_task_endpoint(task, rank), &pieces[rank]);
@@ -212,6 +240,20 @@ static ucc_status_t streamed_advance(task_t *task)
     return UCC_INPROGRESS;
 }
 
+/* What is written without having just been read. */
+static size_t result_bytes(const coll_t *coll)
+{
+    size_t bytes = coll_kind_in(coll->kind, COLLS_DST_BLOCKS) ? coll->total_bytes : coll->bytes;
+
+    if (coll->in_place && coll_kind_in(coll->kind, COLLS_SRC_BLOCKS | COLLS_REDUCING)) {
+        return 0;
+    }
+    for (rank_t rank = 0; coll->dst.blocks && !coll->total_bytes && rank < coll->size; rank++) {
+        bytes += coll->dst.blocks[rank].bytes;
+    }
+    return bytes;
+}
+
 static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_copy_min)
 {
     streamed_t *streamed = streamed_of(task);
@@ -224,6 +266,10 @@ static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_cop
     streamed->ungathered = slice ? streamed->unread : 0;
     streamed->slice = slice;
     streamed->single_copy_min = single_copy_min;
+    streamed->past_cache =
+        result_bytes(coll) >= ((shm_team_t *)task->offer->owner)->context->bypass_min;
+    streamed->paced = !task->group->crowded && single_copy_min == SIZE_MAX && !coll->src.blocks &&
+                      !coll->dst.blocks && !slice && (coll->size == 2 || sends_blocks(task));
     streamed->kept = pattern_keeps_block(coll, coll->kind) ? 0 : SHM_DONE;
     streamed->reduced = reduces ? 0 : SHM_DONE;
     streamed->shared = streamed->ungathered ? 0 : SHM_DONE;

@@ -23,9 +23,14 @@ static shm_endpoint_t *endpoint_of(const transfer_t *transfer)
 
 static shm_message_t message_of(const transfer_t *transfer)
 {
-    return (shm_message_t){transfer->task, transfer->buffer, transfer->bytes, transfer->slot,
-                           transfer->bytes >=
-                               shm_context_of(endpoint_of(transfer))->single_copy_min};
+    const shm_context_t *context = shm_context_of(endpoint_of(transfer));
+
+    return (shm_message_t){.task = transfer->task,
+                           .data = transfer->buffer,
+                           .bytes = transfer->bytes,
+                           .slot = transfer->slot,
+                           .single_copy = transfer->bytes >= context->single_copy_min,
+                           .past_cache = transfer->bytes >= context->bypass_min};
 }
 
 static bool has_twin_ahead(transfer_t *transfer)
