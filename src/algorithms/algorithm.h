@@ -98,6 +98,9 @@ typedef struct {
 /* The registry. Ends with NULL. */
 extern HIDDEN const algorithm_t *const algorithms[];
 
+/* NULL if there is none. */
+const algorithm_t *algorithm_find(coll_kind_t kind, const char *name);
+
 /* Completes a shape whose kind, rank, size, root, width and in_place are set. */
 void algorithm_plan(const algorithm_t *algorithm, shape_t *shape);
 

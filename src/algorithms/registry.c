@@ -1,5 +1,7 @@
 #include "algorithms/algorithm.h"
 
+#include <string.h>
+
 #define ALGORITHMS(ROW)                                                                            \
     ROW(allgather_knomial)                                                                         \
     ROW(allgather_ring)                                                                            \
@@ -36,6 +38,16 @@
 ALGORITHMS(DECLARE)
 
 const algorithm_t *const algorithms[] = {ALGORITHMS(ADDRESS) NULL};
+
+const algorithm_t *algorithm_find(coll_kind_t kind, const char *name)
+{
+    const algorithm_t *const *row = algorithms;
+    while (*row &&
+           (!coll_kind_in(kind, (*row)->method.kinds) || strcmp((*row)->method.name, name) != 0)) {
+        row++;
+    }
+    return *row;
+}
 
 /* Stands in for every algorithm in a team of one. */
 static bool alone_round(const shape_t *shape, unsigned round, steps_t *steps)

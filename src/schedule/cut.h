@@ -7,7 +7,7 @@
 
 #include "algorithms/algorithm.h"
 
-/* Algorithms that live on pipelining get fragments this many times smaller. */
+/* Algorithms that live on pipelining get this many times more fragments, and more in flight. */
 #define CUT_FINE_RATIO 4
 
 typedef struct {
@@ -40,6 +40,11 @@ static inline cut_t cut_evenly(size_t bytes, size_t limit, size_t least, size_t 
 static inline size_t cut_clamp(size_t bytes, size_t offset, size_t slice)
 {
     return bytes > offset ? size_min(bytes - offset, slice) : 0;
+}
+
+static inline unsigned cut_window(const algorithm_t *algorithm, unsigned window)
+{
+    return algorithm->fine ? window * CUT_FINE_RATIO : window;
 }
 
 /* The longest block that this rank knows of. */

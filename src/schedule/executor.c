@@ -111,7 +111,7 @@ ucc_status_t executor_prepare(executor_t *run, const task_t *task, const coll_t 
     shape->in_place = coll->in_place;
     algorithm_plan(params->algorithm, shape);
     run->cut = cut_collective(coll, params->algorithm, shape, params->fragment_size);
-    run->n_lanes = size_min(params->window, run->cut.n_fragments);
+    run->n_lanes = size_min(cut_window(params->algorithm, params->window), run->cut.n_fragments);
 
     ucc_status_t status = UCC_OK;
     if (unlikely(!memory_is_host(run->memory)) && coll_kind_in(coll->kind, COLLS_REDUCING) &&

@@ -3,7 +3,6 @@
 #include "schedule/cells.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* The owner of a transport's offers. */
 typedef struct {
@@ -22,15 +21,6 @@ _Static_assert(sizeof(executor_t) <= TASK_STATE_BYTES, "the executor lives in th
 static const method_t cells_method = {
     "bruck", UCC_COLL_TYPE_ALLTOALLV,
     "forwards short blocks in log2(size) rounds, and sends the rest directly"};
-
-static const algorithm_t *algorithm_find(coll_kind_t kind, const char *name)
-{
-    const algorithm_t *const *row = algorithms;
-    while (!coll_kind_in(kind, (*row)->method.kinds) || strcmp((*row)->method.name, name) != 0) {
-        row++;
-    }
-    return *row;
-}
 
 static executor_params_t task_params(const task_t *task, const algorithm_t *algorithm)
 {

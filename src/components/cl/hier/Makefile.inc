@@ -1,7 +1,9 @@
-# if HAVE_X
-# plugin_LTLIBRARIES += libtutti_cl_hier.la
-# libtutti_cl_hier_la_SOURCES = src/components/cl/hier/file.c
-# libtutti_cl_hier_la_CPPFLAGS = $(AM_CPPFLAGS) $(X_CFLAGS)
-# libtutti_cl_hier_la_LIBADD = libutils.la $(X_LIBS)
-# libtutti_cl_hier_la_LDFLAGS = $(PLUGIN_FLAGS)
-# endif
+plugin_LTLIBRARIES += libtutti_cl_hier.la
+libtutti_cl_hier_la_SOURCES = \
+	src/components/cl/hier/blocks.c \
+	src/components/cl/hier/hier.c \
+	src/components/cl/hier/hierarchy.c \
+	src/components/cl/hier/stages.c \
+	src/components/cl/hier/vectors.c
+libtutti_cl_hier_la_LIBADD = libschedule.la libutils.la
+libtutti_cl_hier_la_LDFLAGS = $(PLUGIN_FLAGS)

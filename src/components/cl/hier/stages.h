@@ -1,0 +1,57 @@
+/* Each hierarchical collective is a list of stages, most of them collectives on a subgroup. */
+#ifndef TUTTI_COMPONENTS_CL_HIER_STAGES_H
+#define TUTTI_COMPONENTS_CL_HIER_STAGES_H
+
+#include "components/cl/hier/hierarchy.h"
+#include "schedule/pipeline.h"
+
+typedef struct {
+    const coll_t *coll;
+    const hierarchy_t *hierarchy;
+    size_t slice;
+    /* Rooted kinds: the levels in the order that leads to the root, and the root of each. */
+    uint8_t route[HIERARCHY_MAX_LEVELS];
+    rank_t roots[HIERARCHY_MAX_LEVELS];
+    /* Kinds with blocks: the caller's buffer is laid out by position already. */
+    bool unpacked;
+} plan_t;
+
+/* Fills in the plan, and all of params but the window. May decline the call. */
+typedef ucc_status_t (*planner_t)(plan_t *plan, size_t fragment_size, pipeline_params_t *params);
+
+ucc_status_t plan_leaders(plan_t *plan, size_t fragment_size, pipeline_params_t *params);
+ucc_status_t plan_rooted(plan_t *plan, size_t fragment_size, pipeline_params_t *params);
+ucc_status_t plan_rails(plan_t *plan, size_t fragment_size, pipeline_params_t *params);
+ucc_status_t plan_blocks(plan_t *plan, size_t fragment_size, pipeline_params_t *params);
+
+static inline bool coll_is_users_reduction(const coll_t *coll)
+{
+    return coll_kind_in(coll->kind, COLLS_REDUCING) && coll->reduction.generic;
+}
+
+/* A place in a buffer. */
+static inline coll_buffer_t side_at(const coll_buffer_t *side, size_t offset)
+{
+    return (coll_buffer_t){coll_address(side, offset), NULL, side->memory};
+}
+
+static inline coll_buffer_t lane_buffer(const pipeline_lane_t *lane)
+{
+    return (coll_buffer_t){lane->buffer, NULL, lane->mover.memory};
+}
+
+typedef struct {
+    const group_t *group;
+    coll_kind_t kind;
+    rank_t root;
+    bool finishes; /* the last reduction, which divides an average */
+} stage_t;
+
+/* A collective on one vector; the parent's having no data makes it one without. */
+ucc_status_t stage_run(pipeline_lane_t *lane, stage_t stage, coll_buffer_t src, coll_buffer_t dst,
+                       size_t bytes);
+/* A vector form, between the own block and all, which lie packed as lane->blocks says. */
+ucc_status_t stage_run_blocks(pipeline_lane_t *lane, stage_t stage, coll_buffer_t own,
+                              coll_buffer_t all);
+
+#endif
