@@ -1,0 +1,42 @@
+/* What each collective's buffers hold, for the tests' own reckoning. */
+#ifndef TEST_ALGORITHMS_SIDES_H
+#define TEST_ALGORITHMS_SIDES_H
+
+#include "algorithms/algorithm.h"
+
+enum {
+    KINDS_ALLTOALL = UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV,
+    KINDS_VECTOR_FORMS =
+        COLLS_PAIRWISE_SIZES | UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_REDUCE_SCATTERV,
+};
+
+typedef enum { SIDE_NONE, SIDE_OWN, SIDE_VECTOR, SIDE_BLOCKS } side_t;
+
+static inline side_t side_of(coll_kind_t kind, buffer_t buffer, bool is_root)
+{
+    bool src = buffer == BUFFER_SRC;
+    side_t at_root = is_root ? SIDE_BLOCKS : SIDE_NONE;
+    switch (kind) {
+    case COLL_ALLREDUCE:
+    case COLL_BCAST:
+        return SIDE_VECTOR;
+    case COLL_REDUCE:
+        return src || is_root ? SIDE_VECTOR : SIDE_NONE;
+    case COLL_ALLGATHER:
+    case COLL_ALLGATHERV:
+        return src ? SIDE_OWN : SIDE_BLOCKS;
+    case COLL_GATHER:
+    case COLL_GATHERV:
+        return src ? SIDE_OWN : at_root;
+    case COLL_SCATTER:
+    case COLL_SCATTERV:
+        return src ? at_root : SIDE_OWN;
+    case COLL_REDUCE_SCATTER:
+    case COLL_REDUCE_SCATTERV:
+        return src ? SIDE_BLOCKS : SIDE_OWN;
+    default:
+        return coll_kind_in(kind, KINDS_ALLTOALL) ? SIDE_BLOCKS : SIDE_NONE;
+    }
+}
+
+#endif
