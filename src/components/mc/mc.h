@@ -49,7 +49,7 @@ struct mc_iface {
     /* Host memory only: by datatype index and operation; NULL where the pair has no meaning. */
     reduce_kernel_t (*host_kernel)(unsigned datatype, ucc_reduction_op_t op);
 
-    /* Optional: ordering against the application's streams, for execution engines. */
+    /* For device memory: streams, and sharing among processes. See stream.h. */
     const struct mc_stream_ops *streams;
 };
 

@@ -1,7 +1,11 @@
-# if HAVE_X
-# plugin_LTLIBRARIES += libtutti_tl_cuda.la
-# libtutti_tl_cuda_la_SOURCES = src/components/tl/cuda/file.c
-# libtutti_tl_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(X_CFLAGS)
-# libtutti_tl_cuda_la_LIBADD = libutils.la $(X_LIBS)
-# libtutti_tl_cuda_la_LDFLAGS = $(PLUGIN_FLAGS)
-# endif
+if HAVE_CUDA
+plugin_LTLIBRARIES += libtutti_tl_cuda.la
+libtutti_tl_cuda_la_SOURCES = \
+	src/components/tl/cuda/board.c \
+	src/components/tl/cuda/collective.c \
+	src/components/tl/cuda/cuda.c \
+	src/components/tl/cuda/mappings.c \
+	src/components/tl/cuda/plan.c
+libtutti_tl_cuda_la_LIBADD = libutils.la
+libtutti_tl_cuda_la_LDFLAGS = $(PLUGIN_FLAGS)
+endif

@@ -1,0 +1,325 @@
+/* mc/cuda: device and managed memory. Nothing here starts CUDA in a program that has not. */
+#include "components/mc/cuda/gpu.h"
+
+#include <string.h>
+
+_Static_assert(sizeof(CUipcMemHandle) == sizeof(((mc_share_t *)0)->handle), "a handle must fit");
+
+typedef struct {
+    size_t pool_size;
+} cuda_config_t;
+
+static const config_field_t cuda_fields[] = {
+    {.name = "POOL_SIZE",
+     .fallback = "2G",
+     .doc = "The most bytes of idle staging buffers, device and pinned together, kept for reuse.",
+     .type = CONFIG_SIZE,
+     .offset = offsetof(cuda_config_t, pool_size)},
+    {0},
+};
+
+static ucc_status_t cuda_open(const void *config)
+{
+    pool_open(((const cuda_config_t *)config)->pool_size);
+    return UCC_OK;
+}
+
+static void cuda_close(void)
+{
+    fences_close();
+    pool_close();
+    gpus_close();
+}
+
+static ucc_status_t cuda_report(const void *config, FILE *stream)
+{
+    int count = 0, version = 0;
+    CUresult result = cuInit(0);
+
+    if (result != CUDA_SUCCESS || cuDeviceGetCount(&count) != CUDA_SUCCESS || count == 0) {
+        fprintf(stream, "the driver finds no usable GPU (CUDA error %d)\n", result);
+        return UCC_ERR_NO_RESOURCE;
+    }
+    cuDriverGetVersion(&version);
+    fprintf(stream, "built for CUDA %d.%d; the driver supports %d.%d\n", CUDA_VERSION / 1000,
+            CUDA_VERSION % 1000 / 10, version / 1000, version % 1000 / 10);
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        CUdevice device;
+        char name[128] = "unknown";
+        if (cuDeviceGet(&device, ordinal) == CUDA_SUCCESS) {
+            cuDeviceGetName(name, sizeof name, device);
+        }
+        fprintf(stream, "GPU %d: %s\n", ordinal, name);
+    }
+    return version / 1000 >= CUDA_VERSION / 1000 ? UCC_OK : UCC_ERR_NO_RESOURCE;
+}
+
+/* Before cuInit the query fails at once. Pinned memory is host memory. */
+static bool cuda_detect(const void *address, memory_t *memory)
+{
+    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    unsigned type = 0, managed = 0;
+    int device = 0;
+    void *values[] = {&type, &managed, &device};
+
+    if (cuPointerGetAttributes(3, names, values, (CUdeviceptr)address) != CUDA_SUCCESS ||
+        (type != CU_MEMORYTYPE_DEVICE && !managed)) {
+        return false;
+    }
+    *memory = (memory_t){managed ? UCC_MEMORY_TYPE_CUDA_MANAGED : UCC_MEMORY_TYPE_CUDA,
+                         device < 0 ? 0 : device};
+    return true;
+}
+
+static ucc_status_t stream_own(int device, mc_stream_t *stream)
+{
+    ucc_status_t status = gpu_enter(device);
+
+    if (status == UCC_OK) {
+        *stream = (mc_stream_t){gpus[device].stream, device};
+        gpu_leave();
+    }
+    return status;
+}
+
+static ucc_status_t stream_find_device(CUstream handle, int default_device, int *device)
+{
+    CUcontext context = NULL;
+    bool is_default = !handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+    ucc_status_t status = is_default ? DRIVER(cuInit, 0) : DRIVER(cuStreamGetCtx, handle, &context);
+
+    *device = default_device;
+    if (status == UCC_OK && is_default) {
+        status = DRIVER(cuCtxGetCurrent, &context);
+    }
+    if (status != UCC_OK || !context) {
+        return status == UCC_OK && default_device < 0 ? UCC_ERR_NOT_FOUND : status;
+    }
+    status = DRIVER(cuCtxPushCurrent, context);
+    if (status == UCC_OK) {
+        status = DRIVER(cuCtxGetDevice, device);
+        gpu_leave();
+    }
+    return status;
+}
+
+static ucc_status_t stream_adopt(void *handle, int default_device, mc_stream_t *stream)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    int device;
+    ucc_status_t status = stream_find_device(handle, default_device, &device);
+
+    /* Before opening the GPU, which would spoil the capture. */
+    if (status == UCC_OK && cuStreamIsCapturing(handle, &capture) == CUDA_SUCCESS &&
+        capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+        return UCC_ERR_NOT_SUPPORTED;
+    }
+    if (status == UCC_OK) {
+        status = stream_own(device, stream);
+        stream->handle = handle;
+    }
+    return status;
+}
+
+static ucc_status_t stream_copy(mc_stream_t stream, void *dst, const void *src, size_t bytes)
+{
+    if (bytes == 0 || dst == src) {
+        return UCC_OK;
+    }
+    ucc_status_t status = gpu_enter(stream.device);
+    if (status == UCC_OK) {
+        status = DRIVER(cuMemcpyAsync, (CUdeviceptr)dst, (CUdeviceptr)src, bytes, stream.handle);
+        gpu_leave();
+    }
+    return status;
+}
+
+static ucc_status_t cuda_copy(memory_t memory, void *dst, const void *src, size_t bytes,
+                              mc_fence_t **fence)
+{
+    mc_stream_t stream;
+    ucc_status_t status = stream_own(memory.device, &stream);
+
+    if (status == UCC_OK) {
+        status = stream_copy(stream, dst, src, bytes);
+    }
+    return status == UCC_OK ? fence_enqueue(stream, false, fence) : status;
+}
+
+static const mc_stream_ops_t stream_ops;
+
+static ucc_status_t cuda_reduce(const mc_reduce_t *work, mc_fence_t **fence)
+{
+    mc_stream_t stream;
+    ucc_status_t status = stream_own(work->memory.device, &stream);
+
+    if (status == UCC_OK) {
+        status = mc_reduce_on(&stream_ops, stream, work);
+    }
+    return status == UCC_OK ? fence_enqueue(stream, false, fence) : status;
+}
+
+static ucc_status_t cuda_test(mc_fence_t *fence, bool block)
+{
+    ucc_status_t status;
+
+    if (!fence) {
+        return UCC_OK;
+    }
+    while ((status = fence_peek(fence)) == UCC_INPROGRESS && block) {
+        cpu_relax();
+    }
+    if (status != UCC_INPROGRESS) {
+        fence_discard(fence);
+    }
+    return status;
+}
+
+static bool cuda_can_reduce(const reduction_t *reduction)
+{
+    return !reduction->generic && gpu_has_type(reduction->datatype);
+}
+
+static const mc_identity_t *cuda_identity(int device)
+{
+    return &gpus[device].identity;
+}
+
+/* Managed, pool and VMM allocations have no handle of this kind. */
+static bool cuda_share(int device, const void *address, size_t bytes, mc_share_t *share)
+{
+    CUpointer_attribute names[] = {
+        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    mc_share_t found = {0};
+    unsigned capable = 0;
+    int owner = -1;
+    void *values[] = {&capable, &owner, &found.id, &found.base, &found.bytes};
+
+    if (gpu_enter(device) != UCC_OK) {
+        return false;
+    }
+    bool shared = cuPointerGetAttributes(5, names, values, (CUdeviceptr)address) == CUDA_SUCCESS &&
+                  capable && owner == device &&
+                  bytes <= found.base + found.bytes - (uintptr_t)address;
+    if (shared && share) {
+        CUipcMemHandle handle;
+        shared = DRIVER(cuIpcGetMemHandle, &handle, found.base) == UCC_OK;
+        memcpy(found.handle, &handle, sizeof handle);
+        *share = found;
+    }
+    gpu_leave();
+    return shared;
+}
+
+static ucc_status_t cuda_map(int device, const mc_share_t *share, void **base)
+{
+    CUipcMemHandle handle;
+    ucc_status_t status = gpu_enter(device);
+
+    if (status == UCC_OK) {
+        memcpy(&handle, share->handle, sizeof handle);
+        status = DRIVER(cuIpcOpenMemHandle, (CUdeviceptr *)base, handle,
+                        CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+        gpu_leave();
+    }
+    return status;
+}
+
+static void cuda_unmap(int device, void *base)
+{
+    release_when_idle(device, RELEASE_MAPPING, base, 0);
+}
+
+static ucc_status_t cuda_reach(int device, const void *address)
+{
+    CUcontext owner;
+    ucc_status_t status = gpu_enter(device);
+
+    if (status != UCC_OK) {
+        return status;
+    }
+    CUresult result =
+        cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, (CUdeviceptr)address);
+    if (result == CUDA_SUCCESS && owner != gpus[device].context) {
+        result = cuCtxEnablePeerAccess(owner, 0);
+    }
+    gpu_leave();
+    return result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED
+               ? UCC_OK
+               : driver_status(result, "cuCtxEnablePeerAccess");
+}
+
+static ucc_status_t cuda_pin(int device, void *address, size_t bytes)
+{
+    CUdeviceptr seen_as = 0;
+    ucc_status_t status = gpu_enter(device);
+
+    if (status != UCC_OK) {
+        return status;
+    }
+    services->device_lock();
+    status = DRIVER(cuMemHostRegister, address, bytes,
+                    CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (status == UCC_OK && (cuMemHostGetDevicePointer(&seen_as, address, 0) != CUDA_SUCCESS ||
+                             seen_as != (CUdeviceptr)address)) {
+        log_error("GPU %d cannot use pinned memory at its host address", device);
+        cuMemHostUnregister(address);
+        status = UCC_ERR_NO_RESOURCE;
+    }
+    services->device_unlock();
+    gpu_leave();
+    return status;
+}
+
+static void cuda_unpin(int device, void *address, size_t bytes)
+{
+    release_when_idle(device, RELEASE_REGISTERED, address, bytes);
+}
+
+static const mc_stream_ops_t stream_ops = {
+    .own = stream_own,
+    .adopt = stream_adopt,
+    .copy = stream_copy,
+    .run = launch_jobs,
+    .signal = signal_enqueue,
+    .fence = fence_enqueue,
+    .peek = fence_peek,
+    .open = fence_open,
+    .discard = fence_discard,
+    .check = fault_check,
+    .hold_begin = hold_begin,
+    .hold_end = hold_end,
+    .identity = cuda_identity,
+    .enter = gpu_enter,
+    .leave = gpu_leave,
+    .share = cuda_share,
+    .map = cuda_map,
+    .unmap = cuda_unmap,
+    .reach = cuda_reach,
+    .pin = cuda_pin,
+    .unpin = cuda_unpin,
+};
+
+static const mc_iface_t cuda_iface = {
+    .component = {.layer = LAYER_MC,
+                  .name = "mc/cuda",
+                  .config = {cuda_fields, sizeof(cuda_config_t)},
+                  .report = cuda_report},
+    .memory_types = 1u << UCC_MEMORY_TYPE_CUDA | 1u << UCC_MEMORY_TYPE_CUDA_MANAGED,
+    .open = cuda_open,
+    .close = cuda_close,
+    .detect = cuda_detect,
+    .alloc = pool_alloc,
+    .free = pool_free,
+    .copy = cuda_copy,
+    .reduce = cuda_reduce,
+    .test = cuda_test,
+    .can_reduce = cuda_can_reduce,
+    .streams = &stream_ops,
+};
+
+COMPONENT_EXPORT(cuda_iface);

@@ -1,0 +1,175 @@
+/* Opens a GPU when it is first used: its context, a stream and the kernels. */
+#include "components/mc/cuda/gpu.h"
+
+#include "components/mc/cuda/launch.h"
+#include "utils/hash.h"
+
+#include <string.h>
+
+__asm__(".pushsection .rodata\n"
+        ".balign 16\n"
+        "kernels_image: .incbin \"src/components/mc/cuda/kernels.fatbin\"\n"
+        ".popsection");
+extern HIDDEN const char kernels_image[];
+
+gpu_t gpus[GPU_MAX];
+
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+
+ucc_status_t driver_failure(CUresult result, const char *call)
+{
+    const char *text = NULL;
+
+    cuGetErrorString(result, &text);
+    log_error("%s failed: %s (CUDA error %d)", call, text ? text : "unknown error", result);
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? UCC_ERR_NO_MEMORY : UCC_ERR_NO_MESSAGE;
+}
+
+bool gpu_has_type(unsigned datatype)
+{
+    return datatype < DATATYPE_COUNT && datatype != DATATYPE_INDEX(UCC_DT_FLOAT128) &&
+           datatype != DATATYPE_INDEX(UCC_DT_FLOAT128_COMPLEX);
+}
+
+static ucc_status_t kernel_load(const gpu_t *gpu, const char *name, gpu_kernel_t *kernel)
+{
+    int processors = 0, blocks = 0;
+    ucc_status_t status = DRIVER(cuModuleGetFunction, &kernel->function, gpu->module, name);
+
+    if (status == UCC_OK) {
+        status = DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, kernel->function,
+                        LAUNCH_THREADS, 0);
+    }
+    if (status == UCC_OK) {
+        status = DRIVER(cuDeviceGetAttribute, &processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                        gpu->handle);
+    }
+    kernel->max_blocks = blocks * processors;
+    return status;
+}
+
+/* All of them now: loading one later would make the whole device wait for any held stream. */
+static ucc_status_t kernels_load(gpu_t *gpu)
+{
+    ucc_status_t status = DRIVER(cuModuleLoadData, &gpu->module, kernels_image);
+
+    if (status == UCC_OK) {
+        status = kernel_load(gpu, "copy_bytes", &gpu->copy);
+    }
+    for (unsigned type = 0; type < DATATYPE_COUNT && status == UCC_OK; type++) {
+        if (gpu_has_type(type)) {
+            char name[40];
+            snprintf(name, sizeof name, "reduce_%s", datatype_info[type].name);
+            status = kernel_load(gpu, name, &gpu->reductions[type]);
+        }
+    }
+    return status;
+}
+
+static uint64_t device_id(CUdevice handle)
+{
+    CUuuid uuid = {{0}};
+    uint64_t words[2];
+
+    DRIVER(cuDeviceGetUuid, &uuid, handle);
+    memcpy(words, &uuid, sizeof words);
+    return hash_mix(words[0], words[1]) | 1;
+}
+
+static void identity_read(gpu_t *gpu)
+{
+    int count = 0;
+    unsigned found = 0;
+
+    gpu->identity = (mc_identity_t){.id = device_id(gpu->handle)};
+    DRIVER(cuDeviceGetCount, &count);
+    for (int ordinal = 0; ordinal < count && found < MC_MAX_REACH; ordinal++) {
+        CUdevice other;
+        int reachable = 0;
+        if (cuDeviceGet(&other, ordinal) == CUDA_SUCCESS && other != gpu->handle &&
+            cuDeviceCanAccessPeer(&reachable, gpu->handle, other) == CUDA_SUCCESS && reachable) {
+            gpu->identity.reach[found++] = device_id(other);
+        }
+    }
+}
+
+/* The context is current. */
+static void gpu_release(gpu_t *gpu)
+{
+    if (gpu->stream) {
+        cuStreamDestroy(gpu->stream);
+    }
+    if (gpu->module) {
+        cuModuleUnload(gpu->module);
+    }
+    gpu_leave();
+    cuDevicePrimaryCtxRelease(gpu->handle);
+    memset(gpu, 0, sizeof *gpu);
+}
+
+static ucc_status_t gpu_open(gpu_t *gpu, int device)
+{
+    ucc_status_t status = DRIVER(cuDeviceGet, &gpu->handle, device);
+
+    if (status == UCC_OK) {
+        status = DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle);
+    }
+    if (status != UCC_OK) {
+        return status;
+    }
+    status = DRIVER(cuCtxPushCurrent, gpu->context);
+    if (status != UCC_OK) {
+        cuDevicePrimaryCtxRelease(gpu->handle);
+        return status;
+    }
+    /* The driver clamps the priority to the highest. */
+    status = DRIVER(cuStreamCreateWithPriority, &gpu->stream, CU_STREAM_NON_BLOCKING, -100);
+    if (status == UCC_OK) {
+        status = kernels_load(gpu);
+    }
+    if (status != UCC_OK) {
+        gpu_release(gpu);
+        return status;
+    }
+    identity_read(gpu);
+    gpu_leave();
+    atomic_store(&gpu->ready, true);
+    log_debug("opened GPU %d", device);
+    return UCC_OK;
+}
+
+ucc_status_t gpu_enter(int device)
+{
+    if (unlikely(device < 0 || device >= GPU_MAX)) {
+        log_error("GPU %d is beyond the %d that a process can use", device, GPU_MAX);
+        return UCC_ERR_INVALID_PARAM;
+    }
+    gpu_t *gpu = &gpus[device];
+    if (unlikely(!atomic_load(&gpu->ready))) {
+        services->device_lock();
+        pthread_mutex_lock(&opening);
+        ucc_status_t status = atomic_load(&gpu->ready) ? UCC_OK : gpu_open(gpu, device);
+        pthread_mutex_unlock(&opening);
+        services->device_unlock();
+        if (status != UCC_OK) {
+            return status;
+        }
+    }
+    return DRIVER(cuCtxPushCurrent, gpu->context);
+}
+
+void gpu_leave(void)
+{
+    CUcontext ours;
+    cuCtxPopCurrent(&ours);
+}
+
+void gpus_close(void)
+{
+    for (gpu_t *gpu = gpus; gpu < gpus + GPU_MAX; gpu++) {
+        /* This fails if the driver has shut down already, as in a handler that runs at exit. */
+        if (atomic_load(&gpu->ready) && cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS) {
+            gpu_release(gpu);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+/* mc/cuda's state for one GPU. It uses the driver's API, in the device's primary context. */
+#ifndef TUTTI_MC_CUDA_GPU_H
+#define TUTTI_MC_CUDA_GPU_H
+
+#include "components/mc/stream.h"
+
+#include <cuda.h>
+#include <pthread.h>
+
+#define GPU_MAX 64
+
+typedef struct {
+    CUfunction function;
+    unsigned max_blocks; /* that the device runs at once */
+} gpu_kernel_t;
+
+typedef struct {
+    atomic_bool ready;
+    CUdevice handle;
+    CUcontext context;
+    CUstream stream;
+    CUmodule module;
+    gpu_kernel_t copy, reductions[DATATYPE_COUNT];
+    mc_identity_t identity;
+} gpu_t;
+
+extern HIDDEN gpu_t gpus[GPU_MAX];
+
+COLD ucc_status_t driver_failure(CUresult result, const char *call);
+
+static inline ucc_status_t driver_status(CUresult result, const char *call)
+{
+    return likely(result == CUDA_SUCCESS) ? UCC_OK : driver_failure(result, call);
+}
+
+#define DRIVER(function, ...) driver_status(function(__VA_ARGS__), #function)
+
+/* Opens the GPU on first use, and makes its context current until gpu_leave. */
+ucc_status_t gpu_enter(int device);
+void gpu_leave(void);
+void gpus_close(void);
+bool gpu_has_type(unsigned datatype);
+
+/* Kernels; see launch.c. */
+ucc_status_t launch_jobs(mc_stream_t stream, const mc_jobs_t *jobs);
+
+/* Signals and fences; see fence.c. */
+ucc_status_t signal_enqueue(mc_stream_t stream, const mc_signal_t *signals, unsigned count);
+ucc_status_t fence_enqueue(mc_stream_t stream, bool gate, mc_fence_t **fence);
+ucc_status_t fence_peek(mc_fence_t *fence);
+void fence_open(mc_fence_t *gate);
+void fence_discard(mc_fence_t *fence);
+ucc_status_t fault_check(int device, uint64_t *since);
+void fences_close(void);
+
+/* Memory; see pool.c. */
+typedef enum { RELEASE_DEVICE, RELEASE_PINNED, RELEASE_MAPPING, RELEASE_REGISTERED } release_t;
+
+void pool_open(size_t limit);
+void pool_close(void);
+ucc_status_t pool_alloc(memory_t memory, bool staging, size_t bytes, void **buffer);
+void pool_free(memory_t memory, bool staging, size_t bytes, void *buffer);
+/* At once, or as soon as no stream is held. */
+void release_when_idle(int device, release_t kind, void *address, size_t bytes);
+void hold_begin(void);
+void hold_end(void);
+
+#endif

@@ -1,0 +1,105 @@
+/* Packs jobs into as few kernel launches as their parameter has room for. */
+#include "components/mc/cuda/launch.h"
+
+#include "components/mc/cuda/gpu.h"
+
+_Static_assert(REDUCE_MAX_SOURCES + MC_MAX_TARGETS <= LAUNCH_MAX_POINTERS, "any job must fit");
+
+#define BLOCK_BYTES ((size_t)LAUNCH_THREADS * LAUNCH_PACK_BYTES)
+
+typedef struct {
+    launch_t launch;
+    const gpu_kernel_t *kernel;
+    CUstream stream;
+    unsigned n_jobs, n_pointers;
+    size_t longest, total;
+} batch_t;
+
+static ucc_status_t batch_flush(batch_t *batch)
+{
+    if (batch->n_jobs == 0) {
+        return UCC_OK;
+    }
+    /* Each job gets the blocks that its share of the bytes deserves; a short one leaves some idle.
+     */
+    double share = (double)batch->longest / (double)batch->total;
+    size_t most = size_max(1, (size_t)(batch->kernel->max_blocks * share + 0.01));
+    unsigned columns = size_min(size_div_up(batch->longest, BLOCK_BYTES), most);
+    unsigned rows = batch->n_jobs;
+    void *parameters[] = {&batch->launch};
+
+    batch->n_jobs = batch->n_pointers = 0;
+    batch->longest = batch->total = 0;
+    return DRIVER(cuLaunchKernel, batch->kernel->function, columns, rows, 1, LAUNCH_THREADS, 1, 1,
+                  0, batch->stream, parameters, NULL);
+}
+
+static ucc_status_t batch_add(batch_t *batch, const mc_job_t *job, size_t offset, size_t bytes)
+{
+    unsigned n_pointers = job->n_sources + job->n_targets;
+
+    if (bytes == 0) {
+        return UCC_OK;
+    }
+    if (batch->n_jobs == LAUNCH_MAX_JOBS || batch->n_pointers + n_pointers > LAUNCH_MAX_POINTERS) {
+        ucc_status_t status = batch_flush(batch);
+        if (status != UCC_OK) {
+            return status;
+        }
+    }
+    char **pointers = batch->launch.pointers + batch->n_pointers;
+    uintptr_t all_bits = 0;
+    for (unsigned i = 0; i < n_pointers; i++) {
+        const void *base = i < job->n_sources ? job->sources[i] : job->targets[i - job->n_sources];
+        pointers[i] = (char *)base + offset;
+        all_bits |= (uintptr_t)pointers[i];
+    }
+    batch->launch.jobs[batch->n_jobs++] =
+        (launch_job_t){bytes, batch->n_pointers, job->n_sources, job->n_targets,
+                       all_bits % LAUNCH_PACK_BYTES == 0};
+    batch->n_pointers += n_pointers;
+    batch->longest = size_max(batch->longest, bytes);
+    batch->total += bytes;
+    return UCC_OK;
+}
+
+/* Buffers are often equally misaligned, and then a short first job aligns the rest. */
+static size_t job_head_bytes(const mc_job_t *job, size_t element_size)
+{
+    size_t head = -(uintptr_t)job->targets[0] % LAUNCH_PACK_BYTES;
+    return job->bytes > BLOCK_BYTES && head % element_size == 0 ? head : 0;
+}
+
+ucc_status_t launch_jobs(mc_stream_t stream, const mc_jobs_t *jobs)
+{
+    ucc_status_t status = gpu_enter(stream.device);
+    if (status != UCC_OK) {
+        return status;
+    }
+    const gpu_t *gpu = &gpus[stream.device];
+    const reduction_t *reduction = jobs->reduction;
+    batch_t batch = {.launch = {.veto = (const volatile uint32_t *)jobs->veto},
+                     .kernel = &gpu->copy,
+                     .stream = stream.handle};
+    size_t element_size = 1;
+    mc_job_t job;
+
+    if (reduction) {
+        batch.kernel = &gpu->reductions[reduction->datatype];
+        batch.launch.op = reduction->op == UCC_OP_AVG ? UCC_OP_SUM : reduction->op;
+        batch.launch.divisor = jobs->divisor;
+        element_size = datatype_info[reduction->datatype].size;
+    }
+    while (status == UCC_OK && jobs->next(jobs->data, &job)) {
+        size_t head = job_head_bytes(&job, element_size);
+        status = batch_add(&batch, &job, 0, head);
+        if (status == UCC_OK) {
+            status = batch_add(&batch, &job, head, job.bytes - head);
+        }
+    }
+    if (status == UCC_OK) {
+        status = batch_flush(&batch);
+    }
+    gpu_leave();
+    return status;
+}

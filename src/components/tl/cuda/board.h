@@ -1,0 +1,81 @@
+/*
+ * The board is a team's shared, pinned memory. Each collective in flight has a slot on it, where
+ * the ranks describe their buffers and where their streams signal each other. All zeros is its
+ * start.
+ */
+#ifndef TUTTI_TL_CUDA_BOARD_H
+#define TUTTI_TL_CUDA_BOARD_H
+
+#include "components/tl/device.h"
+
+#define BOARD_MAX_RANKS 32
+#define BOARD_SLOTS 256
+
+enum { SIDE_SRC, SIDE_DST, SIDES };
+
+typedef struct {
+    /* Words that streams write. */
+    _Alignas(64) atomic_uint ready; /* the rank's stream has done its earlier work */
+    atomic_uint finished;           /* its share as a leader is done */
+    atomic_uint passed;             /* its stream has gone on, and looks at the slot no more */
+
+    _Alignas(64) bool triggered;
+    bool may_pass;
+    uint64_t process;
+    mc_identity_t gpu;
+    mc_share_t shares[SIDES];
+    block_t blocks[]; /* by side, then by rank; the offsets are addresses in that process */
+} member_t;
+
+/* slot_t.state. Once all have arrived, the count and the volunteers no longer change. */
+#define STATE_ARRIVALS UINT64_C(0xff)
+#define STATE_TO_HOST (UINT64_C(1) << 8)
+#define STATE_PASS (UINT64_C(1) << 9)
+#define STATE_VOLUNTEER(rank) (UINT64_C(1) << 32 << (rank)) /* is there to lead, if chosen */
+
+typedef struct {
+    _Alignas(128) _Atomic uint64_t state;
+    uint64_t signature;
+    rank_t size;
+    atomic_uint arrived; /* a bit for each rank */
+    atomic_uint launched;
+
+    _Alignas(128) atomic_uint released; /* a bit for each rank that may go on */
+    atomic_uint veto;                   /* the team has failed: kernels must touch nothing */
+} slot_t;
+
+/* What collectives have shown about the ranks' GPUs. */
+enum { LESSON_SEVERAL = 1, LESSON_ONE_EACH = 2, LESSON_UNREACHABLE = 4 };
+
+typedef struct {
+    atomic_uint lessons;
+    atomic_uint attached; /* a bit for each rank of the team */
+    _Alignas(128) atomic_bool locked;
+    struct {
+        uint64_t operation;
+        atomic_uint users; /* the slot is free without any */
+    } index[BOARD_SLOTS];
+} board_header_t;
+
+typedef struct {
+    board_header_t *header; /* NULL until it is attached */
+    const group_t *group;
+    size_t bytes, slot_bytes, member_bytes;
+    int file;
+    const mc_stream_ops_t *streams;
+    int device;
+} board_t;
+
+ucc_status_t board_attach(board_t *board, const group_t *group, const device_call_t *call);
+void board_detach(board_t *board);
+
+/* Finds or opens the task's slot. UCC_INPROGRESS while there is no room. */
+ucc_status_t board_join(board_t *board, const task_t *task, bool may_pass, slot_t **slot);
+void board_leave(board_t *board, slot_t *slot);
+
+static inline member_t *board_member(const board_t *board, const slot_t *slot, rank_t rank)
+{
+    return (member_t *)((char *)(slot + 1) + rank * board->member_bytes);
+}
+
+#endif

@@ -1,0 +1,536 @@
+/*
+ * One collective. Each rank describes its buffers in a slot of the board. Once all have, a leader
+ * for each GPU launches the kernels; processes take turns on a GPU, so a kernel per rank would be
+ * slow.
+ *
+ * A triggered rank puts all its steps on its stream before its post returns, and so can lead only
+ * if the others are there by then. The last to arrive always can. No stream ever waits for
+ * progress.
+ */
+#include "components/tl/cuda/cuda.h"
+#include "components/tl/cuda/plan.h"
+#include "utils/clock.h"
+
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#define ALL_RANKS (~0u)
+#define CANCEL_WAIT (200 * NS_PER_MS)
+
+_Static_assert(BOARD_MAX_RANKS <= MC_MAX_TARGETS && BOARD_MAX_RANKS + 2 <= MC_MAX_SIGNALS,
+               "limits");
+
+/* Ranks that such a collective does not need to hear from may finish it on the host, and go away.
+ */
+enum {
+    COLLS_FINISHED_ALONE = COLLS_ROOTED | UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_REDUCE_SCATTERV
+};
+
+typedef struct {
+    device_call_t *call;
+    cuda_team_t *team;
+    slot_t *slot; /* NULL until it has one */
+    member_t *self;
+    bool may_lead;  /* has volunteered, and not yet acted on it */
+    bool leads;     /* has launched */
+    bool follows;   /* its stream waits for `released` */
+    bool withdrawn; /* before it had a slot */
+    bool resumed;
+    uint32_t awaited; /* other leaders, for which this one releases all from the host */
+    uint64_t began, since;
+} run_t;
+
+_Static_assert(sizeof(run_t) <= TASK_STATE_BYTES, "a run must fit in its task");
+
+typedef struct {
+    mc_signal_t steps[MC_MAX_SIGNALS];
+    unsigned count;
+} signals_t;
+
+static run_t *run_of(task_t *task)
+{
+    return (run_t *)task->state;
+}
+
+static member_t *member_of(const run_t *run, rank_t rank)
+{
+    return board_member(&run->team->board, run->slot, rank);
+}
+
+static bool all_arrived(const task_t *task, uint64_t state)
+{
+    return (state & STATE_ARRIVALS) == task->coll.size;
+}
+
+/* Process ids alone repeat in containers. A forked child keeps the random bytes, but not the id. */
+static uint64_t process_token(void)
+{
+    static _Atomic uint64_t token;
+    uint64_t value = atomic_load(&token);
+
+    if (unlikely(value == 0)) {
+        memcpy(&value, (const void *)getauxval(AT_RANDOM), sizeof value); // NOLINT
+        value = hash_mix(hash_mix(value, 0) >> 8, getpid()) | 1;
+        atomic_store(&token, value);
+    }
+    return value;
+}
+
+static void signals_write(signals_t *signals, atomic_uint *word, uint32_t value)
+{
+    signals->steps[signals->count++] = (mc_signal_t){word, value, false};
+}
+
+static void signals_wait(signals_t *signals, atomic_uint *word, uint32_t bits)
+{
+    signals->steps[signals->count++] = (mc_signal_t){word, bits, true};
+}
+
+static void signals_follow(signals_t *signals, task_t *task)
+{
+    run_t *run = run_of(task);
+
+    signals_wait(signals, &run->slot->released, 1u << task->coll.rank);
+    signals_write(signals, &run->self->passed, 1);
+    run->follows = true;
+}
+
+static ucc_status_t signals_flush(signals_t *signals, const device_call_t *call)
+{
+    unsigned count = signals->count;
+
+    signals->count = 0;
+    return call->streams->signal(call->stream, signals->steps, count);
+}
+
+static ucc_status_t gpu_failure(const task_t *task, ucc_status_t status)
+{
+    return services->task_fail(task, NULL, status, "CUDA failed on this rank's GPU");
+}
+
+static bool describe(task_t *task)
+{
+    const coll_t *coll = &task->coll;
+    const device_call_t *call = run_of(task)->call;
+    member_t *self = run_of(task)->self;
+    const coll_buffer_t *sides[SIDES] = {&coll->src, &coll->dst};
+
+    atomic_store_explicit(&self->ready, !call->triggered, memory_order_relaxed);
+    atomic_store_explicit(&self->finished, 0, memory_order_relaxed);
+    atomic_store_explicit(&self->passed, 0, memory_order_relaxed);
+    self->triggered = call->triggered;
+    self->may_pass = call->may_pass;
+    self->process = process_token();
+    self->gpu = *call->streams->identity(call->stream.device);
+    for (unsigned s = 0; s < SIDES; s++) {
+        block_t extent = side_extent(coll, sides[s]);
+        rank_t count = side_count(coll, sides[s]);
+        for (rank_t i = 0; i < coll->size; i++) {
+            block_t block = i < count ? coll_block(coll, sides[s], i) : (block_t){0, 0};
+            block.offset += (uintptr_t)sides[s]->base;
+            self->blocks[s * coll->size + i] = block;
+        }
+        self->shares[s].bytes = 0;
+        if (extent.bytes &&
+            !call->streams->share(call->stream.device, coll_address(sides[s], extent.offset),
+                                  extent.bytes, &self->shares[s])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static ucc_status_t map_buffers(run_t *run, plan_t *plan)
+{
+    const device_call_t *call = run->call;
+    ucc_status_t status = UCC_OK;
+
+    for (unsigned i = 0; i < plan->coll->size * SIDES && status == UCC_OK; i++) {
+        const member_t *member = plan->members[i / SIDES];
+        const mc_share_t *share = &member->shares[i % SIDES];
+        void *base = (void *)share->base; // NOLINT(performance-no-int-to-ptr)
+
+        if (share->bytes && member->process != run->self->process) {
+            status = mappings_find(&run->team->mappings, call, member->process, share, &base);
+        } else if (share->bytes && member->gpu.id != run->self->gpu.id) {
+            status = call->streams->reach(call->stream.device, base);
+        }
+        plan->shifts[i / SIDES][i % SIDES] = (uintptr_t)base - share->base;
+    }
+    return status;
+}
+
+/* The first leader releases everyone, once the others have finished. */
+static void signals_close(signals_t *signals, task_t *task, const plan_t *plan)
+{
+    run_t *run = run_of(task);
+    bool triggered = run->call->triggered;
+
+    if (plan->own_index > 0 || (plan->n_leaders > 1 && !triggered)) {
+        signals_write(signals, &run->self->finished, 1);
+        if (triggered) {
+            signals_follow(signals, task);
+        }
+        for (rank_t i = 0; i < plan->n_leaders && plan->own_index == 0; i++) {
+            run->awaited |= 1u << plan->leaders[i];
+        }
+        return;
+    }
+    for (rank_t i = 1; i < plan->n_leaders; i++) {
+        signals_wait(signals, &member_of(run, plan->leaders[i])->finished, 1);
+    }
+    signals_write(signals, &run->slot->released, ALL_RANKS);
+}
+
+static ucc_status_t launch(task_t *task, plan_t *plan)
+{
+    run_t *run = run_of(task);
+    const coll_t *coll = &task->coll;
+    signals_t signals;
+    mc_jobs_t jobs = {plan_next_job, plan,
+                      coll_kind_in(coll->kind, COLLS_REDUCING) ? &coll->reduction : NULL,
+                      coll->reduction.divisor, &run->slot->veto};
+
+    signals.count = 0;
+    if (run->call->triggered && plan->n_leaders > 1) {
+        signals_write(&signals, &run->self->ready, 1);
+    }
+    for (rank_t rank = 0; rank < coll->size; rank++) {
+        if (rank != coll->rank && !atomic_load(&plan->members[rank]->ready)) {
+            signals_wait(&signals, &member_of(run, rank)->ready, 1);
+        }
+    }
+    run->leads = run->team->led_last = true;
+    atomic_store(&run->slot->launched, 1);
+    ucc_status_t status = signals_flush(&signals, run->call);
+    if (status == UCC_OK) {
+        status = run->call->streams->run(run->call->stream, &jobs);
+    }
+    if (status == UCC_OK) {
+        signals_close(&signals, task, plan);
+        status = signals_flush(&signals, run->call);
+    }
+    mappings_trim(&run->team->mappings, run->team->config->cache_size);
+    return status == UCC_OK ? UCC_OK : gpu_failure(task, status);
+}
+
+/* Every volunteer comes to the same verdict: 0, or the state bit that ends the collective here. */
+static uint64_t judge(const task_t *task, const plan_t *plan, board_header_t *header)
+{
+    bool all_may_pass = true, any_triggered = false;
+    unsigned lessons = plan->n_gpus > 1 ? LESSON_SEVERAL : 0;
+
+    for (rank_t rank = 0; rank < task->coll.size; rank++) {
+        all_may_pass &= plan->members[rank]->may_pass;
+        any_triggered |= plan->members[rank]->triggered;
+    }
+    if (plan->n_gpus > 1 && plan->n_gpus == task->group->size) {
+        lessons |= LESSON_ONE_EACH;
+    }
+    if (plan->n_leaders == 0) {
+        lessons |= LESSON_UNREACHABLE;
+    }
+    if (lessons & ~atomic_load(&header->lessons)) {
+        atomic_fetch_or(&header->lessons, lessons);
+    }
+    if ((lessons & LESSON_ONE_EACH) && all_may_pass && !any_triggered) {
+        return STATE_PASS;
+    }
+    return plan->n_leaders == 0 ? STATE_TO_HOST : 0;
+}
+
+/* For a volunteer, once all have arrived. */
+static ucc_status_t lead_if_chosen(task_t *task)
+{
+    run_t *run = run_of(task);
+    board_t *board = &run->team->board;
+    plan_t plan;
+
+    plan_init(&plan, &task->coll, board, run->slot);
+    uint64_t verdict = judge(task, &plan, board->header);
+    if (verdict || plan.own_index == plan.n_leaders || atomic_load(&run->slot->veto)) {
+        if (verdict) {
+            atomic_fetch_or(&run->slot->state, verdict);
+        }
+        run->may_lead = false;
+        return UCC_OK;
+    }
+    /* The library's own stream serves every collective, so it must never wait for one. */
+    for (rank_t rank = 0; rank < task->coll.size && !run->call->triggered; rank++) {
+        if (!atomic_load(&plan.members[rank]->ready)) {
+            return UCC_OK;
+        }
+    }
+    run->may_lead = false;
+    ucc_status_t status =
+        coll_kind_in(task->coll.kind, COLLS_PAIRWISE_SIZES) ? plan_check(&plan, task) : UCC_OK;
+    if (status != UCC_OK || map_buffers(run, &plan) == UCC_OK) {
+        return status == UCC_OK ? launch(task, &plan) : status;
+    }
+    if (plan.n_leaders > 1) {
+        return services->task_fail(task, NULL, UCC_ERR_NO_RESOURCE,
+                                   "cannot map another rank's GPU memory; UCC_TLS=^cuda avoids it");
+    }
+    log_warn("cannot map another rank's GPU memory; this team's GPU buffers go through the host");
+    atomic_fetch_or(&board->header->lessons, LESSON_UNREACHABLE);
+    atomic_fetch_or(&run->slot->state, STATE_TO_HOST);
+    return UCC_OK;
+}
+
+/* A triggered rank stays a volunteer only if all arrive within a short time. */
+static uint64_t linger(task_t *task, uint64_t state)
+{
+    run_t *run = run_of(task);
+    bool wanted =
+        run->team->led_last || (atomic_load(&run->team->board.header->lessons) & LESSON_SEVERAL);
+    uint64_t end = wanted && !task->group->crowded && !all_arrived(task, state)
+                       ? clock_after(clock_now(), run->team->config->leader_wait)
+                       : 0;
+
+    while (!all_arrived(task, state)) {
+        if (end && !(state & STATE_TO_HOST) && clock_now() < end) {
+            cpu_relax();
+            state = atomic_load(&run->slot->state);
+        } else if (atomic_compare_exchange_weak(&run->slot->state, &state,
+                                                state & ~STATE_VOLUNTEER(task->coll.rank))) {
+            run->may_lead = false;
+            break;
+        }
+    }
+    return state;
+}
+
+static ucc_status_t place_on_stream(task_t *task, uint64_t state)
+{
+    run_t *run = run_of(task);
+    signals_t signals;
+
+    state = linger(task, state);
+    run->team->led_last = false;
+    if (run->may_lead && !(state & STATE_TO_HOST)) {
+        ucc_status_t status = lead_if_chosen(task);
+        if (status != UCC_OK || run->leads) {
+            run->call->placed = run->leads;
+            return status;
+        }
+    }
+    if (atomic_load(&run->slot->state) & STATE_TO_HOST) {
+        return UCC_OK;
+    }
+    signals.count = 0;
+    signals_write(&signals, &run->self->ready, 1);
+    signals_follow(&signals, task);
+    run->call->placed = true;
+    ucc_status_t status = signals_flush(&signals, run->call);
+    return status == UCC_OK ? UCC_OK : gpu_failure(task, status);
+}
+
+static void cuda_withdraw(task_t *task)
+{
+    run_t *run = run_of(task);
+    uint64_t state = run->slot ? atomic_load(&run->slot->state) : 0;
+
+    run->withdrawn = !run->slot;
+    while (run->slot && !all_arrived(task, state) &&
+           !atomic_compare_exchange_weak(&run->slot->state, &state, state | STATE_TO_HOST)) {
+    }
+}
+
+static ucc_status_t arrive(task_t *task)
+{
+    run_t *run = run_of(task);
+    rank_t rank = task->coll.rank;
+    ucc_status_t status = board_join(&run->team->board, task, run->call->may_pass, &run->slot);
+
+    if (status != UCC_OK) {
+        return status;
+    }
+    if (run->slot->signature != task->signature || run->slot->size != task->coll.size) {
+        unsigned others = atomic_load(&run->slot->arrived);
+        uint64_t signature = run->slot->signature;
+        board_leave(&run->team->board, run->slot);
+        run->slot = NULL;
+        rank_t other = others ? (rank_t)__builtin_ctz(others) : task->coll.size;
+        return other < task->coll.size
+                   ? services->task_mismatch(task, task_peer(task, other), signature)
+                   : UCC_INPROGRESS;
+    }
+    run->self = member_of(run, rank);
+    if (!describe(task)) {
+        cuda_withdraw(task);
+    }
+    uint64_t mine = 1 + STATE_VOLUNTEER(rank);
+    atomic_fetch_or(&run->slot->arrived, 1u << rank);
+    uint64_t state = atomic_fetch_add(&run->slot->state, mine) + mine;
+    run->may_lead = true;
+    return run->call->triggered ? place_on_stream(task, state) : UCC_OK;
+}
+
+/* Going to the host is always safe while a rank is missing, but a held stream makes it a last
+ * resort. */
+static void lose_patience(task_t *task)
+{
+    run_t *run = run_of(task);
+    double patience = run->team->config->patience;
+
+    if (run->call->triggered ||
+        (run->call->watched && !coll_kind_in(task->coll.kind, COLLS_FINISHED_ALONE))) {
+        return;
+    }
+    /* With no watchdog to tell, a rank that has never used its GPU is likely on the host. */
+    if (!run->call->watched &&
+        (rank_t)__builtin_popcount(run->team->board.header->attached) < task->group->size) {
+        patience /= 10;
+    }
+    run->began = run->began ? run->began : clock_coarse();
+    if (clock_coarse() > clock_after(run->began, patience)) {
+        cuda_withdraw(task);
+    }
+}
+
+static ucc_status_t await_release(task_t *task)
+{
+    run_t *run = run_of(task);
+    slot_t *slot = run->slot;
+
+    while (run->awaited && atomic_load(&member_of(run, __builtin_ctz(run->awaited))->finished)) {
+        run->awaited &= run->awaited - 1;
+        if (!run->awaited) {
+            atomic_store(&slot->released, ALL_RANKS);
+        }
+    }
+    /* After a veto the result is void, and the news of the failure is on its way. */
+    if ((atomic_load(&slot->released) >> task->coll.rank & 1) && !atomic_load(&slot->veto) &&
+        (!run->follows || atomic_load(&run->self->passed))) {
+        return UCC_OK;
+    }
+    ucc_status_t status = run->call->streams->check(run->call->stream.device, &run->since);
+    return status == UCC_INPROGRESS ? status : gpu_failure(task, status);
+}
+
+static ucc_status_t cuda_advance(task_t *task)
+{
+    run_t *run = run_of(task);
+    ucc_status_t status = run->slot ? UCC_OK : run->withdrawn ? DEVICE_TO_HOST : arrive(task);
+
+    if (status == UCC_INPROGRESS) {
+        lose_patience(task);
+    }
+    if (status != UCC_OK) {
+        return status;
+    }
+    uint64_t state = atomic_load(&run->slot->state);
+    if (run->may_lead && all_arrived(task, state) && !(state & (STATE_TO_HOST | STATE_PASS))) {
+        status = lead_if_chosen(task);
+        if (status != UCC_OK) {
+            return status;
+        }
+        state = atomic_load(&run->slot->state);
+    }
+    if (state & STATE_PASS) {
+        return DEVICE_PASS;
+    }
+    if ((state & STATE_TO_HOST) && !run->resumed) {
+        if (!run->follows || atomic_load(&run->self->ready)) {
+            return DEVICE_TO_HOST;
+        }
+    } else if (!all_arrived(task, state) && !run->resumed) {
+        lose_patience(task);
+    }
+    return await_release(task);
+}
+
+static bool cuda_needs_sharing(const offer_t *offer, bool may_pass)
+{
+    const board_header_t *header = ((const cuda_team_t *)offer->owner)->board.header;
+    return !(may_pass && header && (atomic_load(&header->lessons) & LESSON_ONE_EACH));
+}
+
+static ucc_status_t cuda_begin(task_t *task, device_call_t *call)
+{
+    cuda_team_t *team = task->offer->owner;
+
+    *run_of(task) = (run_t){.call = call, .team = team};
+    if (unlikely(!team->board.header)) {
+        team->boardless =
+            team->boardless || board_attach(&team->board, task->group, call) != UCC_OK;
+        if (team->boardless) {
+            return DEVICE_TO_HOST;
+        }
+    }
+    return cuda_advance(task);
+}
+
+static void cuda_resume(task_t *task)
+{
+    run_t *run = run_of(task);
+
+    run->resumed = true;
+    atomic_fetch_or(&run->slot->released, 1u << task->coll.rank);
+}
+
+/* A kernel that has not begun will see the veto. One that has is waited for, unless its leader
+ * died. */
+static void cuda_cancel(task_t *task)
+{
+    run_t *run = run_of(task);
+    slot_t *slot = run->slot;
+
+    if (!slot) {
+        return;
+    }
+    atomic_store(&slot->veto, 1);
+    bool exposed = atomic_load(&slot->launched) && (run->leads || atomic_load(&run->self->ready));
+    for (rank_t rank = 0; rank < task->coll.size && run->leads; rank++) {
+        atomic_store(&member_of(run, rank)->ready, 1);
+    }
+    uint64_t end = clock_now() + CANCEL_WAIT;
+    while (exposed && !run->team->waited_long && atomic_load(&slot->released) != ALL_RANKS) {
+        run->team->waited_long = clock_now() > end;
+    }
+    for (rank_t rank = 0; rank < task->coll.size && run->leads; rank++) {
+        atomic_store(&member_of(run, rank)->finished, 1);
+    }
+    atomic_fetch_or(&slot->released, 1u << task->coll.rank);
+    /* Streams may still look at the slot, so it is never given back. */
+    run->slot = NULL;
+}
+
+/* Until now the slot has told latecomers if the collective went to the host. */
+static void cuda_release(task_t *task)
+{
+    run_t *run = run_of(task);
+
+    if (run->slot) {
+        board_leave(&run->team->board, run->slot);
+    }
+}
+
+static void cuda_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+{
+    const slot_t *slot = run_of(task)->slot;
+    uint64_t state = slot ? atomic_load(&slot->state) : 0;
+    unsigned excused = slot && !all_arrived(task, state) ? atomic_load(&slot->arrived) : 0;
+
+    if (slot &&
+        ((state & STATE_TO_HOST) || (atomic_load(&slot->released) && !atomic_load(&slot->veto)))) {
+        return;
+    }
+    for (rank_t rank = 0; rank < task->coll.size; rank++) {
+        if (rank != task->coll.rank && !(excused >> rank & 1)) {
+            visitor(visit, task_peer(task, rank));
+        }
+    }
+}
+
+const device_ops_t cuda_ops = {
+    .task = {.advance = cuda_advance,
+             .cancel = cuda_cancel,
+             .release = cuda_release,
+             .blockers = cuda_blockers},
+    .needs_sharing = cuda_needs_sharing,
+    .begin = cuda_begin,
+    .withdraw = cuda_withdraw,
+    .resume = cuda_resume,
+};

@@ -1,0 +1,122 @@
+#include "components/tl/cuda/cuda.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    tl_context_t base;
+    const cuda_config_t *config;
+} cuda_context_t;
+
+static const config_field_t cuda_fields[] = {
+    {.name = "CACHE_SIZE",
+     .fallback = "16G",
+     .doc = "The most bytes of other ranks' allocations that a team keeps mapped. Memory that its "
+            "owner has freed returns to the GPU only once it is unmapped.",
+     .type = CONFIG_SIZE,
+     .offset = offsetof(cuda_config_t, cache_size)},
+    {.name = "LEADER_WAIT",
+     .fallback = "0.2ms",
+     .doc = "How long a triggered post may wait for the other ranks, so that the same process "
+            "launches every kernel and a shared GPU need not switch.",
+     .type = CONFIG_SECONDS,
+     .offset = offsetof(cuda_config_t, leader_wait)},
+    {.name = "PATIENCE",
+     .fallback = "1s",
+     .doc =
+         "How long to wait for ranks that may have finished in host memory and gone away, before "
+         "staging through the host.",
+     .type = CONFIG_SECONDS,
+     .offset = offsetof(cuda_config_t, patience),
+     .flags = CONFIG_HIDDEN},
+    {0},
+};
+
+static const method_t direct = {"direct", DEVICE_COLLS,
+                                "one rank for each GPU reads and writes all ranks' buffers"};
+
+static const method_t *cuda_method(unsigned index)
+{
+    return index == 0 ? &direct : NULL;
+}
+
+static void cuda_lib_attr(component_lib_attr_t *attr)
+{
+    attr->coll_types = DEVICE_COLLS;
+    attr->max_team_size = BOARD_MAX_RANKS;
+}
+
+static ucc_status_t cuda_context_create(const tl_params_t *params, tl_context_t **result)
+{
+    if (!services->mc_find(UCC_MEMORY_TYPE_CUDA)) {
+        log_info("mc/cuda is not loaded");
+        return UCC_ERR_NO_RESOURCE;
+    }
+    cuda_context_t *context = calloc(1, sizeof *context);
+    if (!context) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    context->config = params->config;
+    *result = &context->base;
+    return UCC_OK;
+}
+
+static void cuda_context_destroy(tl_context_t *context)
+{
+    free(context);
+}
+
+static ucc_status_t cuda_team_create(tl_context_t *context, const group_t *group, void **result)
+{
+    if (group->n_hosts != 1 || group->size > BOARD_MAX_RANKS) {
+        return UCC_ERR_NOT_SUPPORTED;
+    }
+    cuda_team_t *team = calloc(1, sizeof *team);
+    if (!team) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    team->config = container_of(context, cuda_context_t, base)->config;
+    team->led_last = group->rank == 0;
+    mappings_init(&team->mappings);
+    *result = team;
+    return UCC_OK;
+}
+
+static void cuda_team_destroy(void *data)
+{
+    cuda_team_t *team = data;
+
+    mappings_trim(&team->mappings, 0);
+    board_detach(&team->board);
+    free(team);
+}
+
+static const tl_iface_t cuda_iface;
+
+static void cuda_offer(void *team, coll_kind_t kind, offers_t *offers)
+{
+    if (coll_kind_in(kind, DEVICE_COLLS)) {
+        offers->add(offers, &(offer_t){.method = &direct,
+                                       .ops = &cuda_ops.task,
+                                       .provider = &cuda_iface.component,
+                                       .owner = team,
+                                       .memory_types = DEVICE_MEMORY_TYPES,
+                                       .to = SIZE_MAX});
+    }
+}
+
+static const tl_iface_t cuda_iface = {
+    .component = {.layer = LAYER_TL,
+                  .name = "tl/cuda",
+                  .score = 45,
+                  .flags = COMPONENT_FLAG_COLLECTIVES,
+                  .config = {cuda_fields, sizeof(cuda_config_t)},
+                  .method = cuda_method,
+                  .lib_attr = cuda_lib_attr},
+    .context_create = cuda_context_create,
+    .context_destroy = cuda_context_destroy,
+    .team_create = cuda_team_create,
+    .team_destroy = cuda_team_destroy,
+    .offer = cuda_offer,
+};
+
+COMPONENT_EXPORT(cuda_iface);

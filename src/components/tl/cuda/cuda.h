@@ -1,0 +1,25 @@
+/* tl/cuda: collectives among the ranks of a host, on each other's GPU memory. */
+#ifndef TUTTI_TL_CUDA_CUDA_H
+#define TUTTI_TL_CUDA_CUDA_H
+
+#include "components/tl/cuda/board.h"
+#include "components/tl/cuda/mappings.h"
+
+typedef struct {
+    size_t cache_size;
+    double leader_wait;
+    double patience;
+} cuda_config_t;
+
+typedef struct {
+    const cuda_config_t *config;
+    board_t board;
+    mappings_t mappings;
+    bool boardless;   /* attaching failed */
+    bool led_last;    /* so its kernels are likely the ones that the GPU ran last */
+    bool waited_long; /* for a leader after a failure, in vain */
+} cuda_team_t;
+
+extern HIDDEN const device_ops_t cuda_ops;
+
+#endif

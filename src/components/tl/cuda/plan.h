@@ -1,0 +1,27 @@
+/* Who does a collective once all ranks have described their buffers, and with which jobs. */
+#ifndef TUTTI_TL_CUDA_PLAN_H
+#define TUTTI_TL_CUDA_PLAN_H
+
+#include "components/tl/cuda/board.h"
+
+typedef struct {
+    const coll_t *coll;
+    const member_t *members[BOARD_MAX_RANKS];
+    rank_t n_gpus;
+    /* For each GPU that reaches all the others, its lowest volunteer. */
+    rank_t leaders[BOARD_MAX_RANKS], n_leaders;
+    rank_t own_index; /* among the leaders; n_leaders if this rank is none */
+
+    /* The leader fills these in: what to add to a member's addresses to get its own. */
+    uintptr_t shifts[BOARD_MAX_RANKS][SIDES];
+    unsigned next_job;
+} plan_t;
+
+/* All ranks come to the same leaders. */
+void plan_init(plan_t *plan, const coll_t *coll, const board_t *board, const slot_t *slot);
+/* Fails the task if two ranks disagree on the length of a block. */
+ucc_status_t plan_check(const plan_t *plan, const task_t *task);
+/* For mc_jobs_t: this leader's share of the work. */
+bool plan_next_job(void *plan, mc_job_t *job);
+
+#endif
