@@ -1,10 +1,40 @@
-/* Collectives with a buffer that is not in host memory. */
+/*
+ * Collectives with a buffer that is not in host memory. Ranks may differ in that, and those on the
+ * host know nothing of it, so the choice for host memory is where all meet. Any other way to run, a
+ * route, is taken only if all ranks come to it.
+ */
 #ifndef TUTTI_CORE_DEVICE_H
 #define TUTTI_CORE_DEVICE_H
 
+#include "components/tl/device.h"
 #include "core/request.h"
+
+#define DEVICE_MAX_ROUTES 4
+
+typedef struct {
+    const offer_t *offers[DEVICE_MAX_ROUTES]; /* best first */
+    unsigned count;
+} routes_t;
 
 /* Takes the place of select_prepare() for such a task, a request's own or a child. */
 ucc_status_t device_prepare(task_t *task);
+
+/* The routes worth trying, whatever this rank's buffers are. `watched` is as in device_call_t. */
+ucc_status_t routes_find(const task_t *task, ucc_memory_type_t type, bool watched,
+                         routes_t *routes);
+
+/* NULL for an offer that takes host memory too. */
+static inline const device_ops_t *offer_device_ops(const offer_t *offer)
+{
+    return offer->memory_types & 1u << UCC_MEMORY_TYPE_HOST
+               ? NULL
+               : container_of(offer->ops, device_ops_t, task);
+}
+
+static inline bool route_is_usable(const offer_t *offer)
+{
+    const device_ops_t *ops = offer_device_ops(offer);
+    return !ops || !ops->usable || ops->usable(offer);
+}
 
 #endif
