@@ -421,6 +421,7 @@ static ucc_status_t step_begin_native(task_t *task)
     if (status != UCC_OK) {
         return status;
     }
+    run->call.settled = false;
     run->running = run->native = task_new(task, task->group, run->coll);
     if (!run->native) {
         return UCC_ERR_NO_MEMORY;
@@ -495,8 +496,12 @@ static ucc_status_t step_route(task_t *task)
     }
     run->call.may_pass = next_usable_route(&device->routes, run->route + 1) < device->routes.count;
     bool must_share = ops->needs_sharing && ops->needs_sharing(offer, run->call.may_pass);
-    unsigned sides = run->near ? 0 : sides_astray(task, must_share);
-    ucc_status_t status = sides ? stage_on_device(task, sides) : UCC_OK;
+    unsigned sides = sides_astray(task, must_share);
+    if (ops->needs_own_src && task->coll.in_place &&
+        coll_kind_in(task->coll.kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV)) {
+        sides |= STAGE_SRC;
+    }
+    ucc_status_t status = sides && !run->near ? stage_on_device(task, sides) : UCC_OK;
     return status == UCC_OK ? go_to(task, step_begin_native) : status;
 }
 
@@ -567,32 +572,36 @@ static void device_cancel(task_t *task)
 
 static void device_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
 {
-    if (run_of(task)->running) {
-        task_blockers(run_of(task)->running, visitor, visit);
+    const run_t *run = run_of(task);
+
+    if (run->running && !(run->running == run->native && run->call.settled)) {
+        task_blockers(run->running, visitor, visit);
+        return;
+    }
+    for (rank_t rank = 0; run->running && rank < task->coll.size; rank++) {
+        const peer_t *peer = task_peer(task, rank);
+        if (rank != task->coll.rank && peer_known(peer)->health != PEER_LEFT &&
+            peer != request_of(task->request)->watch.finished_peer) {
+            visitor(visit, peer);
+        }
     }
 }
 
-/* A side that is declared as device memory but has no data names no device. */
-static bool find_home(coll_t *coll, memory_t *home)
+/* A side without data that is declared as device memory names no device, and takes this one. */
+static memory_t find_home(coll_t *coll)
 {
-    coll_buffer_t *sides[] = {&coll->src, &coll->dst};
+    bool by_dst = !memory_is_host(coll->dst.memory) &&
+                  (coll->dst.memory.device >= 0 || memory_is_host(coll->src.memory));
+    memory_t home = by_dst ? coll->dst.memory : coll->src.memory;
     mc_stream_t current;
 
-    *home = MEMORY_HOST;
-    for (unsigned i = 0; i < 2; i++) {
-        if (!memory_is_host(sides[i]->memory) &&
-            (memory_is_host(*home) || sides[i]->memory.device >= 0)) {
-            *home = sides[i]->memory;
-        }
-        if (sides[i]->memory.device < 0) {
-            sides[i]->memory = MEMORY_HOST;
-        }
+    if (home.device < 0) {
+        bool found = memory_component(home.type)->streams->adopt(NULL, -1, &current) == UCC_OK;
+        home = found ? (memory_t){home.type, (int16_t)current.device} : MEMORY_HOST;
     }
-    if (home->device < 0 &&
-        memory_component(home->type)->streams->adopt(NULL, -1, &current) == UCC_OK) {
-        home->device = (int16_t)current.device;
-    }
-    return home->device >= 0;
+    coll->src.memory = coll->src.memory.device < 0 ? home : coll->src.memory;
+    coll->dst.memory = coll->dst.memory.device < 0 ? home : coll->dst.memory;
+    return home;
 }
 
 ucc_status_t device_prepare(task_t *task)
@@ -604,9 +613,9 @@ ucc_status_t device_prepare(task_t *task)
     static const offer_t offer = {.ops = &ops};
     request_t *request = request_of(task->request);
     device_t *device = device_of(task);
-    memory_t home;
+    memory_t home = find_home(&task->coll);
 
-    if (!find_home(&task->coll, &home)) {
+    if (memory_is_host(home)) {
         return select_prepare_host(task);
     }
     *device = (device_t){.mc = memory_component(home.type),

@@ -8,6 +8,8 @@
 #include "components/mc/stream.h"
 #include "components/tl/tl.h"
 
+#include <stdlib.h>
+
 #define DEVICE_MEMORY_TYPES (1u << UCC_MEMORY_TYPE_CUDA | 1u << UCC_MEMORY_TYPE_CUDA_MANAGED)
 #define DEVICE_COLLS (COLLS_ALL & ~COLLS_WITHOUT_DATA)
 
@@ -26,6 +28,7 @@ typedef struct {
     bool in_order; /* all ranks post it at the same place in the team's sequence */
     bool watched;  /* withdraw will be called if a rank runs it on the host */
     bool may_pass; /* another such offer follows */
+    bool settled;  /* set by the task: a peer may now finish and leave long before this rank */
 } device_call_t;
 
 /* Some buffers of one rank, each on another device. */
@@ -42,6 +45,7 @@ typedef struct {
 typedef struct {
     task_ops_t task;     /* without prepare and start; release undoes any begin */
     bool needs_watching; /* it cannot give up waiting unless withdraw is called */
+    bool needs_own_src;  /* an alltoall cannot run in place */
 
     /* Optional; from facts that are equal on all ranks. */
     bool (*accepts)(const offer_t *offer, const task_t *task);
@@ -62,6 +66,51 @@ typedef struct {
      * stream. */
     ucc_status_t (*local_step)(const offer_t *offer, const device_local_t *work);
 } device_ops_t;
+
+/* Such a transport's context has only its settings, so that a host-only program pays nothing. */
+typedef struct {
+    tl_context_t base;
+    const void *config;
+} device_context_t;
+
+static inline ucc_status_t device_context_create(const tl_params_t *params, tl_context_t **result)
+{
+    if (!services->mc_find(UCC_MEMORY_TYPE_CUDA)) {
+        log_info("mc/cuda is not loaded");
+        return UCC_ERR_NO_RESOURCE;
+    }
+    device_context_t *context = calloc(1, sizeof *context);
+    if (!context) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    context->config = params->config;
+    *result = &context->base;
+    return UCC_OK;
+}
+
+static inline void device_context_destroy(tl_context_t *context)
+{
+    free(context);
+}
+
+static inline const void *device_context_config(const tl_context_t *context)
+{
+    return container_of(context, device_context_t, base)->config;
+}
+
+/* Offers the transport's first method, at every size. */
+static inline void device_offer(const tl_iface_t *iface, const device_ops_t *ops, void *team,
+                                coll_kind_t kind, offers_t *offers)
+{
+    if (coll_kind_in(kind, DEVICE_COLLS)) {
+        offers->add(offers, &(offer_t){.method = iface->component.method(0),
+                                       .ops = &ops->task,
+                                       .provider = &iface->component,
+                                       .owner = team,
+                                       .memory_types = DEVICE_MEMORY_TYPES,
+                                       .to = SIZE_MAX});
+    }
+}
 
 /* How many blocks a side of the collective has on this rank. */
 static inline rank_t side_count(const coll_t *coll, const coll_buffer_t *side)

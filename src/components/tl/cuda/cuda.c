@@ -2,11 +2,6 @@
 
 #include <stdlib.h>
 
-typedef struct {
-    tl_context_t base;
-    const cuda_config_t *config;
-} cuda_context_t;
-
 static const config_field_t cuda_fields[] = {
     {.name = "CACHE_SIZE",
      .fallback = "16G",
@@ -41,28 +36,12 @@ static const method_t *cuda_method(unsigned index)
 
 static void cuda_lib_attr(component_lib_attr_t *attr)
 {
-    attr->coll_types = DEVICE_COLLS;
-    attr->max_team_size = BOARD_MAX_RANKS;
-}
-
-static ucc_status_t cuda_context_create(const tl_params_t *params, tl_context_t **result)
-{
-    if (!services->mc_find(UCC_MEMORY_TYPE_CUDA)) {
-        log_info("mc/cuda is not loaded");
-        return UCC_ERR_NO_RESOURCE;
+    if (attr->mask & COMPONENT_ATTR_COLL_TYPES) {
+        attr->coll_types = DEVICE_COLLS;
     }
-    cuda_context_t *context = calloc(1, sizeof *context);
-    if (!context) {
-        return UCC_ERR_NO_MEMORY;
+    if (attr->mask & COMPONENT_ATTR_TEAM_SIZES) {
+        attr->max_team_size = BOARD_MAX_RANKS;
     }
-    context->config = params->config;
-    *result = &context->base;
-    return UCC_OK;
-}
-
-static void cuda_context_destroy(tl_context_t *context)
-{
-    free(context);
 }
 
 static ucc_status_t cuda_team_create(tl_context_t *context, const group_t *group, void **result)
@@ -74,7 +53,7 @@ static ucc_status_t cuda_team_create(tl_context_t *context, const group_t *group
     if (!team) {
         return UCC_ERR_NO_MEMORY;
     }
-    team->config = container_of(context, cuda_context_t, base)->config;
+    team->config = device_context_config(context);
     team->led_last = group->rank == 0;
     mappings_init(&team->mappings);
     *result = team;
@@ -94,14 +73,7 @@ static const tl_iface_t cuda_iface;
 
 static void cuda_offer(void *team, coll_kind_t kind, offers_t *offers)
 {
-    if (coll_kind_in(kind, DEVICE_COLLS)) {
-        offers->add(offers, &(offer_t){.method = &direct,
-                                       .ops = &cuda_ops.task,
-                                       .provider = &cuda_iface.component,
-                                       .owner = team,
-                                       .memory_types = DEVICE_MEMORY_TYPES,
-                                       .to = SIZE_MAX});
-    }
+    device_offer(&cuda_iface, &cuda_ops, team, kind, offers);
 }
 
 static const tl_iface_t cuda_iface = {
@@ -112,8 +84,8 @@ static const tl_iface_t cuda_iface = {
                   .config = {cuda_fields, sizeof(cuda_config_t)},
                   .method = cuda_method,
                   .lib_attr = cuda_lib_attr},
-    .context_create = cuda_context_create,
-    .context_destroy = cuda_context_destroy,
+    .context_create = device_context_create,
+    .context_destroy = device_context_destroy,
     .team_create = cuda_team_create,
     .team_destroy = cuda_team_destroy,
     .offer = cuda_offer,

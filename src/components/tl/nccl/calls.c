@@ -1,0 +1,231 @@
+/* Each collective in NCCL's terms. */
+#include "components/tl/nccl/team.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    ncclDataType_t type;
+    size_t size; /* of that; 0 where NCCL has none */
+    bool complex;
+} element_t;
+
+#define ELEMENT(datatype, ...) [DATATYPE_INDEX(UCC_DT_##datatype)] = {__VA_ARGS__}
+
+static const element_t elements[DATATYPE_COUNT + 1] = {
+    ELEMENT(INT8, ncclInt8, 1, false),
+    ELEMENT(UINT8, ncclUint8, 1, false),
+    ELEMENT(INT32, ncclInt32, 4, false),
+    ELEMENT(UINT32, ncclUint32, 4, false),
+    ELEMENT(INT64, ncclInt64, 8, false),
+    ELEMENT(UINT64, ncclUint64, 8, false),
+    ELEMENT(FLOAT16, ncclFloat16, 2, false),
+    ELEMENT(BFLOAT16, ncclBfloat16, 2, false),
+    ELEMENT(FLOAT32, ncclFloat32, 4, false),
+    ELEMENT(FLOAT64, ncclFloat64, 8, false),
+    ELEMENT(FLOAT32_COMPLEX, ncclFloat32, 4, true),
+    ELEMENT(FLOAT64_COMPLEX, ncclFloat64, 8, true),
+};
+
+/* ncclNumOps where there is none. */
+static ncclRedOp_t op_of(const reduction_t *reduction)
+{
+    switch (reduction->op) {
+    case UCC_OP_SUM:
+    case UCC_OP_AVG:
+        return ncclSum;
+    case UCC_OP_PROD:
+        return elements[reduction->datatype].complex ? ncclNumOps : ncclProd;
+    case UCC_OP_MIN:
+        return ncclMin;
+    case UCC_OP_MAX:
+        return ncclMax;
+    default:
+        return ncclNumOps;
+    }
+}
+
+bool calls_can_reduce(const reduction_t *reduction)
+{
+    return elements[reduction->datatype].size && op_of(reduction) != ncclNumOps;
+}
+
+static bool succeeded(ncclResult_t result)
+{
+    return result == ncclSuccess || result == ncclInProgress;
+}
+
+static ncclResult_t enqueue_reduction(const coll_t *coll, ncclComm_t comm, cudaStream_t stream)
+{
+    element_t element = elements[coll->reduction.datatype];
+    ncclRedOp_t op = op_of(&coll->reduction);
+    char *src = coll->src.base, *dst = coll->dst.base;
+    size_t count = coll->bytes / element.size;
+    ncclResult_t result = ncclSuccess;
+
+    if (coll->kind == COLL_ALLREDUCE) {
+        return nccl.AllReduce(src, dst, count, element.type, op, comm, stream);
+    }
+    if (coll->kind == COLL_REDUCE) {
+        return nccl.Reduce(src, dst, count, element.type, op, (int)coll->root, comm, stream);
+    }
+    if (coll->kind == COLL_REDUCE_SCATTER) {
+        return nccl.ReduceScatter(src, dst, count, element.type, op, comm, stream);
+    }
+    for (rank_t rank = 0; rank < coll->size && succeeded(result); rank++) {
+        block_t block = coll_block(coll, &coll->src, rank);
+        if (block.bytes) {
+            result =
+                nccl.Reduce(coll_address(&coll->src, block.offset), rank == coll->rank ? dst : NULL,
+                            block.bytes / element.size, element.type, op, (int)rank, comm, stream);
+        }
+    }
+    return result;
+}
+
+block_t calls_block(const coll_t *coll, const coll_buffer_t *side, rank_t peer)
+{
+    bool sends = side == &coll->src;
+    rank_t from = sends ? coll->rank : peer, to = sends ? peer : coll->rank;
+    rank_t count = side_count(coll, side);
+
+    if (count == 0 || (coll_kind_in(coll->kind, COLLS_TO_ROOT) && to != coll->root) ||
+        (coll_kind_in(coll->kind, COLLS_FROM_ROOT) && from != coll->root)) {
+        return (block_t){0, 0};
+    }
+    return coll_block(coll, side, count > 1 ? peer : 0);
+}
+
+static ncclResult_t enqueue_messages(const coll_t *coll, ncclComm_t comm, cudaStream_t stream)
+{
+    ncclResult_t result = ncclSuccess;
+
+    for (rank_t peer = 0; peer < coll->size && succeeded(result); peer++) {
+        block_t out = calls_block(coll, &coll->src, peer), in = calls_block(coll, &coll->dst, peer);
+        char *src = coll_address(&coll->src, out.offset),
+             *dst = coll_address(&coll->dst, in.offset);
+        if (peer == coll->rank && src == dst) {
+            continue;
+        }
+        if (out.bytes) {
+            result = nccl.Send(src, out.bytes, ncclUint8, (int)peer, comm, stream);
+        }
+        if (in.bytes && succeeded(result)) {
+            result = nccl.Recv(dst, in.bytes, ncclUint8, (int)peer, comm, stream);
+        }
+    }
+    return result;
+}
+
+static ncclResult_t group_end(ncclResult_t result)
+{
+    ncclResult_t ended = nccl.GroupEnd();
+    return succeeded(result) ? ended : result;
+}
+
+ncclResult_t calls_enqueue(const coll_t *coll, ncclComm_t comm, cudaStream_t stream)
+{
+    ncclResult_t result = nccl.GroupStart();
+
+    if (result != ncclSuccess) {
+        return result;
+    }
+    if (coll_kind_in(coll->kind, COLLS_REDUCING)) {
+        result = enqueue_reduction(coll, comm, stream);
+    } else if (coll->kind == COLL_BCAST) {
+        result = nccl.Broadcast(coll->src.base, coll->dst.base, coll->bytes, ncclUint8,
+                                (int)coll->root, comm, stream);
+    } else if (coll->kind == COLL_ALLGATHER) {
+        result =
+            nccl.AllGather(coll->src.base, coll->dst.base, coll->bytes, ncclUint8, comm, stream);
+    } else {
+        result = enqueue_messages(coll, comm, stream);
+    }
+    return group_end(result);
+}
+
+/* ---- The step among one rank's GPUs ---- */
+
+void calls_local_close(nccl_team_t *team)
+{
+    for (unsigned i = 0; i < team->n_local; i++) {
+        nccl.CommDestroy(team->local_comms[i]);
+    }
+    free(team->local_comms);
+    free(team->local_devices);
+    team->local_comms = NULL;
+    team->local_devices = NULL;
+    team->n_local = 0;
+}
+
+static ncclResult_t local_open(nccl_team_t *team, const int *devices, unsigned count)
+{
+    if (team->n_local == count && memcmp(team->local_devices, devices, count * sizeof(int)) == 0) {
+        return ncclSuccess;
+    }
+    calls_local_close(team);
+    team->local_comms = calloc(count, sizeof(ncclComm_t));
+    team->local_devices = calloc(count, sizeof(int));
+    if (!team->local_comms || !team->local_devices) {
+        return ncclSystemError;
+    }
+    memcpy(team->local_devices, devices, count * sizeof(int));
+    ncclResult_t result = nccl.CommInitAll(team->local_comms, (int)count, devices);
+    team->n_local = result == ncclSuccess ? count : 0;
+    return result;
+}
+
+static ncclResult_t local_enqueue(const nccl_team_t *team, const device_local_t *work,
+                                  const mc_stream_t *streams)
+{
+    ncclResult_t result = nccl.GroupStart();
+
+    if (result != ncclSuccess) {
+        return result;
+    }
+    for (unsigned i = 0; i < work->n_buffers && succeeded(result); i++) {
+        coll_t coll = {.kind = work->spread ? COLL_BCAST : COLL_REDUCE,
+                       .bytes = work->count * datatype_info[work->reduction->datatype].size,
+                       .src = {.base = work->buffers[i]},
+                       .dst = {.base = work->buffers[i]},
+                       .reduction = *work->reduction};
+        result = calls_enqueue(&coll, team->local_comms[i], streams[i].handle);
+    }
+    return group_end(result);
+}
+
+ucc_status_t calls_local_step(const offer_t *offer, const device_local_t *work)
+{
+    nccl_team_t *team = offer->owner;
+    const mc_stream_ops_t *ops = services->mc_find(UCC_MEMORY_TYPE_CUDA)->streams;
+    mc_stream_t streams[REDUCE_MAX_SOURCES];
+    int devices[REDUCE_MAX_SOURCES];
+
+    if (!team->config->local || !calls_can_reduce(work->reduction)) {
+        return UCC_ERR_NOT_SUPPORTED;
+    }
+    for (unsigned i = 0; i < work->n_buffers; i++) {
+        devices[i] = work->memories[i].device;
+        for (unsigned earlier = 0; earlier < i; earlier++) {
+            if (devices[earlier] == devices[i]) {
+                return UCC_ERR_NOT_SUPPORTED;
+            }
+        }
+        ucc_status_t status = ops->own(devices[i], &streams[i]);
+        if (status != UCC_OK) {
+            return status;
+        }
+    }
+    const char *problem = library_open(team->config->library);
+    if (!problem) {
+        services->device_lock();
+        ncclResult_t result = local_open(team, devices, work->n_buffers);
+        result = result == ncclSuccess ? local_enqueue(team, work, streams) : result;
+        services->device_unlock();
+        problem = result == ncclSuccess ? NULL : nccl.GetErrorString(result);
+    }
+    if (problem) {
+        log_error("UCC_TL_NCCL_LOCAL is set, but NCCL failed: %s", problem);
+    }
+    return problem ? UCC_ERR_NO_MESSAGE : UCC_OK;
+}

@@ -1,0 +1,103 @@
+/* tl/nccl: collectives through NCCL, which is opened when a team first needs it. */
+#ifndef TUTTI_TL_NCCL_TEAM_H
+#define TUTTI_TL_NCCL_TEAM_H
+
+#include "components/tl/device.h"
+
+#include <nccl.h>
+#include <pthread.h>
+
+#define NCCL_FUNCTIONS(X)                                                                          \
+    X(GetErrorString)                                                                              \
+    X(GetUniqueId)                                                                                 \
+    X(CommInitRankConfig)                                                                          \
+    X(CommInitAll)                                                                                 \
+    X(CommGetAsyncError)                                                                           \
+    X(CommFinalize)                                                                                \
+    X(CommDestroy)                                                                                 \
+    X(CommAbort)                                                                                   \
+    X(GroupStart)                                                                                  \
+    X(GroupEnd)                                                                                    \
+    X(AllGather)                                                                                   \
+    X(AllReduce)                                                                                   \
+    X(Broadcast)                                                                                   \
+    X(Reduce)                                                                                      \
+    X(ReduceScatter)                                                                               \
+    X(Send)                                                                                        \
+    X(Recv)
+
+#define NCCL_POINTER(name) __typeof__(nccl##name) *name; // NOLINT(bugprone-macro-parentheses)
+
+typedef struct {
+    NCCL_FUNCTIONS(NCCL_POINTER)
+} nccl_api_t;
+
+/* Valid once library_open has succeeded. */
+extern HIDDEN nccl_api_t nccl;
+
+typedef struct {
+    const char *library;
+    bool local;
+} nccl_config_t;
+
+typedef struct {
+    uint64_t gpu; /* equal for ranks that NCCL would find on one GPU */
+    uint64_t has_library;
+} nccl_facts_t;
+
+typedef struct {
+    const nccl_config_t *config;
+    enum {
+        COMM_NONE,
+        COMM_COMPARING, /* the ranks' facts */
+        COMM_NAMING,    /* rank 0 sends the id */
+        COMM_STARTING,
+        COMM_READY,
+        COMM_UNUSABLE, /* on all ranks alike */
+        COMM_BROKEN,   /* with the team */
+    } stage;
+    ncclComm_t comm;
+    int device;
+    task_t *exchange;
+    nccl_facts_t *facts; /* by rank */
+    struct {
+        ncclUniqueId id;
+        bool valid;
+    } name;
+    pthread_t closer;
+    bool closing;
+
+    list_t queue;   /* runs that have not been launched, in the order of posting */
+    uint64_t order; /* a sum over the collectives that have come here */
+    bool wary;      /* ranks have disagreed before, so no launch is made ahead of their consent */
+
+    ncclComm_t *local_comms;
+    int *local_devices;
+    unsigned n_local;
+} nccl_team_t;
+
+extern HIDDEN const device_ops_t nccl_ops;
+
+/* NULL, or why the library cannot be used. */
+const char *library_open(const char *name);
+
+/* Starts a collective on host memory as a part of the task. Advance it through its offer. */
+ucc_status_t exchange_start(const task_t *task, coll_t coll, uint64_t label, task_t **exchange);
+void exchange_drop(task_t **exchange, bool cancel);
+
+/* Makes the communicator, step by step. DEVICE_PASS if the team cannot have one. */
+ucc_status_t comm_advance(nccl_team_t *team, const task_t *task, const device_call_t *call);
+/* UCC_INPROGRESS while NCCL is busy with the last call. An error fails the task. */
+ucc_status_t comm_status(const nccl_team_t *team, const task_t *task, ncclResult_t result);
+void comm_abort(nccl_team_t *team);
+void comm_close(nccl_team_t *team);
+
+bool calls_can_reduce(const reduction_t *reduction);
+/* What this rank sends to a peer from src, or receives from it into dst. */
+block_t calls_block(const coll_t *coll, const coll_buffer_t *side, rank_t peer);
+/* Sums are not yet divided. */
+ncclResult_t calls_enqueue(const coll_t *coll, ncclComm_t comm, cudaStream_t stream);
+ucc_status_t calls_local_step(const offer_t *offer, const device_local_t *work);
+void calls_local_close(nccl_team_t *team);
+
+#endif
