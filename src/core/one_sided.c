@@ -47,13 +47,14 @@ static ucc_status_t start_transfer(task_t *task)
         task_destroy(state->transfer);
         state->transfer = NULL;
     }
-    ucc_status_t status = task_create(task, task->group, &coll, &state->transfer);
+    task_t *transfer;
+    ucc_status_t status = task_create(task, task->group, &coll, &transfer);
     if (status != UCC_OK) {
         return status;
     }
-    state->running = state->transfer;
-    state->transfer->operation = task->operation;
-    return state->transfer->offer->ops->start(state->transfer);
+    state->running = state->transfer = transfer;
+    transfer->operation = task->operation;
+    return transfer->offer->ops->start(transfer);
 }
 
 static ucc_status_t one_sided_continue(task_t *task, ucc_status_t status)
@@ -182,12 +183,14 @@ ucc_status_t one_sided_build(request_t *request, const ucc_coll_args_t *args, si
         .src.base = (char *)state->places,
         .dst.base = (char *)(state->places + task->coll.size),
     };
-    status = task_create(task, task->group, &exchange, &state->exchange);
+    task_t *first;
+    status = task_create(task, task->group, &exchange, &first);
     if (status != UCC_OK) {
         one_sided_release(task);
         return args_refuse(status, args, "exchanging displacements: %s", ucc_status_string(status));
     }
-    state->offer.provider = state->exchange->offer->provider;
+    state->exchange = first;
+    state->offer.provider = first->offer->provider;
     task->offer = &state->offer;
     return UCC_OK;
 }

@@ -211,9 +211,6 @@ void Call::post(ucc_coll_args_t args)
 
 void Call::post_untimed(ucc_coll_args_t args)
 {
-    if (device_.is_cuda() && !stream_) {
-        current_stream(device_).synchronize();
-    }
     const bool waits_here = !stream_ && mode_ == BLOCKING;
     if (waits_here) {
         args.flags |= UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY; // leaves the progress thread asleep

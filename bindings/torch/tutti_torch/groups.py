@@ -20,8 +20,8 @@ def _extension() -> Any:
     built_for = Path(__file__).with_name("torch_version.txt").read_text()
     if built_for != str(torch.__version__):
         raise ImportError(
-            f"tutti-torch was built for PyTorch {built_for}, but this is {torch.__version__}. Build "
-            "it again: pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps"
+            f"tutti-torch was built for PyTorch {built_for}, but this is {torch.__version__}. "
+            "Uninstall it, and install it again with --no-build-isolation --no-cache-dir."
         )
     return importlib.import_module("tutti_torch._backend")
 
