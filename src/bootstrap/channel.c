@@ -20,9 +20,7 @@ ucc_status_t channel_fail(channel_t *channel, ucc_status_t status, const char *f
         vsnprintf(failure->text, sizeof failure->text, format, arguments);
         va_end(arguments);
         failure->status = status;
-        if (!channel->is_leaving) {
-            log_error("rank %u cannot start: %s", channel->rank, failure->text);
-        }
+        log_error("rank %u cannot start: %s", channel->rank, failure->text);
     }
     return failure->status;
 }

@@ -29,7 +29,6 @@ struct channel {
     uint32_t rank, size;
     double timeout;
     uint64_t deadline;
-    bool is_leaving; /* joins only to report a failure, so further ones are not logged */
     failure_t failure;
 };
 

@@ -120,13 +120,6 @@ static ucc_status_t make_context(job_t *job, const uccx_params_t *params, channe
     status = status ? status : ucc_context_config_read(job->lib, NULL, &config);
     status = status ? status : apply_params(params, config);
     status = status ? status : context_config_connect_timeout(config, &timeout);
-    if (status != UCC_OK) {
-        /* Unless the others have seen this rank come, they will take its last word for stale. */
-        channel->is_leaving = true;
-        join(channel, CHANNEL_FAREWELL_SECONDS);
-        channel->is_leaving = false;
-        channel->failure.status = UCC_OK;
-    }
     status = status ? status : join(channel, timeout);
     status = status ? status : ucc_context_create(job->lib, &context_params, config, &job->context);
     status = status ? status : channel->ops->finish(channel);

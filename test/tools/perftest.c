@@ -208,6 +208,7 @@ TEST(perftest, refuses_bad_input_once)
         CHECK_STREQ(result.out, "");
     }
     CHECK_EQ(test_count(shell_ok("ucc_run -n 2 ucc_perftest --help"), "Usage:"), 1);
+    CHECK_CONTAINS(shell("ucc_perftest -e 1T -d int128").err, "needs 32768.0 GiB of buffers");
     CHECK_CONTAINS(shell("ucc_perftest >/dev/full").err, "cannot write the results");
 }
 

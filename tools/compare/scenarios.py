@@ -182,9 +182,9 @@ def torch(setup: Setup) -> Record:
 
 def perftest(setup: Setup, options: str, *more: str | Path, ranks: int = 0) -> list[Row]:
     tools = setup.prefix / "bin"
-    launch = [tools / "ucc_run", "-n", str(ranks or setup.ranks)]
-    launch += ["--no-bind"] if "--wait thread" in options else []
-    command = [*launch, tools / "ucc_perftest", "--json", *options.split(), *more]
+    command: list[str | Path] = [tools / "ucc_run", "-n", str(ranks or setup.ranks)]
+    command += ["--no-bind"] if "--wait thread" in options else []
+    command += [tools / "ucc_perftest", "--json", *options.split(), *more]
     command += ["--time", "1ms"] if setup.quick else []
     return list(json.loads(peers.run_isolated(command).stdout)["results"])
 

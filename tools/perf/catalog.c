@@ -59,16 +59,19 @@ const datatype_t datatypes[] = {
 size_t choose(const char *what, const char *name, const void *table, size_t row_size)
 {
     char list[512] = "";
-    const char *known;
 
-    for (size_t i = 0; (known = *(const char *const *)((const char *)table + i * row_size)); i++) {
+    for (size_t i = 0;; i++) {
+        const char *known;
+        memcpy(&known, (const char *)table + i * row_size, sizeof known);
+        if (!known) {
+            refuse("%s takes one of %s; not '%.64s'", what, list, name);
+        }
         if (strcasecmp(name, known) == 0) {
             return i;
         }
         size_t length = strlen(list);
         snprintf(list + length, sizeof list - length, "%s%s", i ? ", " : "", known);
     }
-    refuse("%s takes one of %s; not '%.64s'", what, list, name);
 }
 
 const operation_t *operation_named(const char *name)

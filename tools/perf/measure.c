@@ -114,6 +114,7 @@ void measure_sizes(const options_t *options, ucc_team_h team)
 {
     traffic_t traffic = traffic_make(options, uccx_team_size(team));
 
+    problem_require_room(options, &traffic, team);
     report_begin(options, team);
     for (const load_t *load = traffic.loads; load < traffic.loads + traffic.n_loads; load++) {
         result_t result = measure(options, *load, traffic.repeats, team);
@@ -162,6 +163,7 @@ void measure_kernels(const options_t *options, ucc_team_h team)
 {
     traffic_t traffic = traffic_make(options, uccx_team_size(team));
 
+    problem_require_room(options, &traffic, team);
     report_begin(options, team);
     for (size_t i = 0; i < traffic.n_loads; i++) {
         measure_kernels_at(options, traffic.loads[i].count, team);

@@ -55,19 +55,33 @@ static void load_driver(void)
     }
 }
 
-static unsigned rank_on_host(ucc_team_h team)
+/* Adds up a number over the ranks of this host that are below `end`. */
+static double sum_on_host(double number, uint32_t end, ucc_team_h team)
 {
-    char own[64] = "";
-    char(*all)[sizeof own] = allocate(uccx_team_size(team), sizeof own);
-    unsigned earlier = 0;
+    struct {
+        char host[64];
+        double number;
+    } own = {.number = number}, *all = allocate(uccx_team_size(team), sizeof own);
+    double sum = 0;
 
-    gethostname(own, sizeof own - 1);
-    team_allgather(team, own, all, sizeof own);
-    for (uint32_t rank = 0; rank < uccx_team_rank(team); rank++) {
-        earlier += memcmp(all[rank], own, sizeof own) == 0;
+    gethostname(own.host, sizeof own.host - 1);
+    team_allgather(team, &own, all, sizeof own);
+    for (uint32_t rank = 0; rank < end; rank++) {
+        sum += memcmp(all[rank].host, own.host, sizeof own.host) == 0 ? all[rank].number : 0;
     }
     free(all);
-    return earlier;
+    return sum;
+}
+
+void memory_require_room(double bytes, ucc_team_h team)
+{
+    double needed = sum_on_host(bytes, uccx_team_size(team), team);
+    double present = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+
+    if (chosen == UCC_MEMORY_TYPE_HOST && needed > present) {
+        fail("the largest size needs %.1f GiB of buffers on this host, which has %.1f; lower -e",
+             ldexp(needed, -30), ldexp(present, -30));
+    }
 }
 
 void memory_choose(ucc_memory_type_t type, ucc_team_h team)
@@ -85,7 +99,7 @@ void memory_choose(ucc_memory_type_t type, ucc_team_h team)
     if (n_devices == 0) {
         fail("there is no CUDA device");
     }
-    CUDA(cuDeviceGet, &device, rank_on_host(team) % n_devices);
+    CUDA(cuDeviceGet, &device, (int)sum_on_host(1, uccx_team_rank(team), team) % n_devices);
     CUDA(cuDevicePrimaryCtxRetain, &context, device);
     CUDA(cuCtxSetCurrent, context);
     CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);

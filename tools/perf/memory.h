@@ -7,6 +7,9 @@
 /* Sets the type for all calls below. The ranks of a host take its GPUs in turn. */
 void memory_choose(ucc_memory_type_t type, ucc_team_h team);
 
+/* Collective. Fails if the ranks of a host need more than it has. */
+void memory_require_room(double bytes, ucc_team_h team);
+
 void *memory_allocate(size_t bytes);
 void memory_free(void *memory, size_t bytes);
 

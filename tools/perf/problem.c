@@ -2,6 +2,7 @@
 
 #include "memory.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -73,11 +74,15 @@ static void lay_out_in_place(problem_t *problem)
     }
 }
 
+static size_t room_for(const problem_t *problem, size_t count, bool is_used)
+{
+    return is_used || problem->options->root_shift ? count : 0;
+}
+
 static void lay_out_apart(problem_t *problem)
 {
-    bool root_moves = problem->options->root_shift != 0;
-    size_t in = root_moves || problem_has_input(problem) ? problem->input_count : 0;
-    size_t out = root_moves || problem_has_output(problem) ? problem->output_count : 0;
+    size_t in = room_for(problem, problem->input_count, problem_has_input(problem));
+    size_t out = room_for(problem, problem->output_count, problem_has_output(problem));
     char *strided = problem->traits & OPERATION_STRIDED
                         ? add_buffer(problem, multiply(in, problem->n_inputs))
                         : NULL;
@@ -182,7 +187,8 @@ static void map_buffers(problem_t *problem, ucc_team_h team)
     }
 }
 
-problem_t *problem_create(const options_t *options, load_t load, ucc_team_h team)
+/* All but the buffers. */
+static problem_t *sketch(const options_t *options, load_t load, ucc_team_h team)
 {
     const operation_t *operation = options->operation;
     problem_t *problem = allocate(1, sizeof *problem);
@@ -207,6 +213,28 @@ problem_t *problem_create(const options_t *options, load_t load, ucc_team_h team
                           (options->persistent ? UCC_COLL_ARGS_FLAG_PERSISTENT : 0)},
     };
     count_elements(problem);
+    return problem;
+}
+
+void problem_require_room(const options_t *options, const traffic_t *traffic, ucc_team_h team)
+{
+    double most = 0;
+
+    for (size_t i = 0; i < traffic->n_loads; i++) {
+        problem_t *problem = sketch(options, traffic->loads[i], team);
+        double in = (double)room_for(problem, problem->input_count, problem_has_input(problem));
+        double out = (double)room_for(problem, problem->output_count, problem_has_output(problem));
+        in *= problem->n_inputs;
+        most = fmax(most, problem->is_in_place ? fmax(in, out) : in + out);
+        problem_destroy(problem);
+    }
+    memory_require_room(most * (double)options->datatype->size, team);
+}
+
+problem_t *problem_create(const options_t *options, load_t load, ucc_team_h team)
+{
+    problem_t *problem = sketch(options, load, team);
+
     if (problem->is_in_place) {
         lay_out_in_place(problem);
     } else {

@@ -43,6 +43,9 @@ typedef struct {
 problem_t *problem_create(const options_t *options, load_t load, ucc_team_h team);
 void problem_destroy(problem_t *problem);
 
+/* Collective. Fails, before any time is spent, if the buffers of some load cannot fit. */
+void problem_require_room(const options_t *options, const traffic_t *traffic, ucc_team_h team);
+
 void problem_shift_root(problem_t *problem);
 bool problem_has_input(const problem_t *problem);
 bool problem_has_output(const problem_t *problem);

@@ -180,8 +180,8 @@ static void time_size(contest_t *contest, size_t step)
     race(contest, step, runners, iterations, ROUNDS);
     /* The fastest of many may only have been lucky: it must beat the default again, afresh. */
     finalists[0] = iterations[0];
-    for (const candidate_t *best; (best = worthwhile(contest, step, step + 1)) &&
-                                  !finalists[best - contest->candidates];) {
+    for (const candidate_t *best;
+         (best = worthwhile(contest, step, step + 1)) && !finalists[best - contest->candidates];) {
         finalists[best - contest->candidates] = iterations[best - contest->candidates];
         race(contest, step, runners, finalists, FINAL_ROUNDS);
     }
@@ -291,8 +291,13 @@ void tune(const options_t *options, ucc_team_h team)
             : NULL;
     worst_t worst = {0};
 
-    report_begin(options, team);
     contest->options = *options;
+    contest->options.operation =
+        options->operation ? options->operation : operation_named("alltoall");
+    traffic_t largest = traffic_make(&contest->options, uccx_team_size(team));
+    problem_require_room(&contest->options, &largest, team);
+    traffic_free(&largest);
+    report_begin(options, team);
     contest->team = team;
     for (const operation_t *operation = operations; operation->coll_type; operation++) {
         if (!options->operation || options->operation == operation) {

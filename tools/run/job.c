@@ -262,6 +262,7 @@ int job_run(const job_options_t *options)
     };
 
     program_invocation_name = "ucc_run";
+    setvbuf(stderr, NULL, _IOLBF, 0); /* so that the ranks' output cannot split our lines */
     block_signals(&job);
     if (!make_store(&job)) {
         return EXIT_LAUNCHER;

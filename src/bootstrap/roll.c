@@ -1,0 +1,237 @@
+/* Who has come to a meeting, and who has died or left. */
+#include "bootstrap/meeting.h"
+
+#include "utils/clock.h"
+
+#include <inttypes.h>
+
+#define PATROL_PERIOD (200 * NS_PER_MS)
+#define PATROL_GROUP 32 /* all but the leader watch only it and their own group of ranks */
+#define MAX_GENERATIONS 100000
+
+typedef struct {
+    uint64_t ticket;
+    failure_t failure;
+} farewell_t;
+
+static store_key_t rank_key(const meeting_t *meeting, const char *kind, uint32_t rank)
+{
+    store_key_t key;
+    snprintf(key.text, sizeof key.text, "%s%s.%u", meeting->generation, kind, rank);
+    return key;
+}
+
+static ucc_status_t store_failed(meeting_t *meeting, ucc_status_t status)
+{
+    meeting->may_be_unseen = meeting->round == 0;
+    return channel_fail(&meeting->channel, status < 0 ? status : UCC_ERR_NO_MESSAGE,
+                        "the store failed on rank %u: %s", meeting->channel.rank,
+                        ucc_status_string(status));
+}
+
+ucc_status_t roll_put(meeting_t *meeting, store_key_t key, const void *value, size_t size)
+{
+    const uccx_store_t *store = &meeting->store.values;
+    ucc_status_t status = store->set(store->data, key.text, value, size);
+    return status == UCC_OK ? UCC_OK : store_failed(meeting, status);
+}
+
+ucc_status_t roll_fetch(meeting_t *meeting, store_key_t key, bool strict, void *value, size_t size)
+{
+    const uccx_store_t *store = &meeting->store.values;
+    size_t found = 0;
+    ucc_status_t status = store->get(store->data, key.text, value, size, &found);
+    if (status != UCC_OK) {
+        return status == UCC_INPROGRESS ? status : store_failed(meeting, status);
+    }
+    if (found != size && strict) {
+        return channel_fail(&meeting->channel, UCC_ERR_INVALID_PARAM,
+                            "the store has %zu bytes under %s, where rank %u expects %zu", found,
+                            key.text, meeting->channel.rank, size);
+    }
+    return found == size ? UCC_OK : UCC_INPROGRESS;
+}
+
+static ucc_status_t fetch_card(meeting_t *meeting, uint32_t rank, card_t *card)
+{
+    ucc_status_t status =
+        roll_fetch(meeting, rank_key(meeting, "join", rank), false, card, sizeof *card);
+    return status == UCC_OK && card->format != CARD_FORMAT ? UCC_INPROGRESS : status;
+}
+
+static bool has_left(meeting_t *meeting, uint32_t rank, const card_t *card, farewell_t *farewell)
+{
+    return roll_fetch(meeting, rank_key(meeting, "left", rank), false, farewell,
+                      sizeof *farewell) == UCC_OK &&
+           farewell->ticket == card->ticket;
+}
+
+static process_state_t card_state(const meeting_t *meeting, const card_t *card)
+{
+    return process_state(&meeting->own.process, &card->process);
+}
+
+ucc_status_t roll_post_card(meeting_t *meeting)
+{
+    const store_t *store = &meeting->store;
+    store_key_t key = rank_key(meeting, "join", meeting->channel.rank);
+    ucc_status_t status = (store->set_held ? store->set_held : store->values.set)(
+        store->values.data, key.text, &meeting->own, sizeof meeting->own);
+    meeting->has_posted |= status == UCC_OK;
+    return status == UCC_OK ? UCC_OK : store_failed(meeting, status);
+}
+
+static bool is_of_this_meeting(const meeting_t *meeting, const card_t *card)
+{
+    return !store_is_reusable(meeting) ||
+           (meeting->watches[0].present && card->leader_ticket == meeting->cards[0].ticket);
+}
+
+bool roll_meet(meeting_t *meeting, uint32_t rank)
+{
+    watch_t *watch = &meeting->watches[rank];
+    card_t card;
+    farewell_t farewell;
+
+    if (fetch_card(meeting, rank, &card) != UCC_OK) {
+        return watch->present;
+    }
+    if (!watch->present || card.ticket != meeting->cards[rank].ticket) {
+        bool is_current = !store_is_reusable(meeting) ||
+                          card.leader_ticket == meeting->own.ticket ||
+                          (card_state(meeting, &card) != PROCESS_GONE &&
+                           !has_left(meeting, rank, &card, &farewell));
+        if (!is_current) {
+            return watch->present;
+        }
+        *watch = (watch_t){.present = true};
+    }
+    meeting->cards[rank] = card;
+    return true;
+}
+
+static bool is_gone(meeting_t *meeting, uint32_t rank)
+{
+    const store_t *store = &meeting->store;
+    watch_t *watch = &meeting->watches[rank];
+    process_state_t state = card_state(meeting, &meeting->cards[rank]);
+
+    if (state != PROCESS_UNKNOWN || !store->hold || (rank != 0 && meeting->channel.rank != 0)) {
+        return state == PROCESS_GONE;
+    }
+    hold_t hold = store->hold(store->values.data, rank_key(meeting, "join", rank).text);
+    watch->held |= hold == HOLD_KEPT;
+    /* One drop may be a card that was being replaced. */
+    watch->drops = watch->held && hold == HOLD_DROPPED ? watch->drops + 1 : 0;
+    return watch->drops >= 2;
+}
+
+static void look_at(meeting_t *meeting, uint32_t rank)
+{
+    const card_t *card = &meeting->cards[rank];
+    farewell_t farewell;
+
+    if (rank == meeting->channel.rank) {
+        return;
+    }
+    if (meeting->round == 0 && !meeting->watches[rank].present && !roll_meet(meeting, rank)) {
+        return;
+    }
+    /* In this order, so that a rank which gave its reason and then exited is heard. */
+    bool gone = is_gone(meeting, rank);
+    if (has_left(meeting, rank, card, &farewell)) {
+        channel_adopt_failure(&meeting->channel, rank, &farewell.failure);
+    } else if (gone) {
+        channel_fail(&meeting->channel, UCC_ERR_NO_MESSAGE,
+                     "rank %u (pid %" PRId64 " on %.63s) died during start-up", rank,
+                     card->process.pid, card->process.host);
+    } else if (meeting->round == 0) {
+        roll_meet(meeting, rank);
+    }
+}
+
+void roll_patrol(meeting_t *meeting)
+{
+    const channel_t *channel = &meeting->channel;
+    uint32_t first = channel->rank / PATROL_GROUP * PATROL_GROUP;
+    uint32_t end = channel->rank ? size_min(first + PATROL_GROUP, channel->size) : channel->size;
+    uint64_t start = clock_now();
+
+    if (first > 0) {
+        look_at(meeting, 0);
+    }
+    for (uint32_t rank = first; rank < end && channel->failure.status == UCC_OK; rank++) {
+        look_at(meeting, rank);
+    }
+    meeting->next_patrol = start + PATROL_PERIOD + 4 * (clock_now() - start);
+}
+
+bool roll_has_joined(channel_t *channel, uint32_t rank)
+{
+    meeting_t *meeting = container_of(channel, meeting_t, channel);
+    return roll_meet(meeting, rank) &&
+           (channel->rank != 0 || is_of_this_meeting(meeting, &meeting->cards[rank]));
+}
+
+/* The first generation that this rank has not been in, and that the leader has not given up. */
+static ucc_status_t choose_generation(meeting_t *meeting)
+{
+    for (unsigned generation = 0; generation < MAX_GENERATIONS; generation++) {
+        card_t card;
+        farewell_t farewell;
+        snprintf(meeting->generation, sizeof meeting->generation, "tutti.%u.", generation);
+        ucc_status_t status = roll_fetch(meeting, rank_key(meeting, "join", meeting->channel.rank),
+                                         true, &card, sizeof card);
+        if (status == UCC_INPROGRESS) {
+            status =
+                roll_fetch(meeting, rank_key(meeting, "left", 0), true, &farewell, sizeof farewell);
+        }
+        if (status != UCC_OK) {
+            return status == UCC_INPROGRESS ? UCC_OK : status;
+        }
+    }
+    return channel_fail(&meeting->channel, UCC_ERR_NO_RESOURCE,
+                        "the store has served %d start-ups already", MAX_GENERATIONS);
+}
+
+static ucc_status_t check_rank_is_free(meeting_t *meeting)
+{
+    channel_t *channel = &meeting->channel;
+    card_t card;
+    farewell_t farewell;
+
+    ucc_status_t status = fetch_card(meeting, channel->rank, &card);
+    if (status == UCC_OK && card_state(meeting, &card) == PROCESS_RUNS &&
+        !has_left(meeting, channel->rank, &card, &farewell)) {
+        return channel_fail(channel, UCC_ERR_INVALID_PARAM,
+                            "pid %" PRId64 " is already rank %u in this store; give each rank its "
+                            "own UCC_RANK, and jobs that start at once their own UCC_JOB_ID",
+                            card.process.pid, channel->rank);
+    }
+    return status < 0 ? status : UCC_OK;
+}
+
+ucc_status_t roll_claim_rank(meeting_t *meeting)
+{
+    meeting->has_claimed = meeting->may_be_unseen = true;
+    ucc_status_t status =
+        store_is_reusable(meeting) ? check_rank_is_free(meeting) : choose_generation(meeting);
+    return status == UCC_OK ? roll_post_card(meeting) : status;
+}
+
+void roll_say_farewell(meeting_t *meeting)
+{
+    farewell_t farewell = {meeting->own.ticket, meeting->channel.failure};
+    uint64_t start = clock_now();
+
+    if (!meeting->has_claimed) {
+        roll_claim_rank(meeting);
+    }
+    if (!meeting->has_posted) {
+        return;
+    }
+    while (meeting->may_be_unseen && clock_now() < clock_after(start, CHANNEL_FAREWELL_SECONDS)) {
+        channel_nap(start);
+    }
+    roll_put(meeting, rank_key(meeting, "left", meeting->channel.rank), &farewell, sizeof farewell);
+}
