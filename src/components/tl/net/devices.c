@@ -27,7 +27,7 @@ void devices_add_interfaces(nic_list_t *list)
     struct ifaddrs *all;
     if (getifaddrs(&all) == 0) {
         for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
-            if (interface_is_usable(one)) {
+            if (interface_is_usable(one) && !(one->ifa_flags & IFF_LOOPBACK)) {
                 nic_list_add(list, one->ifa_name, false);
             }
         }

@@ -10,7 +10,7 @@ struct ifaddrs;
 /* Up, and with an address that a peer could name. */
 bool interface_is_usable(const struct ifaddrs *interface);
 
-/* The usable interfaces, loopback included. */
+/* The usable interfaces, without loopback. */
 void devices_add_interfaces(nic_list_t *list);
 /* The RDMA devices whose first port is active. */
 void devices_add_rdma(nic_list_t *list);

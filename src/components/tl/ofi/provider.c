@@ -49,6 +49,10 @@ static bool offer_is_rdma(const struct fi_info *offer)
 static bool offer_is_usable(const struct fi_info *offer, const char *devices)
 {
     const struct sockaddr_in6 *source = offer->src_addr;
+    /* A socket provider that finds no interface still makes an offer, under its own name. */
+    if (!source && strcmp(offer_device(offer), offer->fabric_attr->prov_name) == 0) {
+        return false;
+    }
     if (offer->addr_format == FI_SOCKADDR_IN6 && source && !offer_is_rdma(offer) &&
         IN6_IS_ADDR_LINKLOCAL(&source->sin6_addr)) {
         return false;

@@ -8,8 +8,7 @@
 #include <ini.h>
 #endif
 
-#define TCP_PACKET_BYTES (256 * KIB)
-#define RDMA_PACKET_BYTES (256 * KIB)
+#define PACKET_BYTES (256 * KIB)
 #define SEGMENT_SLACK_BYTES 256 /* for our header and UCX's */
 
 typedef struct {
@@ -112,16 +111,18 @@ static void config_tune(ucp_config_t *config, const net_config_t *settings, ucx_
 {
     /* These cannot report a dead peer, and tl/shm does their work. */
     config_default(config, "TLS", "^sm,self");
+    /* UCX's keep-alives would end connections before UCC_LINK_TIMEOUT. */
     if (settings->lifeline) {
-        /* They would end connections before UCC_LINK_TIMEOUT. */
         config_default(config, "KEEPALIVE_INTERVAL", "inf");
-        config_default(config, "TCP_KEEPIDLE", "inf");
     }
-    ucx->packet_bytes =
-        net_packet_bytes(settings, ucx->rdma ? RDMA_PACKET_BYTES : TCP_PACKET_BYTES);
+    ucx->packet_bytes = net_packet_bytes(settings, PACKET_BYTES);
     if (ucx->rdma) {
         return;
     }
+    if (settings->lifeline) {
+        config_default(config, "TCP_KEEPIDLE", "inf");
+    }
+    config_default(config, "TCP_CONN_NB", "y"); /* or a send over a cut link blocks for minutes */
     /*
      * Left alone, UCX cuts a large message into small segments and emulates RDMA to fetch them.
      * Make each packet one write. It must be a zero-copy one: a copied send counts as complete

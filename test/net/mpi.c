@@ -1,0 +1,113 @@
+/* tl/mpi under real launchers: the MPI of this build, and conda-forge's Open MPI and MPICH. */
+#include "net/wires.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static void check_ran(test_output_t result)
+{
+    CHECKF(result.status == 0, "status %d:\n%s%s", result.status, result.out, result.err);
+}
+
+/* The arguments that precede these name the MPI. */
+#define RANK_PROGRAM                                                                               \
+    "-I", test_source_path("src"), "-I", test_source_path("test"),                                 \
+        test_is_sanitized() ? "-fsanitize=address,undefined" : "-O0", "-o", "rank",                \
+        test_source_path("test/net/mpi_rank.c"), test_source_path("test/net/gpu_memory.c"),        \
+        test_build_path("test/.libs/libharness.a"), test_build_path("lib/libucc.so"),              \
+        test_format("-Wl,-rpath,%s", test_build_path("lib")), "-lm", "-ldl", "-pthread"
+
+#define WITH_MPI(peer)                                                                             \
+    "-I", peer_path(peer, "include"), "-L", peer_path(peer, "lib"),                                \
+        test_format("-Wl,-rpath,%s", peer_path(peer, "lib")), "-lmpi"
+
+static void build_rank(const char *peer)
+{
+    check_ran(TEST_RUN("cc", RANK_PROGRAM, WITH_MPI(peer)));
+}
+
+/* A plug-in in UCC_COMPONENT_PATH comes before the one beside the library. */
+static void build_plugin(const char *peer)
+{
+    mkdir("plugins", 0700);
+    check_ran(TEST_RUN("cc", "-shared", "-fPIC", "-fvisibility=hidden", "-D_GNU_SOURCE", "-I",
+                       test_source_path("src"), "-o", "plugins/libtutti_tl_mpi.so",
+                       test_source_path("src/components/tl/mpi/tl_mpi.c"), "-Wl,--gc-sections",
+                       test_build_path(".libs/libnet.a"), test_build_path(".libs/libtopo.a"),
+                       WITH_MPI(peer)));
+    setenv("UCC_COMPONENT_PATH", "plugins", 1);
+}
+
+/* Returns the ranks' stderr. */
+static const char *launch(const char *launcher, int ranks, const char *how)
+{
+    static const char *const settings[][2] = {
+        {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
+        {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
+        {"OMPI_MCA_rmaps_base_oversubscribe", "1"},
+        {"PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"},
+        {"OMPI_MCA_pml", "ob1"},
+        {"ASAN_OPTIONS", "detect_leaks=0:protect_shadow_gap=0"}, /* MPI's leaks are its own */
+    };
+    for (size_t i = 0; i < TEST_LENGTH(settings); i++) {
+        setenv(settings[i][0], settings[i][1], 1);
+    }
+    setenv("TMPDIR", getcwd((char[PATH_MAX]){0}, PATH_MAX), 1);
+    test_output_t result = TEST_RUN(launcher, "-n", test_format("%d", ranks), "./rank", how);
+    check_ran(result);
+    CHECK_EQ(test_count(result.out, "all right"), ranks);
+    return result.err;
+}
+
+/* Its own collectives run on this library too, and so progress it from inside tl/mpi's calls. */
+TEST(mpi, suite_under_open_mpi)
+{
+    build_rank("ompi");
+    build_plugin("ompi");
+    setenv("OMPI_MCA_coll_ucc_enable", "1", 1);
+    setenv("OMPI_MCA_coll_ucc_priority", "100", 1);
+    setenv("UCC_STATS", "y", 1);
+    const char *log = launch(peer_path("ompi", "bin/mpiexec"), 3, "suite");
+    CHECK_CONTAINS(log, "tl/shm barrier ran");
+    CHECK_CONTAINS(log, "alltoallv ran");
+    CHECK_LACKS(log, "warn");
+}
+
+TEST(mpi, suite_and_refusals_under_mpich)
+{
+    const char *launcher = peer_path("mpich", "bin/mpiexec");
+    build_rank("mpich");
+    build_plugin("mpich");
+    setenv("UCC_HOST_PIECES", "y", 1);
+    setenv("UCC_TL_MPI_LOG_LEVEL", "info", 1);
+    setenv("MPICH_GPU_SUPPORT_ENABLED", "0", 1);
+    CHECK_CONTAINS(launch(launcher, 3, "suite"), "staged: MPICH_GPU_SUPPORT_ENABLED is 0");
+    CHECK_CONTAINS(launch(launcher, 2, "without_comm"), "has not called uccx_set_mpi_comm");
+    CHECK_CONTAINS(launch(launcher, 2, "threads"), "need MPI_THREAD_MULTIPLE");
+    build_plugin("ompi");
+    CHECK_CONTAINS(launch(launcher, 2, "other_family"), "built for Open MPI, but this process");
+}
+
+#if HAVE_MPI
+static void suite_under_this_builds_mpi(const char *how)
+{
+    if (TEST_RUN("mpicc", "--version").status != 0) {
+        test_skip("there is no mpicc");
+    }
+    check_ran(TEST_RUN("mpicc", RANK_PROGRAM));
+    CHECK_LACKS(launch("mpiexec", 2, how), "tl/mpi");
+}
+
+TEST(mpi, suite_under_this_builds_mpi)
+{
+    suite_under_this_builds_mpi("suite");
+}
+
+TEST(gpu_mpi, cuda_buffers_are_staged)
+{
+    require_gpu();
+    setenv("UCC_GPU_DIRECT", "n", 1);
+    suite_under_this_builds_mpi("gpu");
+}
+#endif

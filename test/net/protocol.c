@@ -1,0 +1,235 @@
+/* The shared layer over a wire in memory, which refuses, delays and reorders at random. */
+#include "net/rig.h"
+
+#define WIRE_ROOM 24
+#define PACKET_BYTES (16 * KIB)
+
+typedef struct {
+    net_context_t net;
+    rig_t rig;
+    net_op_t *ops[WIRE_ROOM];
+    unsigned n_ops;
+} side_t;
+
+static side_t sides[2];
+static uint64_t draws;
+static size_t pieces_carried, gpu_bytes_carried;
+
+static unsigned draw(unsigned limit)
+{
+    return hash_mix(1, draws++) % limit;
+}
+
+static side_t *side_of(net_context_t *context)
+{
+    return container_of(context, side_t, net);
+}
+
+static const char *wire_connect(net_link_t *link)
+{
+    return NULL;
+}
+
+static bool wire_post(net_op_t *op)
+{
+    side_t *side = side_of(op->context);
+    if (side->n_ops == WIRE_ROOM || draw(8) == 0) {
+        return false;
+    }
+    side->ops[side->n_ops++] = op;
+    return true;
+}
+
+static void wire_finish(net_op_t *op, const char *error)
+{
+    side_t *side = side_of(op->context);
+    for (unsigned i = 0; i < side->n_ops; i++) {
+        if (side->ops[i] == op) {
+            side->ops[i] = side->ops[--side->n_ops];
+        }
+    }
+    net_op_done(op, error);
+}
+
+static void wire_cancel(net_op_t *op)
+{
+    wire_finish(op, "cancelled");
+}
+
+static bool wire_progress(net_context_t *context)
+{
+    side_t *side = side_of(context), *other = &sides[!side->rig.rank];
+    net_op_t *op = other->n_ops ? other->ops[draw(other->n_ops)] : NULL;
+    if (op && op->action == NET_SEND_PACKET) {
+        CHECK(memory_is_host(op->memory) && op->bytes <= sizeof(packet_header_t) + PACKET_BYTES);
+        net_receive(context, op->data, op->bytes);
+        wire_finish(op, NULL);
+    }
+    for (unsigned i = 0; op && i < side->n_ops && other->n_ops; i++) {
+        net_op_t *receive = side->ops[i], *send = other->ops[draw(other->n_ops)];
+        if (receive->action == NET_RECV_PIECE && send->action == NET_SEND_PIECE &&
+            receive->tag == send->tag) {
+            CHECK_EQ(send->bytes, receive->bytes);
+            memcpy(receive->data, send->data, send->bytes);
+            pieces_carried++;
+            gpu_bytes_carried += memory_is_host(send->memory) ? 0 : send->bytes;
+            wire_finish(send, NULL);
+            wire_finish(receive, NULL);
+        }
+    }
+    return op != NULL;
+}
+
+static void pair_open(void)
+{
+    static const net_wire_t wire = {.connect = wire_connect,
+                                    .post = wire_post,
+                                    .cancel = wire_cancel,
+                                    .progress = wire_progress};
+    static const tl_iface_t tl = {NET_IFACE_ENTRIES};
+    for (int rank = 0; rank < 2; rank++) {
+        tl_params_t params = rig_init(&sides[rank].rig, &tl, rank);
+        net_context_init(&sides[rank].net, &params);
+        CHECK_OK(net_context_start(
+            &sides[rank].net,
+            &(net_setup_t){&wire, "x", 1, PACKET_BYTES, .wake_fd = -1, .interfaces = "all"}));
+        sides[rank].rig.context = &sides[rank].net.base;
+    }
+    for (int rank = 0; rank < 2; rank++) {
+        char address[256];
+        rig_connect(&sides[rank].rig, address, rig_address(&sides[!rank].rig, address));
+    }
+}
+
+static void pair_close(void)
+{
+    net_context_cleanup(&sides[0].net);
+    net_context_cleanup(&sides[1].net);
+    CHECK_EQ(rig_counts.scratch_bytes, 0);
+}
+
+static void pair_run(unsigned steps)
+{
+    while (steps--) {
+        net_progress(&sides[draw(2)].net.base);
+    }
+}
+
+static ucc_status_t pair_finish(message_t *message)
+{
+    for (unsigned steps = 0; message->transfer.status == UCC_INPROGRESS; steps++) {
+        CHECKF(steps < 1000000, "a message of %zu bytes is stuck", message->transfer.bytes);
+        pair_run(1);
+    }
+    return message_end(message);
+}
+
+static size_t draw_size(void)
+{
+    static const size_t near[] = {1, 4 * KIB, 8 * KIB, PACKET_BYTES, 2 * PACKET_BYTES, 200 * KIB};
+    return near[draw(TEST_LENGTH(near))] + draw(3) - 1;
+}
+
+static memory_t draw_memory(void)
+{
+    return draw(3) ? MEMORY_HOST : RIG_GPU;
+}
+
+/* Many messages on few tags, posted at any time; a doomed operation is cancelled midway. */
+TEST(protocol, random_traffic)
+{
+    enum { COUNT = 40 };
+    pair_open();
+    for (unsigned round = 0; round < (test_is_long() ? 3000 : 60); round++) {
+        test_note("round %u", round);
+        struct {
+            size_t bytes;
+            int from, operation;
+            message_t *ends[2];
+        } plans[COUNT];
+        for (unsigned i = 0; i < COUNT; i++) {
+            plans[i].bytes = draw_size();
+            plans[i].from = (int)draw(2);
+            plans[i].operation = (int)draw(3);
+        }
+        rig_t *doomer = &sides[round % 2].rig, *victim = &sides[!(round % 2)].rig;
+        message_t *doomed[] = {rig_send(doomer, 100 + round, 300 * KIB, 0, draw_memory()),
+                               rig_recv(victim, 100 + round, 300 * KIB, 0, draw_memory())};
+        for (unsigned posted[2] = {0}; posted[0] < COUNT || posted[1] < COUNT;) {
+            unsigned end = posted[0] == COUNT || (posted[1] < COUNT && draw(2)), i = posted[end]++;
+            plans[i].ends[end] =
+                (end ? rig_recv : rig_send)(&sides[plans[i].from ^ end].rig, plans[i].operation,
+                                            plans[i].bytes, i, draw_memory());
+            pair_run(draw(round % 8 + 1));
+            if (i == round % COUNT) {
+                message_cancel(end ? victim : doomer, doomed[end]);
+            }
+        }
+        for (unsigned i = 0; i < 2 * COUNT; i++) {
+            CHECK_OK(pair_finish(plans[i / 2].ends[i % 2]));
+        }
+        /* A piece whose receive was cancelled would stay on a real wire, which has more room. */
+        for (int rank = 0; rank < 2; rank++) {
+            for (unsigned i = sides[rank].n_ops; i-- > 0;) {
+                if (sides[rank].ops[i]->action == NET_SEND_PIECE) {
+                    wire_finish(sides[rank].ops[i], NULL);
+                }
+            }
+        }
+    }
+    CHECK(pieces_carried > 100);
+    pair_close();
+}
+
+TEST(protocol, gpu_memory_travels_in_gpu_pieces)
+{
+    pair_open();
+    size_t bytes = 2 * NET_PIECE_BYTES + 5;
+    message_t *send = rig_send(&sides[0].rig, 1, bytes, 7, RIG_GPU);
+    CHECK_OK(pair_finish(rig_recv(&sides[1].rig, 1, bytes, 7, RIG_GPU)));
+    CHECK_OK(pair_finish(send));
+    CHECK_EQ(gpu_bytes_carried, bytes);
+    CHECK_EQ(rig_counts.gpu_copies, 6);
+    pair_close();
+}
+
+TEST(protocol, a_sender_that_runs_ahead_is_held_back)
+{
+    enum { COUNT = 400 };
+    message_t *sends[COUNT];
+    pair_open();
+    for (unsigned i = 0; i < COUNT; i++) {
+        sends[i] = rig_send(&sides[0].rig, i, PACKET_BYTES, i, MEMORY_HOST);
+        pair_run(20);
+    }
+    CHECK_OK(sends[0]->transfer.status);
+    CHECK_STATUS(sends[COUNT - 1]->transfer.status, UCC_INPROGRESS);
+    CHECK(rig_counts.scratch_bytes < 600 * KIB);
+    for (unsigned i = COUNT; i-- > 0;) {
+        CHECK_OK(pair_finish(rig_recv(&sides[1].rig, i, PACKET_BYTES, i, MEMORY_HOST)));
+        CHECK_OK(pair_finish(sends[i]));
+    }
+    /* Any packet brings the credit back, and then a send needs no receive again. */
+    CHECK_OK(pair_finish(rig_send(&sides[1].rig, COUNT, 0, 0, MEMORY_HOST)));
+    CHECK_OK(pair_finish(rig_send(&sides[0].rig, COUNT, PACKET_BYTES, 0, MEMORY_HOST)));
+    pair_close();
+}
+
+TEST(protocol, wrong_length_overruns_nothing)
+{
+    static const size_t sizes[] = {0, 9, PACKET_BYTES, 100 * KIB};
+    pair_open();
+    for (unsigned i = 0; i < 32; i++) {
+        size_t sent = sizes[i % 4], expected = sizes[i / 4 % 4];
+        message_t *send = rig_send(&sides[0].rig, i, sent, i, MEMORY_HOST);
+        pair_run(i < 16 ? 0 : 50);
+        ucc_status_t status = pair_finish(rig_recv(&sides[1].rig, i, expected, i, MEMORY_HOST));
+        CHECK_STATUS(status, sent == expected ? UCC_OK : UCC_ERR_INVALID_PARAM);
+        if (sent != expected) {
+            CHECK_STREQ(rig_counts.last_failure,
+                        test_format("sent %zu, expected %zu", sent, expected));
+        }
+        message_cancel(&sides[0].rig, send);
+    }
+    pair_close();
+}

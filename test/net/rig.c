@@ -1,0 +1,175 @@
+#include "net/rig.h"
+
+#include "components/mc/mc.h"
+
+#include <stdarg.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+rig_counts_t rig_counts;
+
+static ucc_status_t task_fail(const task_t *task, const peer_t *peer, ucc_status_t status,
+                              const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    vsnprintf(rig_counts.last_failure, sizeof rig_counts.last_failure, format, args);
+    va_end(args);
+    return status;
+}
+
+static ucc_status_t wrong_length(const task_t *task, const peer_t *peer, size_t sent,
+                                 size_t expected)
+{
+    return task_fail(task, peer, UCC_ERR_INVALID_PARAM, "sent %zu, expected %zu", sent, expected);
+}
+
+static ucc_status_t scratch_alloc(ucc_context_h context, size_t bytes, void **buffer)
+{
+    rig_counts.scratch_bytes += bytes;
+    CHECK((*buffer = malloc(bytes)));
+    return UCC_OK;
+}
+
+static void scratch_free(ucc_context_h context, void *buffer, size_t bytes)
+{
+    rig_counts.scratch_bytes -= bytes;
+    free(buffer);
+}
+
+static ucc_status_t gpu_alloc(memory_t memory, bool staging, size_t bytes, void **buffer)
+{
+    return scratch_alloc(NULL, bytes, buffer);
+}
+
+static void gpu_free(memory_t memory, bool staging, size_t bytes, void *buffer)
+{
+    scratch_free(NULL, buffer, bytes);
+}
+
+static ucc_status_t gpu_copy(memory_t memory, void *to, const void *from, size_t bytes,
+                             mc_fence_t **fence)
+{
+    rig_counts.gpu_copies++;
+    memcpy(to, from, bytes);
+    *fence = NULL;
+    return UCC_OK;
+}
+
+static const mc_iface_t *mc_find(ucc_memory_type_t type)
+{
+    static const mc_iface_t gpu = {.alloc = gpu_alloc, .free = gpu_free, .copy = gpu_copy};
+    return &gpu;
+}
+
+static void notice_deliver(ucc_context_h context, const void *notice, size_t bytes)
+{
+    rig_counts.notices++;
+}
+
+const services_t rig_services = {.task_fail = task_fail,
+                                 .task_wrong_length = wrong_length,
+                                 .scratch_alloc = scratch_alloc,
+                                 .scratch_free = scratch_free,
+                                 .mc_find = mc_find,
+                                 .notice_deliver = notice_deliver};
+
+/* For the copy of the shared layer that this program links. */
+const services_t *services = &rig_services;
+log_channel_t log_channel;
+
+tl_params_t rig_init(rig_t *rig, const tl_iface_t *tl, int rank)
+{
+    *rig = (rig_t){.tl = tl,
+                   .rank = rank,
+                   .config = {.lifeline = true, .packet_bytes = CONFIG_SIZE_AUTO},
+                   .peers = {{.id = 101}, {.id = 202}}};
+    return (tl_params_t){.config = &rig->config,
+                         .self = &rig->peers[rank],
+                         .local_size = 1,
+                         .net_devices = "all",
+                         .link_timeout = 2};
+}
+
+size_t rig_address(const rig_t *rig, void *address)
+{
+    component_context_attr_t attr = {.mask = COMPONENT_ATTR_ADDRESS, .address = address};
+    CHECK_OK(rig->tl->context_attr(rig->context, &attr));
+    return attr.address_bytes;
+}
+
+void rig_connect(rig_t *rig, const void *address, size_t bytes)
+{
+    const peer_t *peer = &rig->peers[!rig->rank];
+    CHECK_OK(rig->tl->endpoint_create(rig->context, peer, address, bytes, &rig->endpoint));
+    *rig->endpoint = (tl_endpoint_t){rig->context, peer};
+}
+
+static unsigned char content(unsigned seed, size_t index)
+{
+    return (index * 2654435761u + seed * 40503u) >> 13 ^ index ^ seed;
+}
+
+/* The buffer ends where an inaccessible page begins. */
+static size_t mapped_bytes(size_t bytes)
+{
+    return size_round_up(bytes, getpagesize());
+}
+
+static message_t *message_create(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed,
+                                 memory_t memory)
+{
+    message_t *message = calloc(1, sizeof *message);
+    size_t mapped = mapped_bytes(bytes);
+    char *pages = mmap(NULL, mapped + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(message && pages != MAP_FAILED && mprotect(pages, mapped, PROT_READ | PROT_WRITE) == 0);
+    message->seed = seed;
+    message->task.operation = operation;
+    message->transfer = (transfer_t){.task = &message->task,
+                                     .endpoint = rig->endpoint,
+                                     .buffer = memset(pages + mapped - bytes, TEST_POISON, bytes),
+                                     .bytes = bytes,
+                                     .memory = memory};
+    return message;
+}
+
+message_t *rig_send(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed, memory_t memory)
+{
+    message_t *message = message_create(rig, operation, bytes, seed, memory);
+    unsigned char *buffer = message->transfer.buffer;
+    for (size_t i = 0; i < bytes; i++) {
+        buffer[i] = content(seed, i);
+    }
+    rig->tl->send(&message->transfer);
+    return message;
+}
+
+message_t *rig_recv(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed, memory_t memory)
+{
+    message_t *message = message_create(rig, operation, bytes, seed, memory);
+    rig->tl->recv(&message->transfer);
+    return message;
+}
+
+ucc_status_t message_end(message_t *message)
+{
+    ucc_status_t status = message->transfer.status;
+    unsigned char *buffer = message->transfer.buffer;
+    size_t bytes = message->transfer.bytes, mapped = mapped_bytes(bytes);
+    for (size_t i = 0; status == UCC_OK && i < bytes; i++) {
+        CHECKF(buffer[i] == content(message->seed, i), "byte %zu of %zu is wrong", i, bytes);
+    }
+    CHECK(mmap(buffer + bytes - mapped, mapped + 1, PROT_NONE,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
+    explicit_bzero(message, sizeof *message);
+    free(message);
+    return status;
+}
+
+void message_cancel(rig_t *rig, message_t *message)
+{
+    if (message->transfer.status == UCC_INPROGRESS) {
+        rig->tl->cancel(&message->transfer);
+    }
+    message_end(message);
+}

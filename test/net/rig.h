@@ -1,0 +1,46 @@
+/* Stands in for the core, so that tests can hold a transport to its interface. */
+#ifndef TEST_NET_RIG_H
+#define TEST_NET_RIG_H
+
+#include "components/tl/net/net.h"
+#include "harness/harness.h"
+
+#define RIG_GPU ((memory_t){UCC_MEMORY_TYPE_CUDA, 0}) /* the host's, copied by a stand-in */
+
+/* One side of a pair. */
+typedef struct {
+    const tl_iface_t *tl;
+    tl_context_t *context;
+    tl_endpoint_t *endpoint;
+    net_config_t config;
+    peer_t peers[2];
+    int rank;
+} rig_t;
+
+typedef struct {
+    size_t scratch_bytes, gpu_copies, notices;
+    char last_failure[128];
+} rig_counts_t;
+
+extern rig_counts_t rig_counts;
+extern const services_t rig_services;
+
+/* With the default settings. */
+tl_params_t rig_init(rig_t *rig, const tl_iface_t *tl, int rank);
+size_t rig_address(const rig_t *rig, void *address);
+void rig_connect(rig_t *rig, const void *address, size_t bytes);
+
+typedef struct {
+    task_t task;
+    transfer_t transfer;
+    unsigned seed;
+} message_t;
+
+/* Messages with one operation match in order. The seed gives the contents. */
+message_t *rig_send(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed, memory_t memory);
+message_t *rig_recv(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed, memory_t memory);
+/* Checks the contents if it succeeded, and makes any later touch of its buffer a fault. */
+ucc_status_t message_end(message_t *message);
+void message_cancel(rig_t *rig, message_t *message);
+
+#endif

@@ -1,0 +1,47 @@
+/* The ways in which the tests cross between simulated hosts. */
+#ifndef TEST_NET_WIRES_H
+#define TEST_NET_WIRES_H
+
+#include "harness/suite.h"
+
+typedef enum { WIRE_ALWAYS, WIRE_IF_LONG } wire_when_t;
+
+#define TEST_ON_WIRE(group, name, wire, when)                                                      \
+    static void group##_##name##_##wire(void)                                                      \
+    {                                                                                              \
+        name(#wire);                                                                               \
+    }                                                                                              \
+    __attribute__((constructor)) static void register_##group##_##name##_##wire(void)              \
+    {                                                                                              \
+        if (WIRE_IS_BUILT_##wire && ((when) == WIRE_ALWAYS || test_is_long())) {                   \
+            test_register(#group "_" #wire, #name, __FILE__, __LINE__, group##_##name##_##wire);   \
+        }                                                                                          \
+    }
+
+#if HAVE_UCX
+#define WIRE_IS_BUILT_ucp true
+#else
+#define WIRE_IS_BUILT_ucp false
+#endif
+#if HAVE_OFI
+#define WIRE_IS_BUILT_ofi true
+#else
+#define WIRE_IS_BUILT_ofi false
+#endif
+
+/* Makes two tests, which call name("ucp") and name("ofi"). */
+#define TEST_EACH_WIRE(group, name)                                                                \
+    TEST_ON_WIRE(group, name, ucp, WIRE_ALWAYS) TEST_ON_WIRE(group, name, ofi, WIRE_ALWAYS)
+
+/* For a slow test of code that the wires share: the second runs only among the long tests. */
+#define TEST_ANY_WIRE(group, name)                                                                 \
+    TEST_ON_WIRE(group, name, ucp, WIRE_ALWAYS) TEST_ON_WIRE(group, name, ofi, WIRE_IF_LONG)
+
+/* A path in a conda-forge environment that test/run installs. Skips the test if it is missing. */
+const char *peer_path(const char *peer, const char *relative);
+
+/* CUDA memory for the collective suite, and a skip where there is none. */
+extern const suite_memory_t gpu_memory;
+void require_gpu(void);
+
+#endif
