@@ -208,8 +208,8 @@ def scaling(setup: Setup) -> Record:
 def waiting(setup: Setup) -> Record:
     rows = []
     for mode in ("poll", "sleep", "thread"):
-        (small,) = perftest(setup, f"--wait {mode} -b 2 --time 0.2")
-        (idle,) = perftest(setup, f"--wait {mode} -b 2 --late 20ms --time 0.3")
+        (small,) = perftest(setup, f"--wait {mode} -b 2 -e 2 --time 0.2")
+        (idle,) = perftest(setup, f"--wait {mode} -b 2 -e 2 --late 20ms --time 0.3")
         (large,) = perftest(setup, f"--wait {mode} -b 1M --overlap --time 0.2")
         (pair,) = perftest(setup, f"--wait {mode} -c exchange -b 1M --time 0.2", ranks=2)
         rows.append(
