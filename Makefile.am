@@ -115,7 +115,12 @@ test-programs: all
 	    $(filter $(addprefix test/,$(addsuffix /%,$(AREAS))),$(check_PROGRAMS))
 
 check-local:
+if HAVE_GTEST
 	$(top_srcdir)/test/run --built . --no-scripts
+else
+	@echo 'The tests need googletest; running only the self-test.'
+	bin/ucc_info --check
+endif
 
 docs:
 	$(AM_V_GEN)$(MKDIR_P) docs && cd $(top_srcdir) && \
