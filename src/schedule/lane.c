@@ -212,7 +212,7 @@ static ucc_status_t compute_piece(lane_t *lane, const step_t *operands, unsigned
     if (result.bytes == 0) {
         return UCC_OK;
     }
-    if (step->action == STEP_COPY) {
+    if (n_sources == 1 && step->action == STEP_COPY) {
         return mover_copy(&lane->mover, result.address, span_memory(lane, &step->span), sources[0],
                           span_memory(lane, &operands->span), result.bytes);
     }

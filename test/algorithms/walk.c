@@ -20,9 +20,9 @@ void walk_create(walk_t *walk, const algorithm_t *algorithm, shape_t shape, unsi
 {
     /* With room to spare, so that a round that is too long can be reported. */
     size_t room = ROUND_MAX_STEPS(shape.width) + 8;
-    step_t *steps = walk_alloc(shape.size * room, sizeof(step_t));
     walk->size = shape.size;
-    walk->walkers = walk_alloc(shape.size, sizeof(walker_t));
+    walk->walkers = walk_alloc(shape.size, sizeof(walker_t) + room * sizeof(step_t));
+    step_t *steps = (step_t *)&walk->walkers[shape.size];
     for (rank_t rank = 0; rank < shape.size; rank++) {
         walker_t *walker = &walk->walkers[rank];
         walker->steps.list = steps + rank * room;
@@ -36,7 +36,6 @@ void walk_create(walk_t *walk, const algorithm_t *algorithm, shape_t shape, unsi
 
 void walk_destroy(walk_t *walk)
 {
-    free(walk->walkers->steps.list);
     free(walk->walkers);
 }
 
