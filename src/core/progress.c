@@ -9,6 +9,9 @@
 enum {
     IDLE_CALLS_PER_POLL = 256, /* with nothing pending, only notices can arrive */
     LINGER_POLLS = 128,
+    LINGER_CROWDED_POLLS = 1024,
+    LINGER_YIELDS = 16,
+    CROWDED_POLLS = 24,
     POLLS_PER_CLOCK = 8,
     EAGER_REQUESTS = 8, /* the oldest are polled every time, and the rest now and then */
     POLLS_PER_FULL_PASS = 16,
@@ -99,14 +102,67 @@ static ALWAYS_INLINE bool poll_transports(const context_t *context)
     return moved;
 }
 
+typedef struct {
+    const context_t *context;
+    bool needed;
+} cpu_claim_t;
+
+static void claim_cpu(void *visit, const peer_t *peer)
+{
+    cpu_claim_t *claim = visit;
+    tl_endpoint_t *endpoint = context_route(claim->context, peer);
+    const tl_iface_t *iface = endpoint ? endpoint->context->iface : NULL;
+
+    claim->needed = claim->needed || !iface || !iface->shares_cpu || iface->shares_cpu(endpoint);
+}
+
+/*
+ * On a crowded host, after this many fruitless polls in a row. Yielding to a rank that has nothing
+ * to do costs two switches, so a rank that waits only for other CPUs spins for about that long.
+ */
+static bool should_yield(const context_t *context, task_t *task, unsigned fruitless)
+{
+    cpu_claim_t claim = {context, false};
+
+    if (fruitless == 1) {
+        task_blockers(task, claim_cpu, &claim);
+    }
+    return claim.needed || fruitless >= CROWDED_POLLS;
+}
+
+static NOINLINE ucc_status_t linger_crowded(context_t *context, task_t *task)
+{
+    unsigned fruitless = 0, yields = 0;
+
+    for (unsigned polls = 0; polls < LINGER_CROWDED_POLLS && yields < LINGER_YIELDS; polls++) {
+        ucc_status_t status = task->offer->ops->advance(task);
+        if (status != UCC_INPROGRESS) {
+            return status;
+        }
+        fruitless = poll_transports(context) ? 0 : fruitless + 1;
+        if (should_yield(context, task, fruitless)) {
+            if (context->locking) {
+                break; /* other threads would wait for the lock all that time */
+            }
+            sched_yield();
+            yields++;
+            fruitless = 0;
+        }
+    }
+    return UCC_INPROGRESS;
+}
+
 ucc_status_t progress_linger(request_t *request)
 {
-    const context_t *context = request->team->context;
+    context_t *context = request->team->context;
     task_t *task = &request->task;
     ucc_status_t (*advance)(task_t *) = task->offer->ops->advance;
 
-    if (context->crowded || context->n_pending) {
+    if (context->n_pending) {
         return UCC_INPROGRESS;
+    }
+    if (context->crowded) {
+        return linger_crowded(context, task);
     }
     for (unsigned polls = 0; polls < LINGER_POLLS; polls++) {
         ucc_status_t status = advance(task);

@@ -116,6 +116,12 @@ struct tl_iface {
     void (*wake)(tl_context_t *context);
 
     /*
+     * Optional, for hosts with more ranks than CPUs: whether the peer last waited on the CPU that
+     * the caller has, and so is unlikely to act before the caller yields.
+     */
+    bool (*shares_cpu)(tl_endpoint_t *endpoint);
+
+    /*
      * With COMPONENT_FLAG_COLLECTIVES. team_create is local, called where every member has this
      * transport, and may return UCC_ERR_NOT_SUPPORTED; a team uses it only if all ranks succeed.
      */

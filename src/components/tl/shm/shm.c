@@ -62,6 +62,7 @@ const tl_iface_t shm_iface = {
     .arm = shm_arm,
     .wait = shm_wait,
     .wake = shm_wake,
+    .shares_cpu = shm_shares_cpu,
     .team_create = shm_team_create,
     .team_destroy = free,
     .offer = shm_offer,

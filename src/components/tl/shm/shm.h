@@ -110,6 +110,7 @@ void shm_poll_notices(tl_context_t *context);
 bool shm_arm(tl_context_t *context, uint64_t *ticket);
 void shm_wait(tl_context_t *context, uint64_t ticket, uint64_t nanoseconds);
 void shm_wake(tl_context_t *context);
+bool shm_shares_cpu(tl_endpoint_t *endpoint);
 void shm_wake_owner(shm_header_t *header);
 
 /* offers.c */

@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -87,4 +88,16 @@ void shm_wait(tl_context_t *tl, uint64_t ticket, uint64_t nanoseconds)
 void shm_wake(tl_context_t *tl)
 {
     shm_wake_owner(((shm_context_t *)tl)->header);
+}
+
+bool shm_shares_cpu(tl_endpoint_t *tl_endpoint)
+{
+    const shm_endpoint_t *endpoint = (const shm_endpoint_t *)tl_endpoint;
+    shm_header_t *own = shm_context_of(endpoint)->header;
+    int cpu = sched_getcpu();
+
+    if (atomic_load_explicit(&own->cpu, memory_order_relaxed) != cpu) {
+        atomic_store_explicit(&own->cpu, cpu, memory_order_relaxed);
+    }
+    return atomic_load_explicit(&endpoint->header->cpu, memory_order_relaxed) == cpu;
 }
