@@ -10,7 +10,6 @@ libucc_la_SOURCES += src/core/generic.c
 libucc_la_SOURCES += src/core/generic_pack.c
 libucc_la_SOURCES += src/core/group.c
 libucc_la_SOURCES += src/core/history.c
-libucc_la_SOURCES += src/core/interim.c
 libucc_la_SOURCES += src/core/lib.c
 libucc_la_SOURCES += src/core/describe.c
 libucc_la_SOURCES += src/core/log_writer.c

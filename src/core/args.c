@@ -107,7 +107,9 @@ static NOINLINE ucc_status_t read_other_memory(const ucc_coll_args_t *args, cons
                            "ucc_info --env)",
                            name, memory_type_names[type]);
     }
-    *memory = memory_detect(address);
+    /* A rank with no data still goes the way of its peers, on a device that device.c finds. */
+    *memory = address || type == UCC_MEMORY_TYPE_UNKNOWN ? memory_detect(address)
+                                                         : (memory_t){(int16_t)type, -1};
     if (type == UCC_MEMORY_TYPE_UNKNOWN) {
         *declared = (ucc_memory_type_t)memory->type;
     }

@@ -2,6 +2,7 @@
 #include "core/team.h"
 
 #include "core/counter_map.h"
+#include "core/engine.h"
 #include "core/failure.h"
 #include "core/progress.h"
 #include "core/watchdog.h"
@@ -342,6 +343,7 @@ ucc_status_t ucc_team_destroy(ucc_team_h team)
         log_error("ucc_team_destroy: the team is NULL");
         return UCC_ERR_INVALID_PARAM;
     }
+    engines_drain(team);
     list_init(&ended);
     context_lock(team->context);
     team_halt(team, "it was destroyed", &ended);

@@ -43,7 +43,7 @@ struct ucc_team {
     unsigned generation; /* shrinks in a row that lost nobody */
     struct counter_map *tag_counts;
 
-    uint64_t device_order, host_until; /* for collectives on device memory */
+    uint64_t host_until; /* for collectives on device memory */
 
     failure_t *failure; /* NULL until it fails */
 };

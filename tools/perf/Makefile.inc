@@ -6,4 +6,3 @@ bin_ucc_perftest_SOURCES += tools/perf/values.c tools/perf/check.c tools/perf/re
 bin_ucc_perftest_SOURCES += tools/perf/measure.c tools/perf/tune.c tools/perf/tune_file.c
 bin_ucc_perftest_LDADD = $(TOOL_LIBS) $(JANSSON_LIBS) -lm
 dist_man_MANS += tools/perf/ucc_perftest.1
-bin_ucc_perftest_LDFLAGS = -Wl,--unresolved-symbols=ignore-all

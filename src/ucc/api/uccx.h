@@ -122,7 +122,8 @@ ucc_status_t uccx_recv_cancel(ucc_coll_req_h request);
 /**
  * An in-place allreduce over @p n_buffers buffers on each rank, which all receive the result.
  * @p args describes an allreduce; its dst gives the count and datatype, and neither of its buffer
- * pointers is read. Every rank passes the same number of buffers.
+ * pointers is read. Every rank passes the same number of buffers, at most 64: all on the host, or
+ * all on GPUs. An average is taken over all buffers of all ranks.
  */
 ucc_status_t uccx_allreduce_multi_init(ucc_coll_args_t *args, void *const *buffers,
                                        uint32_t n_buffers, ucc_coll_req_h *request,
@@ -152,7 +153,8 @@ typedef struct {
 
 /**
  * Combines local buffers as a reducing collective would: dst = sources[0] op sources[1] op ...
- * All have dst's count, datatype and memory type; dst may be one of them. Needs a live library.
+ * All have dst's count, datatype and memory type; dst may be one of them. It takes at most 64,
+ * has finished when it returns, and needs a live library.
  */
 ucc_status_t uccx_reduce_local(const ucc_coll_buffer_info_t *dst, const void *const *sources,
                                uint32_t n_sources, ucc_reduction_op_t op);

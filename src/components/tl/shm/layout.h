@@ -90,7 +90,7 @@ typedef struct {
     uint32_t cell_bytes;
     uint32_t n_pairs;
     _Atomic bool left;
-    _Atomic int cpu; /* where the owner last waited */
+    _Atomic int cpu;                               /* where the owner last waited */
     alignas(SHM_APART) _Atomic uint64_t withdrawn; /* by cell: its SHM_IN_SENDER record is void */
     alignas(SHM_APART) _Atomic uint32_t futex;     /* odd while the owner sleeps; any peer writes */
     alignas(SHM_APART) _Atomic uint32_t doorbell;  /* counts notices; any peer writes */
