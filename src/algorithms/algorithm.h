@@ -23,8 +23,8 @@ typedef enum { BUFFER_SRC, BUFFER_DST, BUFFER_SCRATCH, BUFFER_KINDS } buffer_t;
 typedef struct {
     rank_t first, count;
     rank_t slot; /* in scratch: where the first block lies; `first` then only gives the lengths */
-    rank_t comb; /* unless 0: takes this many blocks, skips as many, and so on */
     uint8_t buffer;
+    uint8_t comb;   /* unless 0: takes 2^(comb - 1) blocks, skips as many, and so on */
     bool backwards; /* first, first - 1, ...; not in scratch */
 } span_t;
 
@@ -127,7 +127,7 @@ static inline span_t span_scratch(rank_t slot, rank_t first, rank_t count)
 /* How far a span's block number `index` lies from its first. */
 static inline rank_t span_distance(const span_t *span, rank_t index)
 {
-    return span->comb ? index + index / span->comb * span->comb : index;
+    return span->comb ? index + (index >> (span->comb - 1) << (span->comb - 1)) : index;
 }
 
 /* Both take distances up to `size`. */

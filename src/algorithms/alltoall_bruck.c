@@ -23,7 +23,7 @@ static bool bruck_round(const shape_t *shape, unsigned round, steps_t *steps)
     span_t moving = span_scratch(bit, 0, count);
     span_t out = span_scratch(size, 0, count);
     span_t in = span_scratch(size + count, 0, count);
-    moving.comb = bit;
+    moving.comb = round + 1;
     steps_copy(steps, moving, out);
     steps_wait(steps);
     steps_send(steps, rank_after(rank, bit, size), out);

@@ -18,61 +18,45 @@ static const unsigned own_block_kinds[2] = {
 
 static memory_t span_memory(const lane_t *lane, const span_t *span)
 {
-    const executor_t *run = lane->run;
-    return span->buffer == BUFFER_SCRATCH ? run->memory : run->sides[span->buffer].memory;
+    return lane->views[span->buffer].memory;
 }
 
-/* A rank's whole block, before it is sliced. */
+/* In a vector form: a rank's whole block, before it is sliced. */
 static block_t rank_block(const executor_t *run, buffer_t buffer, rank_t rank)
 {
     if (buffer == BUFFER_SCRATCH) {
         buffer = run->sides[BUFFER_SRC].blocks ? BUFFER_SRC : BUFFER_DST;
-    } else if (coll_kind_in(run->coll->kind, own_block_kinds[buffer])) {
-        return (block_t){0, run->coll->bytes};
     }
-    return coll_block(run->coll, &run->sides[buffer], rank);
+    const block_t *blocks = run->sides[buffer].blocks;
+    return blocks ? blocks[rank] : (block_t){0, run->coll->bytes};
+}
+
+static char *view_address(const view_t *view, size_t offset)
+{
+    return (char *)(view->base + offset); // NOLINT(performance-no-int-to-ptr)
 }
 
 /* One block of a span, in this fragment. */
 static piece_t span_piece(const lane_t *lane, const span_t *span, rank_t index)
 {
-    const executor_t *run = lane->run;
-    rank_t number = span_block(span, index, run->shape.n_blocks);
-    block_t block;
-    if (coll_kind_in(run->coll->kind, COLLS_ONE_VECTOR)) {
-        block.offset = number * lane->pitch;
-        block.bytes = cut_clamp(lane->extent, block.offset, lane->pitch);
-    } else {
-        block = rank_block(run, span->buffer, number);
-        block.bytes = cut_clamp(block.bytes, lane->offset, lane->pitch);
+    const view_t *view = &lane->views[span->buffer];
+    rank_t number = span_block(span, index, lane->run->shape.n_blocks);
+    bool in_scratch = span->buffer == BUFFER_SCRATCH;
+    size_t offset = (in_scratch ? span->slot + span_distance(span, index) : number) * view->stride;
+    if (lane->even) {
+        return (piece_t){view_address(view, offset),
+                         cut_clamp(lane->extent, number * lane->pitch, lane->pitch)};
     }
-    if (span->buffer == BUFFER_SCRATCH) {
-        size_t slot = (size_t)span->slot + span_distance(span, index);
-        return (piece_t){lane->scratch + slot * lane->pitch, block.bytes};
-    }
-    return (piece_t){coll_address(&run->sides[span->buffer], block.offset + lane->offset),
-                     block.bytes};
+    block_t block = rank_block(lane->run, span->buffer, number);
+    return (piece_t){view_address(view, in_scratch ? offset : block.offset),
+                     cut_clamp(block.bytes, lane->offset, lane->pitch)};
 }
 
-/* Gives the span's length, and its address if it returns true: if it is all in one piece. */
-static bool span_locate(const lane_t *lane, const span_t *span, piece_t *whole)
+static NOINLINE bool span_join(const lane_t *lane, const span_t *span, piece_t *whole)
 {
-    *whole = span_piece(lane, span, 0);
-    if (span->count == 1) {
-        return true;
-    }
-    const executor_t *run = lane->run;
-    bool dense =
-        coll_kind_in(run->coll->kind, COLLS_ONE_VECTOR) ||
-        (lane->extent > 0 && (span->buffer == BUFFER_SCRATCH || run->cut.n_fragments == 1));
-    if (dense && !span->comb && !span->backwards &&
-        span->count <= run->shape.n_blocks - span->first) {
-        whole->bytes =
-            cut_clamp(lane->extent, span->first * lane->pitch, span->count * lane->pitch);
-        return true;
-    }
     bool joined = true;
-    for (rank_t i = 1; i < span->count; i++) {
+    *whole = (piece_t){NULL, 0};
+    for (rank_t i = 0; i < span->count; i++) {
         piece_t piece = span_piece(lane, span, i);
         if (whole->bytes == 0) {
             whole->address = piece.address;
@@ -82,6 +66,22 @@ static bool span_locate(const lane_t *lane, const span_t *span, piece_t *whole)
         whole->bytes += piece.bytes;
     }
     return joined;
+}
+
+/* Gives the span's length, and its address if it returns true: if it is all in one piece. */
+static ALWAYS_INLINE bool span_locate(const lane_t *lane, const span_t *span, piece_t *whole)
+{
+    const view_t *view = &lane->views[span->buffer];
+    bool plain =
+        span->count == 1 || (view->stride == lane->pitch && !span->comb && !span->backwards &&
+                             span->count <= lane->run->shape.n_blocks - span->first);
+    if (unlikely(!lane->even || !plain)) {
+        return span_join(lane, span, whole);
+    }
+    whole->address = view_address(
+        view, (span->buffer == BUFFER_SCRATCH ? span->slot : span->first) * view->stride);
+    whole->bytes = cut_clamp(lane->extent, span->first * lane->pitch, span->count * lane->pitch);
+    return true;
 }
 
 /* Copies between a message's span and its bounce buffer. */
@@ -356,12 +356,21 @@ void lane_begin(lane_t *lane, size_t fragment)
     lane->offset = fragment * run->cut.slice;
     lane->pitch = run->cut.pitch;
     lane->extent = cut_clamp(coll->bytes, lane->offset, run->cut.slice);
-    if (run->sides[BUFFER_SRC].blocks || run->sides[BUFFER_DST].blocks) {
-        lane->extent = 0;
-    } else if (!coll_kind_in(coll->kind, COLLS_ONE_VECTOR)) {
+    lane->even = !coll->src.blocks && !coll->dst.blocks;
+    bool one_vector = coll_kind_in(coll->kind, COLLS_ONE_VECTOR);
+    if (lane->even && !one_vector) {
         lane->pitch = lane->extent;
         lane->extent *= coll->size;
     }
+    for (buffer_t side = BUFFER_SRC; side <= BUFFER_DST; side++) {
+        bool has_blocks = !coll_kind_in(coll->kind, own_block_kinds[side]);
+        lane->views[side] = (view_t){(uintptr_t)run->sides[side].base + lane->offset,
+                                     one_vector   ? lane->pitch
+                                     : has_blocks ? coll->bytes
+                                                  : 0,
+                                     run->sides[side].memory};
+    }
+    lane->views[BUFFER_SCRATCH] = (view_t){(uintptr_t)lane->scratch, lane->pitch, run->memory};
 }
 
 ucc_status_t lane_advance(lane_t *lane, shape_t *shape)

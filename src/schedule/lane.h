@@ -18,6 +18,13 @@ typedef enum {
     LANE_IN_FLIGHT, /* waits for messages, and for work on a device */
 } lane_state_t;
 
+/* One buffer, as a fragment sees it. */
+typedef struct {
+    uintptr_t base;
+    size_t stride; /* from one block to the next */
+    memory_t memory;
+} view_t;
+
 typedef struct lane {
     const executor_t *run;
     lane_state_t state;
@@ -26,7 +33,9 @@ typedef struct lane {
     size_t fragment;
     size_t offset; /* of the fragment, in the vector or in each block */
     size_t pitch;  /* bytes of a full block */
-    size_t extent; /* where blocks are equal: bytes of all together, so the last may be short */
+    bool even;     /* no list of blocks applies */
+    size_t extent; /* if even: bytes of all blocks together, so that the last may be short */
+    view_t views[BUFFER_KINDS];
     steps_t steps;
     message_t *messages;
     char *scratch;
