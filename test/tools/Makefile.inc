@@ -6,5 +6,5 @@ test_tools_tests_LDADD = $(TEST_LIBS) $(JANSSON_LIBS) -lm
 
 check_PROGRAMS += test/tools/sabotaged_perftest
 test_tools_sabotaged_perftest_SOURCES = $(bin_ucc_perftest_SOURCES) test/tools/saboteur.c
-test_tools_sabotaged_perftest_LDFLAGS = $(bin_ucc_perftest_LDFLAGS) -Wl,--wrap=ucc_collective_init,--wrap=uccx_wait
+test_tools_sabotaged_perftest_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=ucc_collective_init,--wrap=uccx_wait
 test_tools_sabotaged_perftest_LDADD = lib/libucc.so $(TEST_LINKING) $(JANSSON_LIBS) -lm

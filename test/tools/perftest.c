@@ -50,7 +50,7 @@ TEST(perftest, checks_every_datatype_and_reduction)
         checked(3, test_format("-c reduce_scatter -d float16 -o %s", ops[i]));
         checked(2, test_format("--inputs 3 -d int8 -o %s", ops[i]));
     }
-    checked(1, "-c reducedt -N 200 -d int8");
+    checked(3, "--inputs 64 -d int8");
     checked(1, "-c reducedt_strided -N 3 -b 77");
     checked(2, "-c memcpy -N 3");
     checked(4, "-c exchange -N 3 -b 1 -e 64K -f 256");

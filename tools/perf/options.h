@@ -4,7 +4,7 @@
 
 #include "catalog.h"
 
-#define MAX_BUFFERS 256
+#define MAX_BUFFERS 64
 #define MAX_COUNT ((size_t)1 << 40)
 #define MAX_ITERATIONS ((size_t)10000000)
 #define LARGE_COUNT 65536
