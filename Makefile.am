@@ -34,7 +34,8 @@ cmake_DATA = ucc-config.cmake ucc-config-version.cmake
 # What a plug-in built outside the tree needs, with src/ taken off each path.
 componentdir = $(includedir)/tutti
 COMPONENT_INTERFACE = components/component.h components/task.h \
-	components/cl/cl.h components/mc/mc.h components/tl/tl.h topo/place.h \
+	components/cl/cl.h components/mc/mc.h components/mc/stream.h components/tl/tl.h \
+	components/tl/device.h topo/place.h \
 	utils/clock.h utils/coll.h utils/compiler.h utils/config_table.h utils/datatype.h \
 	utils/hash.h utils/list.h utils/log.h
 

@@ -12,7 +12,9 @@ AC_ARG_VAR([$1_LIBS], [linker flags for $2])
 have_$2=no
 AS_IF([test "x$with_$2" != xno], [
     tutti_found=yes tutti_dir= tutti_cflags= tutti_libs="$7"
-    AS_CASE([$with_$2], [yes|check], [], [/*], [tutti_dir=$with_$2],
+    AS_CASE([$with_$2], [yes|check], [], [/*], [tutti_dir=$with_$2
+             test -f "$tutti_dir/include/$5" ||
+                 AC_MSG_ERROR([--with-$2 was given, but there is no $tutti_dir/include/$5])],
             [AC_MSG_ERROR([--with-$2 needs an absolute directory, not '$with_$2'])])
     $8
     AS_IF([test -n "$$1_CFLAGS$$1_LIBS"], [
