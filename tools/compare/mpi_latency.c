@@ -4,7 +4,7 @@
  *   mpi_latency BATCH_SECONDS COLLECTIVE:BYTES:DATATYPE[:in_place]...
  *
  * prints "case <tab> microseconds <tab> calls made" for each case. A figure is the median of
- * BATCHES batches, each the slowest rank's mean time per call. Roots rotate, so that rooted
+ * 3 to 9 batches, each the slowest rank's mean time per call. Roots rotate, so that rooted
  * collectives cannot run ahead of their receivers. One word in every page of the input changes
  * before each call, and results are checked whole. BYTES is the vector for allreduce, bcast and
  * reduce, and one rank's block for the others; in the vector forms, blocks range from half of that
@@ -17,7 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BATCHES = 9, PAGE_BYTES = 4096, MAX_RANKS = 1024 };
+enum { BATCHES = 9, LEAST_BATCHES = 3, PAGE_BYTES = 4096, MAX_RANKS = 1024 };
 enum { REDUCES = 1, SPLITS = 2, COLLECTS = 4, TO_ROOT = 8, FROM_ROOT = 16, VECTOR = 32 };
 
 #define COLLECTIVES(X)                                                                             \
@@ -291,21 +291,27 @@ static int ascending(const void *a, const void *b)
 
 static void measure(case_t *c, double batch_seconds)
 {
-    double seconds[BATCHES];
+    double seconds[BATCHES], total = 0;
+    int batches = 0, calls = size;
 
     fill(c, 1);
     time_batch(c, size);
     check(c);
-    /* Twice, since a few calls are a poor guide. */
-    int calls = size + (int)(batch_seconds / 4 / time_batch(c, size));
-    calls = size + (int)(batch_seconds / time_batch(c, calls));
-    for (int batch = 0; batch < BATCHES; batch++) {
-        seconds[batch] = time_batch(c, calls);
+    /* In two steps, since a few calls are a poor guide. */
+    double each = time_batch(c, size);
+    if (each * size < batch_seconds) {
+        each = time_batch(c, size + (int)(batch_seconds / 4 / each));
+        calls += (int)(batch_seconds / each);
+    }
+    while (batches < BATCHES &&
+           (batches < LEAST_BATCHES || batches % 2 == 0 || total < 2 * BATCHES * batch_seconds)) {
+        seconds[batches] = time_batch(c, calls);
+        total += seconds[batches++] * calls;
     }
     check(c);
-    qsort(seconds, BATCHES, sizeof *seconds, ascending);
+    qsort(seconds, batches, sizeof *seconds, ascending);
     if (rank == 0) {
-        printf("%s\t%.3f\t%d\n", c->text, seconds[BATCHES / 2] * 1e6, c->calls);
+        printf("%s\t%.3f\t%d\n", c->text, seconds[batches / 2] * 1e6, c->calls);
     }
 }
 

@@ -61,8 +61,12 @@ def race(name: str, record: Record) -> list[str]:
             parts.append(f"Speed-up of a DDP step: {ratio_text(speed_up(row))}.")
     parts.append(f"![Time against size](performance/{name}.png)")
     losses = [row for row in rows if speed_up(row) < 1]
+    rival = peers_of(record)[0]
+    to_rival = sum(speed_up(row, rival) < 1 for row in rows)
     if losses:
-        parts += [f"A peer is faster in {len(losses)} of {len(rows)} rows:"]
+        parts += [
+            f"A peer is faster in {len(losses)} of {len(rows)} rows; {rival} is in {to_rival}:"
+        ]
         parts += [times_table(record, losses)]
     else:
         parts += [f"No peer is faster in any of the {len(rows)} rows."]
