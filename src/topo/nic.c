@@ -372,14 +372,13 @@ void nic_choose(const nic_list_t *offered, const nic_users_t *users, nic_choice_
 
 #if HAVE_HWLOC
 
-static void report_gpus(machine_t *machine, place_t *places, FILE *stream)
+static void report_gpus(machine_t *machine, nic_list_t *list, place_t *places, FILE *stream)
 {
-    nic_list_t list = {0};
     for (hwloc_obj_t device = NULL; (device = machine_next_nic(machine, device));) {
-        nic_list_add(&list, device->name, device->attr->osdev.type == HWLOC_OBJ_OSDEV_OPENFABRICS);
+        nic_list_add(list, device->name, device->attr->osdev.type == HWLOC_OBJ_OSDEV_OPENFABRICS);
     }
-    for (unsigned i = 0; i < list.count && !hwloc_topology_is_thissystem(machine->topology); i++) {
-        list.nics[i].speed = 0;
+    for (unsigned i = 0; i < list->count && !hwloc_topology_is_thissystem(machine->topology); i++) {
+        list->nics[i].speed = 0;
     }
     const place_t *by_rank[GPU_MAX];
     for (unsigned i = 0; i < machine->n_gpus; i++) {
@@ -389,10 +388,10 @@ static void report_gpus(machine_t *machine, place_t *places, FILE *stream)
     for (unsigned i = 0; i < machine->n_gpus; i++) {
         const struct hwloc_pcidev_attr_s *pci = &machine->gpus[i]->attr->pcidev;
         nic_choice_t choice;
-        machine_choose(machine, &list, &(nic_users_t){NIC_SELECT_GPU, by_rank, i, machine->n_gpus},
+        machine_choose(machine, list, &(nic_users_t){NIC_SELECT_GPU, by_rank, i, machine->n_gpus},
                        &choice);
         fprintf(stream, "%04x:%02x:%02x.%x %s %s\n", pci->domain, pci->bus, pci->dev, pci->func,
-                choice.index < 0 ? "none" : list.nics[choice.index].name, choice.reason);
+                choice.index < 0 ? "none" : list->nics[choice.index].name, choice.reason);
     }
 }
 
@@ -403,9 +402,10 @@ ucc_status_t nic_report(FILE *stream)
         return UCC_ERR_NO_MEMORY;
     }
     machine_t machine = {0};
+    nic_list_t list = {0};
     machine_load(&machine);
     if (machine.n_gpus > 0) {
-        report_gpus(&machine, places, stream);
+        report_gpus(&machine, &list, places, stream);
     } else if (machine.topology) {
         fprintf(stream, "# no GPU here: each process takes the device nearest to its CPUs\n");
     }

@@ -164,13 +164,12 @@ static void cuda_buffers_are_staged(const char *transport)
 TEST_EACH_WIRE(gpu, cuda_buffers_are_staged)
 
 #if HAVE_UCX
-/* Needs a UCX that was built with CUDA. */
 TEST(gpu_ucp, cuda_buffers_go_direct)
 {
     require_gpu();
     setenv("UCC_GPU_DIRECT", "y", 1);
     if (!strstr(TEST_RUN("ucc_info", "--env").out, "GPU-direct: yes")) {
-        test_skip_without_gpu();
+        test_skip("this UCX or this GPU cannot go direct");
     }
     test_suite_t suite = suite_of(3, 0);
     suite.memory = &gpu_memory;

@@ -82,7 +82,7 @@ tl_params_t rig_init(rig_t *rig, const tl_iface_t *tl, int rank)
 {
     *rig = (rig_t){.tl = tl,
                    .rank = rank,
-                   .config = {.lifeline = true, .packet_bytes = CONFIG_SIZE_AUTO},
+                   .config = {.lifeline = true, .packet_bytes = 256 * KIB},
                    .peers = {{.id = 101}, {.id = 202}}};
     return (tl_params_t){.config = &rig->config,
                          .self = &rig->peers[rank],

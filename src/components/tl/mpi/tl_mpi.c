@@ -18,7 +18,6 @@
 #define BUILT_FOR_OPEN_MPI false
 #endif
 
-#define PACKET_BYTES (128 * KIB)
 #define N_RECEIVES 16
 #define LEAST_TAG_BOUND 32767
 #define CLOSE_NS (200 * NS_PER_MS)
@@ -308,7 +307,7 @@ static ucc_status_t wire_open(mpi_wire_t *wire, const tl_params_t *params)
     net_setup_t setup = {.wire = &mpi_wire,
                          .address = &wire->address,
                          .address_bytes = sizeof wire->address,
-                         .packet_bytes = net_packet_bytes(params->config, PACKET_BYTES),
+                         .packet_bytes = wire->net.config->packet_bytes,
                          .n_receives = N_RECEIVES,
                          .wake_fd = -1,
                          .interfaces = params->net_devices,

@@ -43,7 +43,7 @@ const config_field_t net_config_fields[] = {
      .type = CONFIG_BOOL,
      .offset = offsetof(net_config_t, lifeline)},
     {.name = "PACKET_SIZE",
-     .fallback = "auto",
+     .fallback = "256K",
      .doc = "The most data that is handed to the network at once.",
      .type = CONFIG_SIZE,
      .offset = offsetof(net_config_t, packet_bytes),
@@ -57,11 +57,6 @@ const config_field_t net_config_fields[] = {
      .flags = CONFIG_HIDDEN},
     {0},
 };
-
-size_t net_packet_bytes(const net_config_t *config, size_t preferred)
-{
-    return config->packet_bytes == CONFIG_SIZE_AUTO ? preferred : config->packet_bytes;
-}
 
 ucc_status_t net_gpu_accept(gpu_verdict_t verdict)
 {

@@ -143,8 +143,6 @@ ucc_status_t net_context_start(net_context_t *context, const net_setup_t *setup)
 void net_context_leave(net_context_t *context);
 void net_context_cleanup(net_context_t *context);
 
-/* The setting, or the wire's own choice for "auto". */
-size_t net_packet_bytes(const net_config_t *config, size_t preferred);
 /* Logs the decision. An error if UCC_GPU_DIRECT=y cannot be met. */
 ucc_status_t net_gpu_accept(gpu_verdict_t verdict);
 void net_gpu_report(const char *question, gpu_verdict_t verdict, FILE *stream);

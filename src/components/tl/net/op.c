@@ -254,9 +254,10 @@ bool ops_flush(net_context_t *context)
     context->busy = true;
     context->round++;
     bool moved = false;
-    while (context->backlog.next != &end) {
-        net_op_t *op = container_of(context->backlog.next, net_op_t, queue);
-        list_remove(&op->queue);
+    for (list_t *queue = context->backlog.next, *next; queue != &end; queue = next) {
+        net_op_t *op = container_of(queue, net_op_t, queue);
+        next = queue->next;
+        list_remove(queue);
         if (op_post(op)) {
             moved = true;
         } else {

@@ -10,7 +10,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define PACKET_BYTES (128 * KIB)
 #define PACKET_TAG 0
 #define N_RECEIVES 32
 #define COMPLETION_BATCH 16
@@ -283,7 +282,7 @@ static ucc_status_t wire_open(ofi_wire_t *wire, const tl_params_t *params)
     log_info("provider %s on device '%s'", info->fabric_attr->prov_name, wire->provider.device);
     net_setup_t setup = {.wire = &ofi_wire,
                          .packet_bytes =
-                             size_min(net_packet_bytes(params->config, PACKET_BYTES),
+                             size_min(wire->net.config->packet_bytes,
                                       info->ep_attr->max_msg_size - sizeof(packet_header_t)),
                          .n_receives = size_min(N_RECEIVES, size_div_up(info->rx_attr->size, 2)),
                          .wake_fd = -1,

@@ -8,7 +8,6 @@
 #include <ini.h>
 #endif
 
-#define PACKET_BYTES (256 * KIB)
 #define SEGMENT_SLACK_BYTES 256 /* for our header and UCX's */
 
 typedef struct {
@@ -107,7 +106,7 @@ static void devices_decide(const tl_params_t *params, ucp_config_t *config, ucx_
     ucp_config_modify(config, "NET_DEVICES", ucx->devices);
 }
 
-static void config_tune(ucp_config_t *config, const net_config_t *settings, ucx_t *ucx)
+static void config_tune(ucp_config_t *config, const net_config_t *settings, const ucx_t *ucx)
 {
     /* These cannot report a dead peer, and tl/shm does their work. */
     config_default(config, "TLS", "^sm,self");
@@ -115,7 +114,6 @@ static void config_tune(ucp_config_t *config, const net_config_t *settings, ucx_
     if (settings->lifeline) {
         config_default(config, "KEEPALIVE_INTERVAL", "inf");
     }
-    ucx->packet_bytes = net_packet_bytes(settings, PACKET_BYTES);
     if (ucx->rdma) {
         return;
     }
@@ -129,7 +127,7 @@ static void config_tune(ucp_config_t *config, const net_config_t *settings, ucx_
      * while its tail still waits in UCX for a full socket.
      */
     char segment[32];
-    snprintf(segment, sizeof segment, "%zu", ucx->packet_bytes + SEGMENT_SLACK_BYTES);
+    snprintf(segment, sizeof segment, "%zu", settings->packet_bytes + SEGMENT_SLACK_BYTES);
     config_default(config, "TCP_RX_SEG_SIZE", segment);
     config_default(config, "RNDV_THRESH", "inf");
     config_default(config, "ZCOPY_THRESH", "1");

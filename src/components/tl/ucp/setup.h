@@ -12,7 +12,6 @@ typedef struct {
     ucp_context_h context;
     char devices[UCX_SETTING_BYTES]; /* a comma list, or "all" */
     bool rdma;
-    size_t packet_bytes;
     gpu_verdict_t gpu;
     gpu_flush_t flush;
 } ucx_t;

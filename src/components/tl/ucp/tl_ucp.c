@@ -121,9 +121,10 @@ static ucs_status_t on_packet(void *data, const void *header, size_t header_byte
         return UCS_OK;
     }
     /* A refusal fails the sender's request, and so its link. */
-    net_op_t *op = wire->net.closing || bytes > sizeof(packet_header_t) + wire->ucx.packet_bytes
-                       ? NULL
-                       : net_op_for_packet(&wire->net);
+    net_op_t *op =
+        wire->net.closing || bytes > sizeof(packet_header_t) + wire->net.config->packet_bytes
+            ? NULL
+            : net_op_for_packet(&wire->net);
     if (!op) {
         return UCS_ERR_NO_MEMORY;
     }
@@ -162,7 +163,7 @@ static ucs_status_t worker_open(ucp_wire_t *wire, bool may_sleep, net_setup_t *s
         .cb = on_packet,
         .arg = wire};
     *setup = (net_setup_t){.wire = &ucp_wire,
-                           .packet_bytes = wire->ucx.packet_bytes,
+                           .packet_bytes = wire->net.config->packet_bytes,
                            .wake_fd = -1,
                            .interfaces = wire->ucx.devices,
                            .gpu = wire->ucx.gpu,
