@@ -1,4 +1,7 @@
-# check_PROGRAMS += test/core/tests
-# test_core_tests_SOURCES = test/core/file.c
-# test_core_tests_CPPFLAGS = $(TEST_CPPFLAGS)
-# test_core_tests_LDADD = $(TEST_LIBS)
+check_PROGRAMS += test/core/tests
+test_core_tests_CPPFLAGS = $(TEST_CPPFLAGS)
+test_core_tests_LDADD = $(TEST_LIBS)
+test_core_tests_SOURCES =
+test_core_tests_SOURCES += test/core/generic_test.c
+test_core_tests_SOURCES += test/core/mem_map_test.c
+test_core_tests_SOURCES += test/core/recv_cancel_test.c

@@ -106,7 +106,20 @@ Backend::Result Backend::barrier(const c10d::BarrierOptions &options)
 // The library's message for a timeout names the ranks that it was waiting for.
 void Backend::monitoredBarrier(const c10d::BarrierOptions &options, bool /*wait_all_ranks*/)
 {
-    barrier(options)->wait();
+    c10d::BarrierOptions limited = options;
+    if (limited.timeout == kNoTimeout) {
+        limited.timeout = std::chrono::milliseconds(1); // here, as with Gloo, zero is no time
+    }
+    const auto start = std::chrono::steady_clock::now();
+    try {
+        barrier(limited)->wait();
+    } catch (const c10::DistBackendError &error) {
+        const bool late = limited.timeout > kNoTimeout &&
+                          std::chrono::steady_clock::now() - start >= limited.timeout;
+        TORCH_CHECK_WITH(DistBackendError, !late, "Rank ", rank_,
+                         " timed out in monitoredBarrier. ", error.what_without_backtrace());
+        throw;
+    }
 }
 
 Backend::Result Backend::send(Tensors &tensors, int peer, int tag)

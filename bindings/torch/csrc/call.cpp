@@ -114,24 +114,36 @@ void Call::enter_device()
     }
 }
 
+bool Call::serves_as_is(const at::Tensor &tensor) const
+{
+    return is_dense(tensor) && (tensor.is_cpu() || stream_);
+}
+
+at::Tensor Call::stand_in(const at::Tensor &tensor) const
+{
+    const bool to_host = tensor.is_cuda() && !stream_;
+    return at::empty(tensor.sizes(), to_host ? tensor.options().device(at::kCPU).pinned_memory(true)
+                                             : tensor.options());
+}
+
 at::Tensor Call::input(const at::Tensor &tensor, at::TensorList written)
 {
     work_->keep(tensor);
-    if (is_dense(tensor) && !overlaps(tensor, written)) {
+    if (serves_as_is(tensor) && !overlaps(tensor, written)) {
         return tensor;
     }
-    at::Tensor dense = at::empty(tensor.sizes(), tensor.options()).copy_(tensor);
+    at::Tensor dense = stand_in(tensor).copy_(tensor);
     work_->keep(dense);
     return dense;
 }
 
 at::Tensor Call::output(const at::Tensor &tensor)
 {
-    if (is_dense(tensor)) {
+    if (serves_as_is(tensor)) {
         return tensor;
     }
     at::assert_no_internal_overlap(tensor);
-    at::Tensor dense = at::empty(tensor.sizes(), tensor.options());
+    at::Tensor dense = stand_in(tensor);
     copy_back(tensor, dense);
     return dense;
 }
@@ -150,11 +162,10 @@ void Call::copy_back(const at::Tensor &to, const at::Tensor &from)
             .recordDataPtrOnStream(to.storage().data_ptr(), *stream_);
     }
     work_->keep(from);
-    work_->add_last_step([to, from, on_stream = stream_.has_value()] {
+    const auto stream = to.is_cuda() ? std::optional(current_stream(device_)) : std::nullopt;
+    work_->add_last_step([to, from, stream] {
+        const c10::OptionalStreamGuard on_that_stream(stream);
         to.copy_(from);
-        if (to.is_cuda() && !on_stream) {
-            current_stream(to.device()).synchronize();
-        }
     });
 }
 

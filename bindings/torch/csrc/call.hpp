@@ -25,7 +25,7 @@ class Call
     enum Mode {
         BLOCKING, // host work ends before finish() returns; CUDA work is on the current stream
         ASYNC,    // CUDA work is on the group's stream, after what is on the current one
-        MESSAGE,  // asynchronous and on no stream, so that no message holds back another
+        MESSAGE,  // asynchronous, and in host memory: a message that held a stream could deadlock
     };
 
     Call(Group &group, Operation operation, at::TensorList inputs, at::TensorList outputs,
@@ -58,6 +58,8 @@ class Call
 
   private:
     void enter_device();
+    bool serves_as_is(const at::Tensor &tensor) const;
+    at::Tensor stand_in(const at::Tensor &tensor) const;
     void copy_back(const at::Tensor &to, const at::Tensor &from);
     void release();
 

@@ -24,14 +24,6 @@ ucc_coll_buffer_info_t envelope_buffer(const std::shared_ptr<int> &envelope)
     return {envelope.get(), sizeof(int), UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST};
 }
 
-// Messages are on no stream, so whatever the current one does to their memory has to end first.
-void await_stream(const at::Tensor &tensor)
-{
-    if (tensor.is_cuda()) {
-        current_stream(tensor.device()).synchronize();
-    }
-}
-
 } // namespace
 
 Mailbox::Mailbox(std::shared_ptr<Group> group, int rank, int size)
@@ -62,7 +54,6 @@ Work::Ptr Mailbox::send(const at::Tensor &tensor, int peer, int tag)
     check_peer(peer);
     Call call(*group_, {c10d::OpType::SEND, "send"}, tensor, tensor, Call::MESSAGE);
     const at::Tensor data = call.input(tensor);
-    await_stream(data);
     const auto envelope = std::make_shared<int>(tag);
     call.work().keep(envelope);
     const std::lock_guard lock(mutex_);
@@ -98,7 +89,6 @@ Work::Ptr Mailbox::post_receive(Operation operation, const at::Tensor &tensor, i
 Work::Ptr Mailbox::receive(const at::Tensor &tensor, int peer, int tag)
 {
     check_peer(peer);
-    await_stream(tensor);
     std::unique_lock lock(mutex_);
     Work::Ptr work = post_receive({c10d::OpType::RECV, "recv"}, tensor, peer, tag);
     if (!seekers_.empty()) {
@@ -113,7 +103,6 @@ Work::Ptr Mailbox::receive_any(const at::Tensor &tensor, int tag)
     TORCH_CHECK_VALUE(size_ > 1, "Tutti: there is no other rank to receive from");
     Call call(*group_, {c10d::OpType::RECVANYSOURCE, "recvAnySource"}, {}, tensor, Call::MESSAGE);
     const at::Tensor data = call.output(tensor);
-    await_stream(data);
     call.work().hold(group_->timeout);
     Work::Ptr work = call.finish();
     {

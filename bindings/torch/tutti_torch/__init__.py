@@ -1,6 +1,7 @@
 """The torch.distributed backends "tutti" and "ucc". `import torch` calls register()."""
 
 import functools
+import inspect
 from typing import Any
 
 
@@ -11,34 +12,43 @@ def register() -> None:
 
     if not dist.is_available():
         return
+    takes_types = "_backend_type" in inspect.signature(dist.Backend.register_backend).parameters
     for name in ("tutti",) if dist.is_ucc_available() else ("tutti", "ucc"):
-
-        def create(options: Any, _backend_options: Any, name: str = name) -> Any:
-            from tutti_torch.groups import create_backend
-
-            return create_backend(name, options)
-
-        dist.Backend.register_backend(name, create, extended_api=True, devices=["cpu", "cuda"])
-    _keep_default_backends(dist.distributed_c10d)
+        kind = {"_backend_type": dist.ProcessGroup.UCC} if takes_types and name == "ucc" else {}
+        create = functools.partial(_create, name)
+        dist.Backend.register_backend(name, create, True, ["cpu", "cuda"], **kind)
+    if not takes_types:
+        _set_backend_types(dist.distributed_c10d)
 
 
-def _keep_default_backends(c10d: Any) -> None:
-    """Repairs what registering any backend breaks in older versions of PyTorch.
+def _create(name: str, options: Any, _backend_options: Any) -> Any:
+    from tutti_torch.groups import create_backend
 
-    They then give a group made from a string such as "cpu:gloo" no default backend, so that it has
-    no name and warns when it is destroyed.
+    return create_backend(name, options)
+
+
+def _set_backend_types(c10d: Any) -> None:
+    """Repairs how older versions of PyTorch name groups once any backend has been registered.
+
+    They call a group of "ucc" "custom", and give one made from a string such as "cpu:gloo" no
+    default backend, so that it has no name and warns when it is destroyed.
     """
-    if hasattr(c10d, "_get_default_backend_type_for_backend_config"):
-        return
-    new_group = c10d._new_process_group_helper
+    new_group, kinds = c10d._new_process_group_helper, c10d.ProcessGroup
 
     @functools.wraps(new_group)
-    def with_default_backend(*args: Any, **kwargs: Any) -> Any:
+    def new_named_group(*args: Any, **kwargs: Any) -> Any:
         group, store = new_group(*args, **kwargs)
-        if type(group) is c10d.ProcessGroup and group.name() == "undefined":
-            names = [group._get_backend(device).name() for device in group._device_types]
-            name = "gloo" if "gloo" in names else next(iter(names), "")
-            group._set_default_backend(c10d.Backend.backend_type_map.get(name, group.CUSTOM))
+        if type(group) is c10d.ProcessGroup and group.name() in ("undefined", "custom"):
+            config = c10d._world.pg_backend_config[group]  # "cpu:ucc,cuda:ucc"
+            names = {pair.partition(":")[2] for pair in config.split(",")}
+            if "gloo" in names and group.name() == "undefined":
+                group._set_default_backend(kinds.GLOO)
+            elif names == {"ucc"}:
+                for device in group._device_types:
+                    group._register_backend(device, kinds.UCC, group._get_backend(device))
+                group._set_default_backend(kinds.UCC)
+            elif "tutti" in names:
+                group._set_default_backend(kinds.CUSTOM)
         return group, store
 
-    c10d._new_process_group_helper = with_default_backend
+    c10d._new_process_group_helper = new_named_group
