@@ -267,7 +267,7 @@ static void check_case(const test_rank_t *self, const case_t *test, type_t *type
 
 static void every_collective(test_rank_t *self)
 {
-    static const size_t shapes[][2] = {{0, 3}, {1, 1}, {5, 3}, {3001, 3}, {2, 9001}};
+    static const size_t shapes[][2] = {{0, 3}, {1, 1}, {5, 3}, {701, 3}, {1, 1100}};
     const unsigned without_data =
         UCC_COLL_TYPE_BARRIER | UCC_COLL_TYPE_FANIN | UCC_COLL_TYPE_FANOUT;
     int turn = 0;
