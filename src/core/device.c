@@ -523,7 +523,8 @@ static bool prefers_host(task_t *task)
     const trigger_t *trigger = device->run.trigger;
 
     if (!trigger) {
-        return task->coll.size == 1 && takes_unstaged(task, device->host_choice);
+        return task->coll.size == 1 && takes_unstaged(task, device->host_choice) &&
+               select_best(task->group, &task->coll, device->home.type) == device->host_choice;
     }
     /* A copy of pageable memory would wait for the stream. */
     return trigger->stream.device != device->home.device || sides_astray(task, false);

@@ -41,7 +41,7 @@ typedef struct {
     atomic_uint launched;
 
     _Alignas(128) atomic_uint released; /* a bit for each rank that may go on */
-    atomic_uint veto;                   /* the team has failed: kernels must touch nothing */
+    atomic_uint veto;                   /* the status of a failure: kernels must touch nothing */
 } slot_t;
 
 /* What collectives have shown about the ranks' GPUs. */

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define ALL_RANKS (~0u)
+#define REASON_WAIT (500 * NS_PER_MS)
 #define CANCEL_WAIT (200 * NS_PER_MS)
 
 _Static_assert(BOARD_MAX_RANKS <= MC_MAX_TARGETS && BOARD_MAX_RANKS + 2 <= MC_MAX_SIGNALS,
@@ -38,7 +39,7 @@ typedef struct {
     bool withdrawn; /* before it had a slot */
     bool resumed;
     uint32_t awaited; /* other leaders, for which this one releases all from the host */
-    uint64_t began, since;
+    uint64_t began, since, vetoed;
 } run_t;
 
 _Static_assert(sizeof(run_t) <= TASK_STATE_BYTES, "a run must fit in its task");
@@ -389,6 +390,20 @@ static void lose_patience(task_t *task)
     }
 }
 
+/* After a veto the result is void. The core should soon hear why, and say so better than we can. */
+static ucc_status_t await_reason(task_t *task)
+{
+    run_t *run = run_of(task);
+
+    run->vetoed = run->vetoed ? run->vetoed : clock_coarse();
+    if (clock_coarse() - run->vetoed < REASON_WAIT) {
+        return UCC_INPROGRESS;
+    }
+    ucc_status_t status = (ucc_status_t)atomic_load(&run->slot->veto);
+    return services->task_fail(task, NULL, status < UCC_OK ? status : UCC_ERR_NO_MESSAGE,
+                               "another rank has given it up");
+}
+
 static ucc_status_t await_release(task_t *task)
 {
     run_t *run = run_of(task);
@@ -400,9 +415,12 @@ static ucc_status_t await_release(task_t *task)
             atomic_store(&slot->released, ALL_RANKS);
         }
     }
-    /* After a veto the result is void, and the news of the failure is on its way. */
-    if ((atomic_load(&slot->released) >> task->coll.rank & 1) && !atomic_load(&slot->veto) &&
-        (!run->follows || atomic_load(&run->self->passed))) {
+    bool done = (atomic_load(&slot->released) >> task->coll.rank & 1) &&
+                (!run->follows || atomic_load(&run->self->passed));
+    if (unlikely(atomic_load(&slot->veto))) {
+        return await_reason(task);
+    }
+    if (done) {
         return UCC_OK;
     }
     ucc_status_t status = run->call->streams->check(run->call->stream.device, &run->since);
@@ -480,7 +498,8 @@ static void cuda_cancel(task_t *task)
     if (!slot) {
         return;
     }
-    atomic_store(&slot->veto, 1);
+    /* The team has failed already, so this only gives its status. */
+    atomic_store(&slot->veto, services->task_fail(task, NULL, UCC_ERR_NO_MESSAGE, "cancelled"));
     bool exposed = atomic_load(&slot->launched) && (run->leads || atomic_load(&run->self->ready));
     for (rank_t rank = 0; rank < task->coll.size && run->leads; rank++) {
         atomic_store(&member_of(run, rank)->ready, 1);

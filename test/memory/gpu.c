@@ -1,0 +1,216 @@
+#include "memory/gpu.h"
+
+#include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* NOLINTBEGIN(performance-no-int-to-ptr): the driver's addresses are integers. */
+
+static void *driver;
+static bool is_simulated;
+static CUfunction ramp_write, ramp_check;
+
+void *gpu_symbol(const char *name)
+{
+    void *symbol = dlsym(driver, name);
+    CHECKF(symbol, "the driver lacks %s", name);
+    return symbol;
+}
+
+/* In a child, since ranks cannot be forked from a process that has started CUDA. */
+void gpu_require_devices(int count)
+{
+    int status = 0, found = 0;
+    pid_t pid = fork();
+
+    if (pid == 0) {
+        _exit(GPU_FUNCTION(cuInit)(0) || GPU_FUNCTION(cuDeviceGetCount)(&found) || found < count);
+    }
+    CHECK_EQ(waitpid(pid, &status, 0), pid);
+    if (status != 0) {
+        test_skip_without_gpu();
+    }
+}
+
+void gpu_load(bool simulated)
+{
+    const char *simulator = test_build_path("test/memory/.libs/libcuda.so.1");
+
+    is_simulated = simulated;
+    driver = dlopen(simulated ? simulator : "libcuda.so.1", RTLD_NOW | RTLD_GLOBAL);
+    if (simulated) {
+        CHECKF(driver, "%s", dlerror());
+        setenv("UCC_TL_NCCL_LIBRARY", simulator, 1);
+    } else if (!driver) {
+        test_skip_without_gpu();
+    }
+    gpu_require_devices(1);
+    setenv("UCC_STATS", "y", 1);
+}
+
+bool gpu_is_simulated(void)
+{
+    return is_simulated;
+}
+
+void gpu_use(int device)
+{
+    CUcontext context;
+    CUmodule module;
+
+    CHECK_CUDA(cuInit, 0);
+    CHECK_CUDA(cuDevicePrimaryCtxRetain, &context, device);
+    CHECK_CUDA(cuCtxPushCurrent, context);
+    CHECK_CUDA(cuModuleLoad, &module, test_build_path("test/memory/kernels.fatbin"));
+    CHECK_CUDA(cuModuleGetFunction, &ramp_write, module, "ramp_write");
+    CHECK_CUDA(cuModuleGetFunction, &ramp_check, module, "ramp_check");
+}
+
+void gpu_disguise(int rank)
+{
+    setenv("NCCL_HOSTID", test_format("host%d", rank), 1);
+}
+
+/* ---- Memory ---- */
+
+static void *plain_alloc(size_t bytes)
+{
+    CUdeviceptr address;
+    CHECK_CUDA(cuMemAlloc, &address, bytes + !bytes);
+    return (void *)address;
+}
+
+static void *managed_alloc(size_t bytes)
+{
+    CUdeviceptr address;
+    CHECK_CUDA(cuMemAllocManaged, &address, bytes + !bytes, CU_MEM_ATTACH_GLOBAL);
+    return (void *)address;
+}
+
+static void *pooled_alloc(size_t bytes)
+{
+    CUdeviceptr address;
+    CHECK_CUDA(cuMemAllocAsync, &address, bytes + !bytes, NULL);
+    CHECK_CUDA(cuStreamSynchronize, NULL);
+    return (void *)address;
+}
+
+static void release(void *buffer)
+{
+    CHECK_CUDA(cuMemFree, (CUdeviceptr)buffer);
+}
+
+static void copy(void *to, const void *from, size_t bytes)
+{
+    CHECK_CUDA(cuMemcpy, (CUdeviceptr)to, (CUdeviceptr)from, bytes);
+    CHECK_CUDA(cuStreamSynchronize, NULL);
+}
+
+const suite_memory_t gpu_plain = {UCC_MEMORY_TYPE_CUDA, plain_alloc, release, copy};
+const suite_memory_t gpu_managed = {UCC_MEMORY_TYPE_CUDA_MANAGED, managed_alloc, release, copy};
+const suite_memory_t gpu_pooled = {UCC_MEMORY_TYPE_CUDA, pooled_alloc, release, copy};
+
+/* ---- Streams ---- */
+
+gpu_lane_t gpu_lane_create(ucc_team_h team)
+{
+    gpu_lane_t lane;
+
+    CHECK_CUDA(cuStreamCreateWithPriority, &lane.stream, CU_STREAM_NON_BLOCKING, 0);
+    ucc_ee_params_t params = {UCC_EE_CUDA_STREAM, lane.stream, sizeof(CUstream)};
+    CHECK_OK(ucc_ee_create(team, &params, &lane.engine));
+    return lane;
+}
+
+/* As PyTorch does it. */
+ucc_status_t gpu_trigger(const gpu_lane_t *lane, ucc_coll_req_h request)
+{
+    ucc_ev_t trigger = {.ev_type = UCC_EVENT_COMPUTE_COMPLETE, .req = request}, *posted;
+    ucc_status_t status = ucc_collective_triggered_post(lane->engine, &trigger);
+
+    if (status == UCC_OK) {
+        CHECK_OK(ucc_ee_get_event(lane->engine, &posted));
+        CHECK(posted->ev_type == UCC_EVENT_COLLECTIVE_POST && posted->req == request);
+        CHECK_OK(ucc_ee_ack_event(lane->engine, posted));
+    }
+    return status;
+}
+
+bool gpu_is_idle(CUstream stream)
+{
+    CUresult result = GPU_FUNCTION(cuStreamQuery)(stream);
+
+    CHECK(result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY);
+    return result == CUDA_SUCCESS;
+}
+
+void gpu_await_idle(CUstream stream)
+{
+    for (double end = test_now() + 20; !gpu_is_idle(stream); test_sleep(0.001)) {
+        CHECKF(test_now() < end, "the stream is still held");
+    }
+}
+
+volatile uint32_t *gpu_block(CUstream stream)
+{
+    void *word;
+
+    CHECK_CUDA(cuMemHostAlloc, &word, sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP);
+    *(uint32_t *)word = 0;
+    CUstreamBatchMemOpParams wait = {.waitValue = {.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32,
+                                                   .address = (CUdeviceptr)word,
+                                                   .value = 1,
+                                                   .flags = CU_STREAM_WAIT_VALUE_AND}};
+    CHECK_CUDA(cuStreamBatchMemOp, stream, 1, &wait, 0);
+    return word;
+}
+
+/* NOLINTEND(performance-no-int-to-ptr) */
+
+/* ---- Data ---- */
+
+void gpu_ramp_write(CUstream stream, ramp_t ramp)
+{
+    CHECK_CUDA(cuLaunchKernel, ramp_write, 4, 1, 1, 64, 1, 1, 0, stream, (void *[]){&ramp}, NULL);
+}
+
+void gpu_ramp_check(CUstream stream, ramp_t ramp)
+{
+    CHECK_CUDA(cuLaunchKernel, ramp_check, 4, 1, 1, 64, 1, 1, 0, stream, (void *[]){&ramp}, NULL);
+}
+
+uint32_t *ramp_new(const suite_memory_t *memory, size_t count, uint32_t first, uint32_t step)
+{
+    uint32_t *host = test_alloc(count * sizeof *host);
+
+    for (size_t i = 0; i < count; i++) {
+        host[i] = first + i * step;
+    }
+    if (!memory) {
+        return host;
+    }
+    uint32_t *data = memory->alloc(count * sizeof *data);
+    memory->copy(data, host, count * sizeof *data);
+    test_free(host);
+    return data;
+}
+
+void ramp_expect(const uint32_t *data, size_t count, uint32_t first, uint32_t step)
+{
+    uint32_t *host = test_alloc(count * sizeof *host);
+
+    copy(host, data, count * sizeof *host);
+    for (size_t i = 0; i < count; i++) {
+        uint32_t wanted = first + i * step;
+        CHECKF(host[i] == wanted, "element %zu is %u, not %u", i, host[i], wanted);
+    }
+    test_free(host);
+}
+
+ucc_coll_args_t sum_args(void *src, void *dst, size_t count)
+{
+    return (ucc_coll_args_t){.coll_type = UCC_COLL_TYPE_ALLREDUCE,
+                             .src.info = {src, count, UCC_DT_UINT32, UCC_MEMORY_TYPE_UNKNOWN},
+                             .dst.info = {dst, count, UCC_DT_UINT32, UCC_MEMORY_TYPE_UNKNOWN},
+                             .op = UCC_OP_SUM};
+}

@@ -1,0 +1,228 @@
+/* The collective suite on GPU memory, by every way that it can go. */
+#include "memory/gpu.h"
+#include "memory/multi.h"
+
+#define STAGED "UCC_TLS=^cuda,nccl"
+#define BY_NCCL "UCC_TLS=^cuda"
+
+/* One stream cannot take collectives in a different order on each rank. */
+enum { IN_STREAM_ORDER = SUITE_SIZES | SUITE_PERSISTENT | SUITE_ACTIVE_SETS | SUITE_RANDOM };
+
+typedef struct {
+    int ranks, hosts;
+    const char *env[3];
+    int gpus;           /* that the ranks take in turn; 1 if zero */
+    uint64_t triggered; /* a bit for each rank that posts on a stream */
+    bool disguised;
+    test_suite_t suite; /* the default memory is gpu_plain */
+} scenario_t;
+
+static gpu_lane_t lane;
+
+static ucc_status_t post_on_lane(const test_rank_t *self, ucc_coll_req_h request)
+{
+    return gpu_trigger(&lane, request);
+}
+
+static void scenario_rank(test_rank_t *self)
+{
+    const scenario_t *scenario = self->arg;
+    test_suite_t suite = scenario->suite;
+
+    gpu_use(scenario->gpus ? self->rank % scenario->gpus : 0);
+    if (scenario->disguised) {
+        gpu_disguise(self->rank);
+    }
+    if (scenario->triggered >> self->rank & 1) {
+        lane = gpu_lane_create(self->team);
+        suite.post = post_on_lane;
+    }
+    suite.memory = suite.memory ? suite.memory : &gpu_plain;
+    if (!suite.max_bytes && gpu_is_simulated() && !test_is_long()) {
+        suite.max_bytes = 300000;
+    }
+    test_suite_on(&suite, self);
+    if (!suite.host_ranks && suite.memory->type != UCC_MEMORY_TYPE_UNKNOWN) {
+        multi_check(&suite, self, 3, UCC_DT_FLOAT32, UCC_OP_AVG, 5003);
+        multi_check(&suite, self, 1, UCC_DT_INT64, UCC_OP_MIN, 9);
+    }
+    if (suite.post) {
+        CHECK_OK(ucc_ee_destroy(lane.engine));
+    }
+}
+
+static const char *run(scenario_t scenario)
+{
+    test_job_t job = {.ranks = scenario.ranks,
+                      .hosts = scenario.hosts,
+                      .env = {scenario.env[0], scenario.env[1], scenario.env[2]},
+                      .arg = &scenario,
+                      .timeout = 300};
+
+    test_set_timeout(300);
+    const char *log = test_team(&job, scenario_rank);
+    CHECK_LACKS(log, "WARN");
+    return log;
+}
+
+/* The simulator runs all parts on three ranks only, unless the tests are long. */
+static test_suite_t parts_for(int ranks)
+{
+    bool all = !gpu_is_simulated() || test_is_long() || ranks == 3;
+    return (test_suite_t){.parts = all ? 0 : SUITE_RANDOM};
+}
+
+static const test_suite_t random_part = {.parts = SUITE_RANDOM};
+
+static void expect_all_by(const char *log, const char *component)
+{
+    static const char *const kinds[] = {
+        "allgather",       "allgatherv", "allreduce", "alltoall", "alltoallv",
+        "bcast",           "gather",     "gatherv",   "reduce",   "reduce_scatter",
+        "reduce_scatterv", "scatter",    "scatterv"};
+
+    for (size_t i = 0; i < TEST_LENGTH(kinds); i++) {
+        CHECK_CONTAINS(log, test_format("%s %s ran", component, kinds[i]));
+    }
+}
+
+GPU_TEST(suite_by_tl_cuda)
+{
+    for (int ranks = 1; ranks <= 4; ranks++) {
+        const char *log = run((scenario_t){
+            .ranks = ranks, .env = {"UCC_TL_SELF_TUNE=cuda:0"}, .suite = parts_for(ranks)});
+        CHECK_CONTAINS(log, "tl/cuda allreduce ran");
+        CHECK_LACKS(log, "tl/shm allgather");
+        CHECK_LACKS(log, "tl/nccl");
+        if (ranks == 3) {
+            expect_all_by(log, "tl/cuda");
+        }
+    }
+}
+
+GPU_TEST(suite_by_staging)
+{
+    for (int ranks = 1; ranks <= 4; ranks++) {
+        const char *log =
+            run((scenario_t){.ranks = ranks, .env = {STAGED}, .suite = parts_for(ranks)});
+        CHECK_CONTAINS(log, ranks == 1 ? "tl/self allreduce ran" : "tl/shm allreduce ran");
+    }
+}
+
+GPU_TEST(suite_by_tl_nccl)
+{
+    for (int ranks = 1; ranks <= 4; ranks++) {
+        const char *log = run((scenario_t){.ranks = ranks,
+                                           .env = {BY_NCCL, "UCC_TL_SELF_TUNE=cuda:0"},
+                                           .disguised = true,
+                                           .suite = parts_for(ranks)});
+        CHECK_CONTAINS(log, "tl/nccl allgather ran");
+        if (ranks == 3) {
+            expect_all_by(log, "tl/nccl");
+        }
+    }
+}
+
+GPU_TEST(suite_on_streams)
+{
+    test_suite_t suite = {.parts = gpu_is_simulated() ? SUITE_RANDOM : IN_STREAM_ORDER};
+
+    CHECK_CONTAINS(run((scenario_t){.ranks = 1, .triggered = 1, .suite = random_part}), "tl/cuda");
+    CHECK_LACKS(run((scenario_t){.ranks = 3, .triggered = 7, .suite = suite}), "tl/shm allgather");
+    CHECK_LACKS(run((scenario_t){.ranks = 3, .triggered = 5, .suite = random_part}),
+                "tl/shm allgather");
+    run((scenario_t){.ranks = 2, .env = {STAGED}, .triggered = 3, .suite = suite});
+    CHECK_CONTAINS(
+        run((scenario_t){
+            .ranks = 2, .env = {BY_NCCL}, .triggered = 3, .disguised = true, .suite = random_part}),
+        "tl/nccl allgather ran");
+}
+
+GPU_TEST(suite_on_memory_without_handles)
+{
+    test_suite_t managed = {.parts = SUITE_RANDOM, .memory = &gpu_managed};
+    test_suite_t pooled = {.parts = SUITE_RANDOM, .memory = &gpu_pooled};
+
+    CHECK_LACKS(run((scenario_t){.ranks = 2, .suite = managed}), "tl/shm allgather");
+    CHECK_LACKS(run((scenario_t){.ranks = 2, .triggered = 2, .suite = pooled}), "tl/shm allgather");
+}
+
+GPU_TEST(suite_with_a_rank_on_the_host)
+{
+    test_suite_t suite = {.parts = SUITE_SIZES, .max_bytes = 40000, .host_ranks = 2};
+
+    run((scenario_t){.ranks = 3, .suite = suite});
+    suite.collectives = UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_REDUCE;
+    run((scenario_t){.ranks = 2, .triggered = 1, .suite = suite});
+    run((scenario_t){.ranks = 2, .env = {BY_NCCL}, .disguised = true, .suite = suite});
+}
+
+/* A case allocates its source and its destination one after the other. */
+static void *alternating_alloc(size_t bytes)
+{
+    static unsigned turn;
+    void *host = NULL;
+
+    if (turn++ % 2) {
+        return gpu_plain.alloc(bytes);
+    }
+    CHECK_EQ(posix_memalign(&host, 256, bytes + 1), 0);
+    return host;
+}
+
+static void alternating_release(void *buffer)
+{
+    unsigned type = 0;
+
+    GPU_FUNCTION(cuPointerGetAttribute)
+    (&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)buffer);
+    (type == CU_MEMORYTYPE_DEVICE ? gpu_plain.release : free)(buffer);
+}
+
+GPU_TEST(suite_with_sides_in_different_memory)
+{
+    suite_memory_t memory = {UCC_MEMORY_TYPE_UNKNOWN, alternating_alloc, alternating_release,
+                             gpu_plain.copy};
+    test_suite_t suite = {.parts = SUITE_SIZES, .max_bytes = 40000, .memory = &memory};
+
+    run((scenario_t){.ranks = 3, .suite = suite});
+    run((scenario_t){.ranks = 2, .env = {STAGED}, .triggered = 2, .suite = suite});
+}
+
+GPU_TEST(suite_on_several_gpus)
+{
+    gpu_require_devices(3);
+    test_suite_t large = {.parts = SUITE_SIZES,
+                          .collectives = UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_BCAST};
+    const char *log = run((scenario_t){.ranks = 3, .gpus = 3, .suite = random_part});
+
+    CHECK_CONTAINS(log, "tl/nccl allgather ran");
+    CHECK_LACKS(log, "tl/cuda allgather ran");
+    CHECK_CONTAINS(run((scenario_t){.ranks = 2, .gpus = 2, .triggered = 3, .suite = random_part}),
+                   "tl/nccl allgather ran");
+    log = run((scenario_t){.ranks = 3,
+                           .gpus = 3,
+                           .env = {"UCC_TL_NCCL_LIBRARY=absent.so"},
+                           .suite = {.parts = SUITE_RANDOM | SUITE_OUTSTANDING}});
+    CHECK_CONTAINS(log, "tl/cuda allgather ran");
+    CHECK_LACKS(log, "tl/shm allgather");
+    CHECK_LACKS(run((scenario_t){.ranks = 4, .gpus = 2, .triggered = 11, .suite = random_part}),
+                "tl/shm allgather");
+    CHECK_LACKS(run((scenario_t){.ranks = 4, .gpus = 3, .triggered = 6, .suite = large}),
+                "tl/shm allreduce");
+}
+
+TEST(simulated_gpu, suite_where_memory_cannot_be_mapped)
+{
+    gpu_load(true);
+    scenario_t apart = {.ranks = 3,
+                        .gpus = 2,
+                        .env = {"SIMULATOR_NO_PEERS=1"},
+                        .triggered = 1,
+                        .suite = random_part};
+    CHECK_CONTAINS(run(apart), "tl/shm allgather ran");
+
+    scenario_t closed = {.ranks = 2, .triggered = 3, .suite = random_part};
+    test_job_t job = {.ranks = 2, .env = {"SIMULATOR_NO_IPC=1"}, .arg = &closed};
+    CHECK_EQ(test_count(test_team(&job, scenario_rank), "go through the host"), 1);
+}

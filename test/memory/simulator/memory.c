@@ -1,0 +1,273 @@
+/*
+ * Device addresses lie in a range that faults, and their memory lies at the same place in a second
+ * range. Freed addresses are used again at once, and every release waits for all streams.
+ */
+#include "memory/simulator/simulator.h"
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* NOLINTBEGIN(performance-no-int-to-ptr): the driver's addresses are integers. */
+
+#define RANGE_BYTES ((size_t)16 << 30)
+#define PAGE_BYTES 4096
+
+typedef enum { PLAIN, MANAGED, POOLED, IMPORTED } kind_t;
+
+typedef struct allocation {
+    struct allocation *next; /* by address */
+    char *base;
+    size_t bytes;
+    kind_t kind;
+    int device, file, pid;
+    unsigned long long id;
+} allocation_t;
+
+_Static_assert(sizeof(allocation_t) <= sizeof(CUipcMemHandle), "a handle is a copy of the record");
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static allocation_t *allocations;
+static char *range;
+static unsigned long long n_allocations;
+
+__attribute__((constructor)) static void range_reserve(void)
+{
+    range =
+        mmap(NULL, 2 * RANGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
+void *simulator_resolve(const void *address)
+{
+    return (uintptr_t)address - (uintptr_t)range < RANGE_BYTES ? (char *)address + RANGE_BYTES
+                                                               : (void *)address;
+}
+
+static size_t with_guard(size_t bytes)
+{
+    return (bytes + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES + PAGE_BYTES;
+}
+
+static CUresult place(kind_t kind, int file, size_t bytes, CUdeviceptr *address)
+{
+    allocation_t *made = malloc(sizeof *made), **link = &allocations;
+    char *base = range;
+
+    if (!made || file < 0 || simulator_device() < 0 || bytes == 0 || bytes > RANGE_BYTES / 4) {
+        free(made);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    pthread_mutex_lock(&lock);
+    for (; *link && (*link)->base < base + with_guard(bytes); link = &(*link)->next) {
+        base = (*link)->base + with_guard((*link)->bytes);
+    }
+    *made = (allocation_t){*link, base,     bytes,          kind, simulator_device(),
+                           file,  getpid(), ++n_allocations};
+    *link = made;
+    pthread_mutex_unlock(&lock);
+    *address = (CUdeviceptr)base;
+    return mmap(base + RANGE_BYTES, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
+                0) == MAP_FAILED
+               ? CUDA_ERROR_OUT_OF_MEMORY
+               : CUDA_SUCCESS;
+}
+
+static CUresult allocate(kind_t kind, size_t bytes, CUdeviceptr *address)
+{
+    int file = memfd_create("simulated-gpu", MFD_CLOEXEC);
+    return ftruncate(file, (off_t)bytes) == 0 ? place(kind, file, bytes, address)
+                                              : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* All zero if there is none. */
+static allocation_t find(CUdeviceptr address)
+{
+    allocation_t found = {0};
+
+    pthread_mutex_lock(&lock);
+    for (const allocation_t *each = allocations; each && !found.base; each = each->next) {
+        found = address - (CUdeviceptr)each->base < each->bytes ? *each : found;
+    }
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
+{
+    return allocate(PLAIN, bytesize, dptr);
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *dptr, size_t bytesize, unsigned flags)
+{
+    return allocate(MANAGED, bytesize, dptr);
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
+{
+    return allocate(POOLED, bytesize, dptr);
+}
+
+CUresult cuMemFree(CUdeviceptr dptr)
+{
+    allocation_t **link = &allocations;
+
+    simulator_synchronize();
+    pthread_mutex_lock(&lock);
+    while (*link && (*link)->base != (char *)dptr) {
+        link = &(*link)->next;
+    }
+    allocation_t *found = *link;
+    if (!found || mmap(found->base + RANGE_BYTES, found->bytes, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
+        abort();
+    }
+    *link = found->next;
+    pthread_mutex_unlock(&lock);
+    close(found->file);
+    free(found);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr)
+{
+    allocation_t found = find(dptr);
+
+    memset(pHandle, 0, sizeof *pHandle);
+    memcpy(pHandle, &found, sizeof found);
+    return found.base && found.kind == PLAIN ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* SIMULATOR_NO_IPC=1 makes this fail. */
+CUresult cuIpcOpenMemHandle(CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned Flags)
+{
+    allocation_t theirs;
+    char path[64];
+
+    memcpy(&theirs, &handle, sizeof theirs);
+    if (theirs.pid == getpid() || getenv("SIMULATOR_NO_IPC") ||
+        (theirs.device != simulator_device() && getenv("SIMULATOR_NO_PEERS"))) {
+        return CUDA_ERROR_INVALID_CONTEXT;
+    }
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", theirs.pid, theirs.file);
+    return place(IMPORTED, open(path, O_RDWR | O_CLOEXEC), theirs.bytes, pdptr);
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr dptr)
+{
+    return cuMemFree(dptr);
+}
+
+CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr ptr)
+{
+    allocation_t found = find(ptr);
+
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        *(unsigned *)data = found.base ? CU_MEMORYTYPE_DEVICE : 0;
+        break;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        *(unsigned *)data = found.kind == MANAGED;
+        break;
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        *(unsigned *)data = found.base && found.kind == PLAIN;
+        break;
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        *(int *)data = found.device;
+        break;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        *(unsigned long long *)data = found.id;
+        break;
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        *(void **)data = found.base;
+        break;
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        *(size_t *)data = found.bytes;
+        break;
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        return cuDevicePrimaryCtxRetain(data, found.device);
+    default:
+        abort();
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *attributes,
+                                void **data, CUdeviceptr ptr)
+{
+    int count;
+    CUresult result = cuDeviceGetCount(&count);
+
+    for (unsigned i = 0; i < numAttributes && result == CUDA_SUCCESS; i++) {
+        result = cuPointerGetAttribute(data[i], attributes[i], ptr);
+    }
+    return result;
+}
+
+/* ---- Host memory and copies ---- */
+
+CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned Flags)
+{
+    return simulator_device() >= 0 && posix_memalign(pp, PAGE_BYTES, bytesize) == 0
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFreeHost(void *p)
+{
+    simulator_synchronize();
+    free(p);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
+{
+    return simulator_device() >= 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuMemHostUnregister(void *p)
+{
+    return cuCtxSynchronize();
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *pdptr, void *p, unsigned Flags)
+{
+    *pdptr = (CUdeviceptr)p;
+    return CUDA_SUCCESS;
+}
+
+typedef struct {
+    void *to;
+    const void *from;
+    size_t bytes;
+} copy_t;
+
+static void run_copy(void *argument)
+{
+    const copy_t *copy = argument;
+    memmove(copy->to, copy->from, copy->bytes);
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
+{
+    copy_t copy = {simulator_resolve((void *)dst), simulator_resolve((void *)src), ByteCount};
+    return simulator_device() >= 0 ? simulator_enqueue(hStream, run_copy, &copy, sizeof copy)
+                                   : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+/* At once, which spares the tests' own copies a trip through a thread. */
+CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount)
+{
+    run_copy(&(copy_t){simulator_resolve((void *)dst), simulator_resolve((void *)src), ByteCount});
+    return CUDA_SUCCESS;
+}
+
+/* NOLINTEND(performance-no-int-to-ptr) */

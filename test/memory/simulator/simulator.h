@@ -1,0 +1,32 @@
+/*
+ * A stand-in for the CUDA driver and for NCCL, so that the library's GPU logic is tested on
+ * machines without a GPU, and with several GPUs. Streams are threads, kernels are the real sources
+ * run on the processor, and the host cannot touch device memory. It says nothing about real
+ * hardware's timing.
+ */
+#ifndef TEST_MEMORY_SIMULATOR_H
+#define TEST_MEMORY_SIMULATOR_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Where the simulator itself finds the memory at an address. */
+void *simulator_resolve(const void *address);
+/* Runs `work` in a stream's order, on a copy of the argument. */
+int simulator_enqueue(void *stream, void (*work)(void *argument), const void *argument,
+                      size_t bytes);
+void simulator_synchronize(void);
+int simulator_device(void); /* The current one, or -1. */
+
+/* A kernel's one parameter has this size, or 0 if there is no such kernel. */
+size_t simulator_parameter_bytes(const char *name);
+void simulator_launch(const char *name, const unsigned shape[3], void *parameter);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

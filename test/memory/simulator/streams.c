@@ -1,0 +1,373 @@
+/* Devices, contexts, streams and kernels. SIMULATOR_NO_PEERS=1 keeps the devices apart. */
+#include "memory/simulator/simulator.h"
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { DEVICES = 4, MAX_STREAMS = 64, QUEUE_LENGTH = 1024, ARGUMENT_BYTES = 1280 };
+
+struct CUctx_st {
+    int device;
+};
+
+struct CUstream_st {
+    int device;
+    bool capturing;
+    pthread_cond_t changed;
+    unsigned long added, done;
+    struct {
+        void (*work)(void *argument);
+        _Alignas(16) char argument[ARGUMENT_BYTES];
+    } queue[QUEUE_LENGTH];
+};
+
+static struct CUctx_st contexts[DEVICES] = {{0}, {1}, {2}, {3}};
+static _Thread_local CUcontext stack[16];
+static _Thread_local int depth;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static CUstream streams[MAX_STREAMS], default_streams[DEVICES];
+static int n_streams;
+static atomic_bool initialised;
+
+int simulator_device(void)
+{
+    return depth ? stack[depth - 1]->device : -1;
+}
+
+/* ---- Devices and contexts ---- */
+
+CUresult cuInit(unsigned Flags)
+{
+    initialised = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *driverVersion)
+{
+    *driverVersion = CUDA_VERSION;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **pStr)
+{
+    *pStr = "the simulator refuses";
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    *count = DEVICES;
+    return initialised ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    *device = ordinal;
+    return initialised && ordinal < DEVICES ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
+{
+    snprintf(name, len, "simulated");
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev)
+{
+    memset(uuid, 1 + dev, sizeof *uuid);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
+{
+    *pi = 2;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceCanAccessPeer(int *canAccessPeer, CUdevice dev, CUdevice peerDev)
+{
+    *canAccessPeer = !getenv("SIMULATOR_NO_PEERS");
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peerContext, unsigned Flags)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
+{
+    *pctx = &contexts[dev];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext ctx)
+{
+    if (!ctx || depth == 16) {
+        return CUDA_ERROR_INVALID_CONTEXT;
+    }
+    stack[depth++] = ctx;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *pctx)
+{
+    if (depth == 0) {
+        abort();
+    }
+    *pctx = stack[--depth];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *pctx)
+{
+    *pctx = depth ? stack[depth - 1] : NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    *device = simulator_device();
+    return depth ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+/* ---- Streams ---- */
+
+static void *stream_run(void *argument)
+{
+    CUstream stream = argument;
+
+    pthread_mutex_lock(&lock);
+    for (;;) {
+        while (stream->done == stream->added) {
+            pthread_cond_wait(&stream->changed, &lock);
+        }
+        pthread_mutex_unlock(&lock);
+        stream->queue[stream->done % QUEUE_LENGTH].work(
+            stream->queue[stream->done % QUEUE_LENGTH].argument);
+        pthread_mutex_lock(&lock);
+        stream->done++;
+        pthread_cond_broadcast(&stream->changed);
+    }
+    return NULL;
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned flags, int priority)
+{
+    pthread_t thread;
+    CUstream stream = calloc(1, sizeof *stream);
+
+    if (!stream || depth == 0 || n_streams == MAX_STREAMS) {
+        abort();
+    }
+    stream->device = simulator_device();
+    pthread_cond_init(&stream->changed, NULL);
+    pthread_mutex_lock(&lock);
+    *phStream = streams[n_streams++] = stream;
+    pthread_mutex_unlock(&lock);
+    return pthread_create(&thread, NULL, stream_run, stream) == 0 ? CUDA_SUCCESS
+                                                                  : CUDA_ERROR_UNKNOWN;
+}
+
+CUresult cuStreamDestroy(CUstream hStream)
+{
+    return CUDA_SUCCESS;
+}
+
+static CUstream stream_of(CUstream handle)
+{
+    if (handle || depth == 0) {
+        return handle;
+    }
+    if (!default_streams[simulator_device()]) {
+        cuStreamCreateWithPriority(&default_streams[simulator_device()], 0, 0);
+    }
+    return default_streams[simulator_device()];
+}
+
+/* As the driver's, this blocks while the queue is full. */
+int simulator_enqueue(void *handle, void (*work)(void *argument), const void *argument,
+                      size_t bytes)
+{
+    CUstream stream = stream_of(handle);
+
+    if (!stream || stream->capturing || bytes > ARGUMENT_BYTES) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    pthread_mutex_lock(&lock);
+    while (stream->added - stream->done == QUEUE_LENGTH) {
+        pthread_cond_wait(&stream->changed, &lock);
+    }
+    stream->queue[stream->added % QUEUE_LENGTH].work = work;
+    memcpy(stream->queue[stream->added++ % QUEUE_LENGTH].argument, argument, bytes);
+    pthread_cond_broadcast(&stream->changed);
+    pthread_mutex_unlock(&lock);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream hStream)
+{
+    CUstream stream = stream_of(hStream);
+
+    pthread_mutex_lock(&lock);
+    for (unsigned long end = stream->added; stream->done < end;) {
+        pthread_cond_wait(&stream->changed, &lock);
+    }
+    pthread_mutex_unlock(&lock);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamQuery(CUstream hStream)
+{
+    CUstream stream = stream_of(hStream);
+
+    pthread_mutex_lock(&lock);
+    bool idle = stream->done == stream->added;
+    pthread_mutex_unlock(&lock);
+    return idle ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+void simulator_synchronize(void)
+{
+    for (int i = 0; i < n_streams; i++) {
+        cuStreamSynchronize(streams[i]);
+    }
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    simulator_synchronize();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx)
+{
+    *pctx = &contexts[hStream->device];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
+{
+    hStream->capturing = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
+{
+    hStream->capturing = false;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus)
+{
+    *captureStatus = hStream && hStream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                                   : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    return CUDA_SUCCESS;
+}
+
+static void run_signal(void *argument)
+{
+    const CUstreamBatchMemOpParams *step = argument;
+    atomic_uint *word = (atomic_uint *)step->waitValue.address; // NOLINT(performance-no-int-to-ptr)
+
+    if (step->operation == CU_STREAM_MEM_OP_WRITE_VALUE_32) {
+        *word = step->writeValue.value;
+    }
+    for (int polls = 0;
+         step->operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 && !(*word & step->waitValue.value);
+         polls++) {
+        polls < 100 ? sched_yield() : usleep(100);
+    }
+}
+
+CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams *paramArray,
+                            unsigned flags)
+{
+    CUresult result = depth ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+
+    for (unsigned i = 0; i < count && result == CUDA_SUCCESS; i++) {
+        result = simulator_enqueue(stream, run_signal, &paramArray[i], sizeof *paramArray);
+    }
+    return result;
+}
+
+/* ---- Kernels ---- */
+
+typedef struct {
+    const char *name;
+    unsigned shape[3];
+    void *words[ARGUMENT_BYTES / sizeof(void *) - 4];
+} kernel_call_t;
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    *module = (CUmodule)contexts;
+    return depth ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuModuleLoad(CUmodule *module, const char *fname)
+{
+    return cuModuleLoadData(module, fname);
+}
+
+CUresult cuModuleUnload(CUmodule hmod)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
+{
+    *hfunc = (CUfunction)strdup(name);
+    return simulator_parameter_bytes(name) ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *numBlocks, CUfunction func, int blockSize,
+                                                     size_t dynamicSMemSize)
+{
+    *numBlocks = 2;
+    return CUDA_SUCCESS;
+}
+
+static void run_kernel(void *argument)
+{
+    kernel_call_t *call = argument;
+    simulator_launch(call->name, call->shape, call->words);
+}
+
+CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
+                        unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
+                        unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
+                        void **extra)
+{
+    kernel_call_t call = {(const char *)f, {gridDimX, gridDimY, blockDimX}, {0}};
+    size_t bytes = simulator_parameter_bytes(call.name);
+
+    if (depth == 0 || stream_of(hStream)->device != simulator_device() || !gridDimX || !gridDimY) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    memcpy(call.words, kernelParams[0], bytes);
+    for (size_t i = 0; i < bytes / sizeof(void *); i++) {
+        call.words[i] = simulator_resolve(call.words[i]);
+    }
+    return simulator_enqueue(hStream, run_kernel, &call, sizeof call);
+}
