@@ -433,20 +433,19 @@ static ucc_status_t step_begin_native(task_t *task)
                            offer_device_ops(run->native->offer)->begin(run->native, &run->call));
 }
 
-/* The sides with data that are elsewhere than at home, or that other processes cannot open. */
-static unsigned sides_astray(task_t *task, bool must_share)
+/* The sides with data that are not on the home device, or that the offer, if any, cannot use. */
+static unsigned sides_astray(task_t *task, const offer_t *offer)
 {
     const device_t *device = device_of(task);
-    const coll_buffer_t *sides[] = {&task->coll.src, &task->coll.dst};
+    const coll_t *coll = device->run.coll;
+    const coll_buffer_t *sides[] = {&coll->src, &coll->dst};
     unsigned astray = 0;
 
     for (unsigned i = 0; i < 2; i++) {
-        block_t extent = side_extent(&task->coll, sides[i]);
-        if (extent.bytes &&
+        if (side_extent(coll, sides[i]).bytes &&
             (!side_is_at(sides[i], device->home) ||
-             (must_share && !device->mc->streams->share(device->home.device,
-                                                        coll_address(sides[i], extent.offset),
-                                                        extent.bytes, NULL)))) {
+             (offer &&
+              !offer_device_ops(offer)->takes(offer, &device->run.call, coll, sides[i])))) {
             astray |= i ? STAGE_DST : STAGE_SRC;
         }
     }
@@ -490,18 +489,15 @@ static ucc_status_t step_route(task_t *task)
         return go_to(task, step_host);
     }
     const offer_t *offer = device->routes.offers[run->route];
-    const device_ops_t *ops = offer_device_ops(offer);
-    if (!ops) {
+    if (!offer_device_ops(offer)) {
         return takes_unstaged(task, offer) ? ask_consent(task) : go_to(task, step_host);
     }
     run->call.may_pass = next_usable_route(&device->routes, run->route + 1) < device->routes.count;
-    bool must_share = ops->needs_sharing && ops->needs_sharing(offer, run->call.may_pass);
-    unsigned sides = sides_astray(task, must_share);
-    if (ops->needs_own_src && task->coll.in_place &&
-        coll_kind_in(task->coll.kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV)) {
-        sides |= STAGE_SRC;
+    unsigned sides = sides_astray(task, offer);
+    if (sides && run->near) {
+        return go_to(task, step_host);
     }
-    ucc_status_t status = sides && !run->near ? stage_on_device(task, sides) : UCC_OK;
+    ucc_status_t status = sides ? stage_on_device(task, sides) : UCC_OK;
     return status == UCC_OK ? go_to(task, step_begin_native) : status;
 }
 
@@ -527,7 +523,7 @@ static bool prefers_host(task_t *task)
                select_best(task->group, &task->coll, device->home.type) == device->host_choice;
     }
     /* A copy of pageable memory would wait for the stream. */
-    return trigger->stream.device != device->home.device || sides_astray(task, false);
+    return trigger->stream.device != device->home.device || sides_astray(task, NULL);
 }
 
 static ucc_status_t device_start(task_t *task)

@@ -251,6 +251,10 @@ ucc_status_t ucc_ee_create(ucc_team_h team, const ucc_ee_params_t *params, ucc_e
         return refuse(UCC_ERR_NOT_SUPPORTED, __func__,
                       "no component for that kind of stream is usable here (see ucc_info --env)");
     }
+    if (mc) {
+        /* Loading the kernels waits for the device, which a post must not. It may be too early. */
+        mc->streams->adopt(params->ee_context, -1, &(mc_stream_t){0});
+    }
     engine_t *engine = malloc(sizeof *engine);
     if (!engine) {
         return UCC_ERR_NO_MEMORY;

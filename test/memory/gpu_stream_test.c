@@ -18,11 +18,14 @@ static const way_t ways[] = {
     {"UCC_TLS=^cuda", "tl/nccl", &gpu_plain},
 };
 
+static test_rank_fn alternate;
+
 static const char *run_way(test_job_t job, const way_t *way, test_rank_fn *body)
 {
-    test_note("%s", way->transports);
+    test_note("way %d", (int)(way - ways));
     job.env[job.env[0] ? 1 : 0] = way->transports;
     job.arg = (void *)way;
+    job.timeout = body == alternate ? 100 : 15;
     return test_team(&job, body);
 }
 
@@ -226,7 +229,7 @@ static void time_out_behind_a_leader(test_rank_t *self)
 
 GPU_TEST(a_late_kernel_spares_a_rank_that_gave_up)
 {
-    test_team(&(test_job_t){.ranks = 2}, time_out_behind_a_leader);
+    test_team(&(test_job_t){.ranks = 2, .timeout = 15}, time_out_behind_a_leader);
 }
 
 static void destroy_with_work_pending(test_rank_t *self)

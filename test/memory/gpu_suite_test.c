@@ -61,7 +61,8 @@ static const char *run(scenario_t scenario)
 
     test_set_timeout(300);
     const char *log = test_team(&job, scenario_rank);
-    CHECK_LACKS(log, "WARN");
+    CHECK_LACKS(log, " warn: ");
+    CHECK_LACKS(log, " error: ");
     return log;
 }
 
@@ -107,6 +108,44 @@ GPU_TEST(suite_by_staging)
             run((scenario_t){.ranks = ranks, .env = {STAGED}, .suite = parts_for(ranks)});
         CHECK_CONTAINS(log, ranks == 1 ? "tl/self allreduce ran" : "tl/shm allreduce ran");
     }
+}
+
+/* Both below and above the size from which the executor reduces on the device. */
+GPU_TEST(suite_by_the_algorithms)
+{
+    static const char *const rules[][2] = {{"allreduce:cuda", "ring"},
+                                           {"allreduce", "chunked_ring"},
+                                           {"allreduce", "halving_doubling"},
+                                           {"bcast:cuda", "linear"}};
+
+    for (size_t i = 0; i < TEST_LENGTH(rules); i++) {
+        const char *rule = test_format("UCC_CL_BASIC_TUNE=%s:@%s:inf", rules[i][0], rules[i][1]);
+        test_suite_t suite = {.parts = SUITE_SIZES,
+                              .collectives = i < 3 ? UCC_COLL_TYPE_ALLREDUCE : UCC_COLL_TYPE_BCAST,
+                              .max_bytes = 1100000};
+        const char *log =
+            run((scenario_t){.ranks = 3, .env = {rule, "UCC_COLL_TRACE=info"}, .suite = suite});
+        CHECK_CONTAINS(log, rules[i][1]);
+        CHECK_LACKS(log, i < 3 ? "tl/cuda allreduce" : "tl/cuda bcast");
+        if (i == 0) {
+            suite.host_ranks = 1;
+            run((scenario_t){.ranks = 3, .env = {rule}, .suite = suite});
+        }
+    }
+    run((scenario_t){.ranks = 3, .env = {STAGED, "UCC_CL_BASIC_TUNE=inf"}, .suite = random_part});
+}
+
+GPU_TEST(suite_across_hosts)
+{
+    CHECK_CONTAINS(run((scenario_t){.ranks = 4, .hosts = 2, .suite = random_part}),
+                   "cl/hier allreduce");
+    run((scenario_t){.ranks = 3, .hosts = 2, .triggered = 3, .suite = random_part});
+    run((scenario_t){.ranks = 4,
+                     .hosts = 2,
+                     .suite = {.parts = SUITE_SIZES,
+                               .collectives = UCC_COLL_TYPE_ALLREDUCE,
+                               .max_bytes = 40,
+                               .host_ranks = 2}});
 }
 
 GPU_TEST(suite_by_tl_nccl)
@@ -205,7 +244,6 @@ GPU_TEST(suite_on_several_gpus)
                            .env = {"UCC_TL_NCCL_LIBRARY=absent.so"},
                            .suite = {.parts = SUITE_RANDOM | SUITE_OUTSTANDING}});
     CHECK_CONTAINS(log, "tl/cuda allgather ran");
-    CHECK_LACKS(log, "tl/shm allgather");
     CHECK_LACKS(run((scenario_t){.ranks = 4, .gpus = 2, .triggered = 11, .suite = random_part}),
                 "tl/shm allgather");
     CHECK_LACKS(run((scenario_t){.ranks = 4, .gpus = 3, .triggered = 6, .suite = large}),

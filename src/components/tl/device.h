@@ -45,14 +45,15 @@ typedef struct {
 typedef struct {
     task_ops_t task;     /* without prepare and start; release undoes any begin */
     bool needs_watching; /* it cannot give up waiting unless withdraw is called */
-    bool needs_own_src;  /* an alltoall cannot run in place */
 
     /* Optional; from facts that are equal on all ranks. */
     bool (*accepts)(const offer_t *offer, const task_t *task);
     /* Optional; turns false, sooner or later on all ranks, when the transport proves unusable. */
     bool (*usable)(const offer_t *offer);
-    /* Optional; whether each side should lie in one allocation that mc can share. */
-    bool (*needs_sharing)(const offer_t *offer, bool may_pass);
+    /* Whether it can use this side, which has data on the device. If not, the core gives it a copy.
+     */
+    bool (*takes)(const offer_t *offer, const device_call_t *call, const coll_t *coll,
+                  const coll_buffer_t *side);
     ucc_status_t (*begin)(task_t *task, device_call_t *call);
     /* A rank runs the collective on the host: advance will return DEVICE_TO_HOST. */
     void (*withdraw)(task_t *task);

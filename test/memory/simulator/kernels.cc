@@ -19,6 +19,15 @@ bool __syncthreads_or(bool condition)
     met = threadIdx.x == 0 ? condition : met;
     return met;
 }
+
+unsigned long long atomicMax(unsigned long long *word, unsigned long long value)
+{
+    unsigned long long old = __atomic_load_n(word, __ATOMIC_SEQ_CST);
+    while (old < value && !__atomic_compare_exchange_n(word, &old, value, true, __ATOMIC_SEQ_CST,
+                                                       __ATOMIC_SEQ_CST)) {
+    }
+    return old;
+}
 } // namespace
 
 #undef __global__

@@ -126,11 +126,10 @@ ucc_status_t fault_check(int device, uint64_t *since)
     }
     CUresult result = cuStreamQuery(gpus[device].stream);
     gpu_leave();
-    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) {
-        return driver_failure(result, "work on the GPU");
-    }
     *since = now;
-    return UCC_INPROGRESS;
+    return result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY
+               ? UCC_INPROGRESS
+               : driver_failure(result, "work on the GPU");
 }
 
 ucc_status_t fence_peek(mc_fence_t *fence)

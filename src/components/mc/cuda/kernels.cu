@@ -73,9 +73,31 @@ template <bool whole> struct Place {
     }
 };
 
+/* A launch's number, and in the low bits what its first block has read. */
+enum : unsigned { READING, ALLOWED, VETOED, VERDICTS = 4 };
+__device__ unsigned long long verdicts[256];
+
+/* Reads of one word of host memory queue up, at a microsecond each; so one block reads for all. */
+__device__ __noinline__ bool read_veto(const volatile uint32_t *veto, unsigned long long number)
+{
+    unsigned long long *verdict = &verdicts[number % 256], mine = number * VERDICTS;
+    unsigned long long seen = atomicMax(verdict, mine + READING);
+
+    while (seen == mine + READING) {
+        seen = *(volatile unsigned long long *)verdict;
+    }
+    if (seen / VERDICTS == number) {
+        return seen == mine + VETOED;
+    }
+    bool vetoed = *veto != 0;
+    atomicMax(verdict, mine + (vetoed ? VETOED : ALLOWED));
+    return vetoed;
+}
+
 INLINE bool vetoed(const launch_t &launch)
 {
-    return launch.veto && __syncthreads_or(threadIdx.x == 0 && *launch.veto != 0);
+    return launch.veto &&
+           __syncthreads_or(threadIdx.x == 0 && read_veto(launch.veto, launch.number));
 }
 
 template <typename Work> INLINE void run(const launch_t &launch)

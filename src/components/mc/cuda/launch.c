@@ -15,6 +15,8 @@ typedef struct {
     size_t longest, total;
 } batch_t;
 
+static _Atomic uint64_t n_launches;
+
 static ucc_status_t batch_flush(batch_t *batch)
 {
     if (batch->n_jobs == 0) {
@@ -28,6 +30,7 @@ static ucc_status_t batch_flush(batch_t *batch)
     unsigned rows = batch->n_jobs;
     void *parameters[] = {&batch->launch};
 
+    batch->launch.number = atomic_fetch_add(&n_launches, 1) + 1;
     batch->n_jobs = batch->n_pointers = 0;
     batch->longest = batch->total = 0;
     return DRIVER(cuLaunchKernel, batch->kernel->function, columns, rows, 1, LAUNCH_THREADS, 1, 1,

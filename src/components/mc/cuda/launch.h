@@ -19,6 +19,7 @@ typedef struct {
 
 typedef struct {
     const volatile uint32_t *veto;
+    uint64_t number; /* counts launches from 1 */
     uint32_t op, divisor;
     launch_job_t jobs[LAUNCH_MAX_JOBS];
     char *pointers[LAUNCH_MAX_POINTERS];

@@ -459,10 +459,16 @@ static ucc_status_t cuda_advance(task_t *task)
     return await_release(task);
 }
 
-static bool cuda_needs_sharing(const offer_t *offer, bool may_pass)
+/* A side must lie in one allocation that has a handle, unless the collective is about to pass. */
+static bool cuda_takes(const offer_t *offer, const device_call_t *call, const coll_t *coll,
+                       const coll_buffer_t *side)
 {
     const board_header_t *header = ((const cuda_team_t *)offer->owner)->board.header;
-    return !(may_pass && header && (atomic_load(&header->lessons) & LESSON_ONE_EACH));
+    block_t extent = side_extent(coll, side);
+
+    return (call->may_pass && header && (atomic_load(&header->lessons) & LESSON_ONE_EACH)) ||
+           call->streams->share(call->stream.device, coll_address(side, extent.offset),
+                                extent.bytes, NULL);
 }
 
 static ucc_status_t cuda_begin(task_t *task, device_call_t *call)
@@ -548,7 +554,7 @@ const device_ops_t cuda_ops = {
              .cancel = cuda_cancel,
              .release = cuda_release,
              .blockers = cuda_blockers},
-    .needs_sharing = cuda_needs_sharing,
+    .takes = cuda_takes,
     .begin = cuda_begin,
     .withdraw = cuda_withdraw,
     .resume = cuda_resume,

@@ -183,7 +183,10 @@ static ucc_status_t run_continue(task_t *task)
         return status;
     }
     status = run->call->streams->peek(run->fence);
-    return status == UCC_OK && run->voting ? UCC_INPROGRESS : status;
+    if (status < UCC_OK) {
+        return services->task_fail(task, NULL, status, "CUDA failed on this rank's GPU");
+    }
+    return run->voting ? UCC_INPROGRESS : status;
 }
 
 static ucc_status_t nccl_advance(task_t *task)
@@ -250,6 +253,15 @@ static bool nccl_accepts(const offer_t *offer, const task_t *task)
            (!coll_kind_in(coll->kind, COLLS_REDUCING) || calls_can_reduce(&coll->reduction));
 }
 
+/* NCCL faults on a misaligned element, and cannot exchange blocks in place. */
+static bool nccl_takes(const offer_t *offer, const device_call_t *call, const coll_t *coll,
+                       const coll_buffer_t *side)
+{
+    return (uintptr_t)side->base % coll->element_size == 0 &&
+           !(coll->in_place && side == &coll->src &&
+             coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV));
+}
+
 static bool nccl_usable(const offer_t *offer)
 {
     return ((const nccl_team_t *)offer->owner)->stage != COMM_UNUSABLE;
@@ -258,7 +270,7 @@ static bool nccl_usable(const offer_t *offer)
 const device_ops_t nccl_ops = {
     .task = {.advance = nccl_advance, .cancel = nccl_cancel, .release = nccl_release},
     .needs_watching = true,
-    .needs_own_src = true,
+    .takes = nccl_takes,
     .accepts = nccl_accepts,
     .usable = nccl_usable,
     .begin = nccl_begin,
