@@ -102,6 +102,7 @@ include test/collectives/Makefile.inc
 include test/api/Makefile.inc
 include test/clients/Makefile.inc
 include test/core/Makefile.inc
+include test/runtime/Makefile.inc
 include test/config/Makefile.inc
 include test/tools/Makefile.inc
 include test/algorithms/Makefile.inc

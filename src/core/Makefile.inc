@@ -1,4 +1,5 @@
 libucc_la_SOURCES += src/core/address.c
+libucc_la_SOURCES += src/core/address_find.c
 libucc_la_SOURCES += src/core/agreement.c
 libucc_la_SOURCES += src/core/args.c
 libucc_la_SOURCES += src/core/component.c

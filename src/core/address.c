@@ -3,11 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Followed by its bytes, padded to a multiple of 8. A zero code ends the address. */
-typedef struct {
-    uint32_t code, bytes;
-} record_t;
-
 static ucc_status_t append_record(const open_component_t *open, char **address, size_t *used)
 {
     component_context_attr_t attr = {.mask = COMPONENT_ATTR_ADDRESS_BYTES};
@@ -21,7 +16,7 @@ static ucc_status_t append_record(const open_component_t *open, char **address, 
                   attr.address_bytes, TL_ADDRESS_MAX_BYTES);
         return UCC_ERR_NO_RESOURCE;
     }
-    record_t record = {component_code(open->component), (uint32_t)attr.address_bytes};
+    address_record_t record = {component_code(open->component), (uint32_t)attr.address_bytes};
     size_t added = sizeof record + size_round_up(record.bytes, 8);
     char *longer = realloc(*address, *used + added + sizeof record);
     if (!longer) {
@@ -38,7 +33,7 @@ static ucc_status_t append_record(const open_component_t *open, char **address, 
 
 ucc_status_t address_pack(const context_t *context, void **address, size_t *bytes)
 {
-    char *packed = calloc(1, sizeof(record_t));
+    char *packed = calloc(1, sizeof(address_record_t));
     ucc_status_t status = packed ? UCC_OK : UCC_ERR_NO_MEMORY;
     size_t used = 0;
 
@@ -52,32 +47,6 @@ ucc_status_t address_pack(const context_t *context, void **address, size_t *byte
         return status;
     }
     *address = packed;
-    *bytes = used + sizeof(record_t);
+    *bytes = used + sizeof(address_record_t);
     return UCC_OK;
-}
-
-ucc_status_t address_find(const void *address, size_t bytes, uint32_t code, const void **part,
-                          size_t *part_bytes)
-{
-    const char *cursor = address;
-    record_t record;
-
-    while (bytes >= sizeof record) {
-        memcpy(&record, cursor, sizeof record);
-        if (record.code == 0) {
-            return UCC_ERR_NOT_FOUND;
-        }
-        size_t whole = sizeof record + size_round_up(record.bytes, 8);
-        if (record.bytes > TL_ADDRESS_MAX_BYTES || whole > bytes) {
-            break;
-        }
-        if (record.code == code) {
-            *part = cursor + sizeof record;
-            *part_bytes = record.bytes;
-            return UCC_OK;
-        }
-        cursor += whole;
-        bytes -= whole;
-    }
-    return UCC_ERR_INVALID_PARAM;
 }

@@ -6,6 +6,11 @@
 
 #define ADDRESS_MAX_BYTES (CONTEXT_MAX_TLS * (TL_ADDRESS_MAX_BYTES + 16) + 8)
 
+/* Followed by its bytes, padded to a multiple of 8. A zero code ends the address. */
+typedef struct {
+    uint32_t code, bytes;
+} address_record_t;
+
 /* How ranks, whose plug-ins may differ, name a component to each other. Never 0. */
 static inline uint32_t component_code(const component_t *component)
 {

@@ -43,6 +43,7 @@ typedef struct {
     ucc_status_t status;
     rank_t lost_rank; /* or RANK_NONE */
     peer_health_t lost_how;
+    uint32_t was_ready; /* on the rank where it failed */
     char reason[REASON_BYTES];
 } failure_t;
 
@@ -59,10 +60,9 @@ typedef struct ucc_context {
     unsigned n_pollers;
     tl_context_t *pollers[CONTEXT_MAX_TLS]; /* the transports that carry messages */
     unsigned polls, idle_polls;
-    bool polled_rarely; /* look at the clock in the next poll */
     unsigned sleepers, sleeps_taken;
     uint64_t idle_since;  /* set once idle_polls has grown */
-    uint64_t last_coarse; /* the clock when every request was last polled */
+    uint64_t last_coarse; /* the clock when notices and deadlines were last looked at */
     uint64_t next_deadline;
     struct progress_thread *thread;
     pthread_mutex_t lock;

@@ -41,7 +41,7 @@ static void record_failure(team_t *team, const failure_t *failure)
         *team->failure = *failure;
     }
     tombstone_add(team->context, failure);
-    team->context->polled_rarely = true;
+    team->context->last_coarse = 0;
     progress_wake(team->context);
     if (!team->tentative) {
         log_error("%s", failure->reason);
@@ -83,6 +83,7 @@ ucc_status_t team_fail(team_t *team, ucc_status_t status, const peer_t *lost, co
     if (team->status < 0) {
         return team->status;
     }
+    failure.was_ready = team->stage == TEAM_READY;
     if (lost && team->group) {
         failure.lost_rank = group_rank_of(&team->group->group, lost);
         failure.lost_how = peer_known(lost)->health;

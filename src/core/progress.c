@@ -12,7 +12,6 @@ enum {
     LINGER_CROWDED_POLLS = 1024,
     LINGER_YIELDS = 16,
     CROWDED_POLLS = 24,
-    POLLS_PER_CLOCK = 8,
     EAGER_REQUESTS = 8, /* the oldest are polled every time, and the rest now and then */
     POLLS_PER_FULL_PASS = 16,
     PATIENT_POLLS = 128, /* fruitless ones, before the wait is timed */
@@ -224,14 +223,10 @@ static ALWAYS_INLINE bool poll(context_t *context, list_t *ended)
 
     moved |= advance_requests(context, ++context->polls % POLLS_PER_FULL_PASS ? EAGER_REQUESTS : 0,
                               ended);
-    /* A caller that polls rarely is known by finding the clock changed each time. */
-    if (unlikely(context->polls % POLLS_PER_CLOCK == 0 || context->polled_rarely)) {
-        uint64_t coarse = clock_coarse();
-        context->polled_rarely = coarse != context->last_coarse;
-        if (context->polled_rarely) {
-            context->last_coarse = coarse;
-            moved |= keep_house(context, ended);
-        }
+    uint64_t coarse = clock_coarse();
+    if (unlikely(coarse != context->last_coarse)) {
+        context->last_coarse = coarse;
+        moved |= keep_house(context, ended);
     }
     return moved;
 }
@@ -272,7 +267,7 @@ static void sleep_in_transport(context_t *context, uint64_t nanoseconds, list_t 
     }
     context_lock(context);
     context->sleepers--;
-    context->polled_rarely = true;
+    context->last_coarse = 0; /* it may have been a notice that woke it */
 }
 
 /* Under the lock, when a wait has gone on for a while. Returns whether to yield the CPU. */
@@ -294,7 +289,7 @@ static NOINLINE bool wait_longer(context_t *context, uint64_t longest_sleep, lis
     return false;
 }
 
-static ALWAYS_INLINE void progress(context_t *context, uint64_t longest_sleep)
+static NOINLINE void progress_busy(context_t *context, uint64_t longest_sleep)
 {
     bool yields = false;
     list_t ended;
@@ -313,11 +308,6 @@ static ALWAYS_INLINE void progress(context_t *context, uint64_t longest_sleep)
     if (yields) {
         sched_yield();
     }
-}
-
-static NOINLINE void progress_busy(context_t *context, uint64_t longest_sleep)
-{
-    progress(context, longest_sleep);
 }
 
 void progress_idle(context_t *context)

@@ -237,6 +237,10 @@ static ucc_status_t await_attempt(team_t *team, rank_t *ranks)
             context_unlock(team->context);
         }
     } while (status == UCC_INPROGRESS && complete);
+    /* Where a quicker rank has had the team and lost it again, this one must follow it there. */
+    if (status < 0 && team->failure && team->failure->was_ready) {
+        return UCC_OK;
+    }
     return complete ? status : UCC_INPROGRESS;
 }
 

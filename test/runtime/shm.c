@@ -1,0 +1,87 @@
+/* The paths of tl/shm that the default settings seldom take. */
+#include "harness/suite.h"
+#include "runtime/calls.h"
+
+static void run_suite(int ranks, uint64_t collectives, const char *first, const char *second)
+{
+    test_note("%d ranks with %s", ranks, first);
+    test_suite(&(test_suite_t){.job = {.ranks = ranks, .env = {first, second}},
+                               .parts = SUITE_SIZES | SUITE_OUTSTANDING,
+                               .collectives = collectives});
+}
+
+TEST(shm, each_native_algorithm_at_every_size)
+{
+    run_suite(3, 0, "UCC_TL_SHM_TUNE=@direct", NULL);
+    run_suite(2, 0, "UCC_TL_SHM_TUNE=@single_copy#allreduce:@sliced",
+              "UCC_TL_SHM_SINGLE_COPY_MIN=0");
+    run_suite(4, 0, "UCC_TL_SHM_TUNE=@single_copy#allreduce:@sliced",
+              "UCC_TL_SHM_SINGLE_COPY_MIN=0");
+}
+
+TEST(shm, results_written_past_the_caches)
+{
+    run_suite(2, 0, "UCC_TL_SHM_BYPASS_CACHE_MIN=1", NULL);
+    run_suite(3, UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_ALLTOALLV, "UCC_TL_SHM_BYPASS_CACHE_MIN=1",
+              NULL);
+}
+
+TEST(shm, the_narrowest_and_the_widest_pipeline)
+{
+    run_suite(3, 0, "UCC_TL_SHM_WINDOW=1", "UCC_TL_SHM_CELL_SIZE=8K");
+    run_suite(3, 0, "UCC_TL_SHM_WINDOW=64", "UCC_TL_SHM_CELL_SIZE=100000");
+}
+
+enum { HOGS = 200 };
+
+/* Rank 2 looks away while all of rank 0's cells wait for it; ranks 0 and 1 must still get on. */
+static void work_without_cells(test_rank_t *self)
+{
+    static const int pair[] = {0, 1};
+    ucc_team_h small = self->rank < 2 ? test_team_from_oob(self->context, test_oob(pair, 2)) : NULL;
+    ucc_coll_req_h requests[HOGS];
+    call_t *calls[HOGS];
+    atomic_int *done = self->arg;
+
+    while (self->rank == 2 && *done < 2) {
+        test_sleep(0.01);
+    }
+    for (unsigned i = 0; i < HOGS; i++) {
+        calls[i] = call_new(self->team, UCC_COLL_TYPE_ALLGATHER, i % 4 ? 30000 : 900, 0, i);
+        requests[i] = call_post(calls[i], self->team);
+    }
+    if (small) {
+        for (int bit = 0; bit < 16; bit++) {
+            CHECK_OK(run_one(small, UCC_BIT(bit), 150000, bit % 2, bit));
+        }
+        CHECK_OK(ucc_team_destroy(small));
+        ++*done;
+    }
+    for (unsigned i = HOGS; i-- > 0;) {
+        CHECK_OK(call_finish(calls[i], requests[i]));
+    }
+}
+
+TEST(shm, a_rank_that_looks_away_holds_up_nobody_else)
+{
+    test_team(&(test_job_t){.ranks = 3, .arg = test_shared(sizeof(atomic_int))},
+              work_without_cells);
+}
+
+/* Record numbers are 16 bits wide. */
+static void go_round_many_times(test_rank_t *self)
+{
+    for (int32_t i = 0; i < 70000; i++) {
+        int32_t words[40] = {[0] = self->rank ? -1 : i, [39] = self->rank ? -1 : ~i};
+        ucc_coll_args_t args = {
+            .coll_type = UCC_COLL_TYPE_BCAST,
+            .src.info = {words, i % 3 ? 40 : 1, UCC_DT_INT32, UCC_MEMORY_TYPE_HOST}};
+        CHECK_OK(uccx_run(&args, self->team));
+        CHECK(words[0] == i && words[39] == (i % 3 || !self->rank ? ~i : -1));
+    }
+}
+
+TEST(shm, a_root_that_runs_ahead_for_long)
+{
+    test_team(&(test_job_t){.ranks = 2}, go_round_many_times);
+}
