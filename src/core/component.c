@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -144,10 +145,32 @@ const char *plugin_library_path(void)
     return plugin_scan() == UCC_OK ? library_path : "";
 }
 
+/* Network libraries take over SIGSEGV and more as they load, which the application never asked for.
+ */
+static void *open_keeping_signals(const char *path)
+{
+    struct sigaction before[SIGSYS + 1] = {0}, after;
+    stack_t stack;
+    sigaltstack(NULL, &stack);
+    for (int number = 1; number <= SIGSYS; number++) {
+        sigaction(number, NULL, &before[number]);
+    }
+    void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    for (int number = 1; number <= SIGSYS; number++) {
+        if (sigaction(number, NULL, &after) == 0 && after.sa_handler != before[number].sa_handler) {
+            sigaction(number, &before[number], NULL);
+        }
+    }
+    sigaltstack(&stack, NULL);
+    return handle;
+}
+
 /* Returns why the plug-in is unusable, or NULL. */
 static const char *open_plugin(plugin_t *plugin)
 {
-    void *handle = dlopen(plugin->path, RTLD_NOW | RTLD_LOCAL);
+    bool keep_signals = plugin->heavy && !getenv("UCX_HANDLE_ERRORS");
+    void *handle = keep_signals ? open_keeping_signals(plugin->path)
+                                : dlopen(plugin->path, RTLD_NOW | RTLD_LOCAL);
     if (!handle) {
         const char *failure = dlerror();
         return failure ? failure : "dlopen failed";

@@ -1,12 +1,11 @@
 /* uccx_report: what this install is, and what it finds on this machine. */
+#include "core/memory.h"
 #include "core/settings_store.h"
 #include "topo/nic.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-
-#pragma weak nic_report /* until topo/nic.c is there */
 
 static void describe_version(FILE *stream)
 {
@@ -78,7 +77,8 @@ static ucc_status_t finish_text(FILE *stream, ucc_status_t status, char **text)
     return status;
 }
 
-static ucc_status_t describe_loaded(settings_t *settings, const plugin_t *plugin, FILE *stream)
+static ucc_status_t describe_loaded(settings_t *settings, const plugin_t *plugin, bool *has_gpu,
+                                    FILE *stream)
 {
     const component_config_t *config;
     ucc_status_t status = settings_component(settings, plugin, &config);
@@ -93,6 +93,13 @@ static ucc_status_t describe_loaded(settings_t *settings, const plugin_t *plugin
     }
     const component_t *component = plugin->entry->component;
     bool usable = !component->report || component->report(config->values, details) == UCC_OK;
+    if (strcmp(plugin->name, "mc/cuda") == 0) {
+        *has_gpu = usable;
+    } else if (usable && !*has_gpu &&
+               (strcmp(plugin->name, "tl/cuda") == 0 || strcmp(plugin->name, "tl/nccl") == 0)) {
+        usable = false;
+        fputs("it needs mc/cuda\n", details);
+    }
     status = finish_text(details, UCC_OK, &text);
     if (status != UCC_OK) {
         return status;
@@ -111,17 +118,22 @@ static ucc_status_t describe_environment(settings_t *settings, FILE *stream)
 {
     fprintf(stream, "library: %s (%s)\n", plugin_library_path(), TUTTI_REVISION);
     fprintf(stream, "configuration file: %s\n", settings->file ? settings->file : "none");
+    /* Transports ask for the memory components, which come before them in the list. */
+    bool has_memory = memory_open(settings) == UCC_OK, has_gpu = false;
     ucc_status_t status = UCC_OK;
     plugin_t *plugin;
     for (unsigned i = 0; status == UCC_OK && (plugin = plugin_at(i)); i++) {
         if (settings_load(settings, plugin)) {
-            status = describe_loaded(settings, plugin, stream);
+            status = describe_loaded(settings, plugin, &has_gpu, stream);
         } else if (plugin->failure) {
             fprintf(stream, "%s: not usable\n    cannot load it: %s\n", plugin->name,
                     plugin->failure);
         } else {
             fprintf(stream, "%s: not usable\n    UCC_MODULES leaves it out\n", plugin->name);
         }
+    }
+    if (has_memory) {
+        memory_close();
     }
     const char *name;
     for (unsigned i = 0; (name = our_component(i)); i++) {
@@ -154,9 +166,6 @@ static ucc_status_t describe_components(uccx_report_t topic, FILE *stream)
 
 ucc_status_t uccx_report(uccx_report_t topic, char **text)
 {
-    if (topic == UCCX_REPORT_NICS && !nic_report) {
-        return UCC_ERR_NOT_IMPLEMENTED;
-    }
     if (!text || (unsigned)topic > UCCX_REPORT_NICS) {
         log_error("uccx_report: %s", text ? "the topic is not a uccx_report_t" : "text is NULL");
         return UCC_ERR_INVALID_PARAM;

@@ -7,7 +7,8 @@
 #include <string.h>
 
 /* Read where they are needed, before there are any settings. */
-static const char *const environment_only[] = {"RANK", "SIZE", "STORE", "JOB_ID", "COMPONENT_PATH"};
+static const char *const environment_only[] = {"RANK",   "SIZE",           "STORE",
+                                               "JOB_ID", "COMPONENT_PATH", "SYNTHETIC_CPUS"};
 
 void settings_warn(const settings_t *settings, const entry_t *entry, const problem_t *problem)
 {

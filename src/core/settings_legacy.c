@@ -67,14 +67,16 @@ static ucc_status_t map_posts(settings_t *settings, const entry_t *entry, const 
 static ucc_status_t map_pipeline(settings_t *settings, const entry_t *entry, const char *key,
                                  problem_t *problem)
 {
-    static const char *const parts[][2] = {{"fragsize=", "FRAGMENT_SIZE"},
-                                           {"pdepth=", "FRAGMENT_WINDOW"}};
+    static const char *const parts[][3] = {{"fragsize=", "FRAGMENT_SIZE", "STAGE_SIZE"},
+                                           {"pdepth=", "FRAGMENT_WINDOW", "STAGE_WINDOW"}};
+    bool is_hier = !strstr(key, "_KN_");
     ucc_status_t status = UCC_OK;
     for (size_t i = 0; status == UCC_OK && i < ARRAY_LENGTH(parts); i++) {
         const char *part = strcasestr(entry->value, parts[i][0]);
         char text[32];
         if (part && sscanf(part + strlen(parts[i][0]), "%31[^:]", text) == 1) {
-            status = derive(settings, entry, "cl/basic", parts[i][1], text, problem);
+            status = derive(settings, entry, is_hier ? "cl/hier" : "cl/basic",
+                            parts[i][1 + is_hier], text, problem);
         }
     }
     return status;
@@ -105,10 +107,12 @@ static const struct {
      NULL},
     {"[ct]l/*", "USE_TUNING MIN_TEAM_SIZE", NULL},
     {"cl/hier",
-     "NODE_SBGP_TLS NODE_LEADERS_SBGP_TLS NET_SBGP_TLS FULL_SBGP_TLS ALLTOALLV_SPLIT_NODE_THRESH "
+     "NODE_SBGP_TLS NODE_LEADERS_SBGP_TLS NET_SBGP_TLS FULL_SBGP_TLS ALLTOALLV_SPLIT_NODE_THRESH",
+     NULL},
+    {"cl/hier",
      "ALLREDUCE_SPLIT_RAIL_PIPELINE ALLREDUCE_RAB_PIPELINE BCAST_2STEP_PIPELINE "
      "REDUCE_2STEP_PIPELINE",
-     NULL},
+     map_pipeline},
     {"tl/ucp",
      "KN_RADIX BARRIER_KN_RADIX FANIN_KN_RADIX FANOUT_KN_RADIX ALLREDUCE_KN_RADIX "
      "ALLREDUCE_SRA_KN_RADIX REDUCE_SCATTER_KN_RADIX ALLGATHER_KN_RADIX BCAST_KN_RADIX "

@@ -134,8 +134,8 @@ static ucc_status_t check_item(const config_field_t *field, const reader_t *read
         if (*layer ? strcmp(reader->item, name) == 0 : module_is(reader->item, component)) {
             if (*layer && !reader->excludes && i < ARRAY_LENGTH(our_components) &&
                 !plugin_find(component)) {
-                log_warn_once("%s names %s, which this install was built without", field->name,
-                              component);
+                log_warn_once("the %s setting names %s, which this install was built without",
+                              field->name, component);
             }
             return UCC_OK;
         }

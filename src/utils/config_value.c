@@ -195,7 +195,7 @@ static const char *format_size(size_t size, char buffer[CONFIG_FORMAT_BYTES])
     for (; size > 0 && size % KIB == 0 && size_units[unit + 1]; unit++) {
         size /= KIB;
     }
-    snprintf(buffer, CONFIG_FORMAT_BYTES, "%zu%.1s", size, unit < 0 ? "" : &size_units[unit]);
+    snprintf(buffer, CONFIG_FORMAT_BYTES, "%zu%c", size, unit < 0 ? 0 : size_units[unit]);
     return buffer;
 }
 

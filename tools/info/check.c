@@ -24,7 +24,6 @@ static const struct {
     {.job = {"tl/cuda", "cuda,shm", 2, true}},
     {.job = {"tl/nccl", "nccl,shm", 2, true}},
     {.job = {"cl/hier"}, .untestable = "it needs several hosts"},
-    {.job = {"tl/mpi"}, .untestable = "it needs an application's MPI"},
 };
 
 static const char *const loopback_only[][2] = {
