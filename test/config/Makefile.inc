@@ -1,4 +1,28 @@
-# check_PROGRAMS += test/config/tests
-# test_config_tests_SOURCES = test/config/file.c
-# test_config_tests_CPPFLAGS = $(TEST_CPPFLAGS)
-# test_config_tests_LDADD = $(TEST_LIBS)
+check_PROGRAMS += test/config/tests
+# The library exports none of its own functions, so those under test are compiled in again.
+test_config_tests_SOURCES = \
+	test/config/attributes.c \
+	test/config/file.c \
+	test/config/info.c \
+	test/config/loading.c \
+	test/config/parsers.c \
+	test/config/printed.c \
+	test/config/transport.c \
+	test/config/variables.c \
+	src/core/component.c \
+	src/core/log_writer.c \
+	src/core/tune.c \
+	src/core/tune_names.c
+test_config_tests_CPPFLAGS = $(TEST_CPPFLAGS)
+test_config_tests_LDADD = libutils.la $(TEST_LIBS)
+
+check_LTLIBRARIES += test/config/libtutti_tl_probe.la
+test_config_libtutti_tl_probe_la_SOURCES = test/config/probe.c
+test_config_libtutti_tl_probe_la_LDFLAGS = $(PLUGIN_FLAGS) -rpath /nowhere
+
+check_LTLIBRARIES += examples/transport/libtutti_tl_unix.la
+examples_transport_libtutti_tl_unix_la_SOURCES = examples/transport/unix.c
+examples_transport_libtutti_tl_unix_la_LDFLAGS = $(PLUGIN_FLAGS) -rpath /nowhere
+
+EXTRA_test_config_tests_DEPENDENCIES = test/config/libtutti_tl_probe.la \
+	examples/transport/libtutti_tl_unix.la
