@@ -104,6 +104,7 @@ include test/clients/Makefile.inc
 include test/core/Makefile.inc
 include test/runtime/Makefile.inc
 include test/config/Makefile.inc
+include test/faults/Makefile.inc
 include test/tools/Makefile.inc
 include test/algorithms/Makefile.inc
 include test/net/Makefile.inc

@@ -1,0 +1,78 @@
+/* Making and destroying things over and over uses nothing up. */
+#include "faults/faults.h"
+
+#include <unistd.h>
+
+static long resident_kib(void)
+{
+    long pages;
+    FILE *statm = fopen("/proc/self/statm", "r");
+    CHECK(statm && fscanf(statm, "%*d %ld", &pages) == 1);
+    fclose(statm);
+    return pages * (sysconf(_SC_PAGESIZE) / 1024);
+}
+
+static void check_flat(test_rank_t *self, void (*cycle)(test_rank_t *, int), int warm_up,
+                       int cycles)
+{
+    for (int i = 0; i < warm_up; i++) {
+        cycle(self, i);
+    }
+    test_barrier();
+    usage_t before = usage_now();
+    long resident = resident_kib();
+    test_barrier();
+    for (int i = 0; i < cycles; i++) {
+        cycle(self, i);
+    }
+    test_barrier();
+    usage_t after = usage_now();
+    resident = resident_kib() - resident;
+    if (self->rank == 0 && !test_is_sanitized()) {
+        printf(
+            "%d cycles: %+ld heap blocks, %+ld heap bytes, %+ld KiB resident, %+ld descriptors\n",
+            cycles, after.heap_blocks - before.heap_blocks, after.heap_bytes - before.heap_bytes,
+            resident, after.descriptors - before.descriptors);
+    }
+    usage_check(before, true);
+    CHECKF(test_is_sanitized() || resident < 1024, "%ld KiB more are resident", resident);
+}
+
+static void team_cycle(test_rank_t *self, int number)
+{
+    ucc_team_h team;
+    CHECK_OK(team_make(self, self->context, number % 2, &team));
+    CHECK_OK(team_sum(team, number % 50 == 0 ? SUM_MAX_COUNT : 1 + number % 7));
+    team_end(self->context, team);
+}
+
+static void cycle_teams(test_rank_t *self)
+{
+    check_flat(self, team_cycle, 100, test_is_sanitized() ? 500 : 10000);
+}
+
+TEST(cycles, of_10000_teams)
+{
+    CHECK_STREQ(test_team(&(test_job_t){.ranks = 2, .timeout = 110}, cycle_teams), "");
+}
+
+static void library_cycle(test_rank_t *self, int number)
+{
+    ucc_lib_h lib = test_lib_create(number % 2 ? UCC_THREAD_MULTIPLE : UCC_THREAD_SINGLE);
+    self->context = test_context_create(lib, &self->oob);
+    team_cycle(self, number);
+    CHECK_OK(ucc_context_destroy(self->context));
+    CHECK_OK(ucc_finalize(lib));
+}
+
+static void cycle_libraries(test_rank_t *self)
+{
+    check_flat(self, library_cycle, 10, test_is_long() ? 1000 : 100);
+}
+
+TEST(cycles, of_100_libraries)
+{
+    CHECK_STREQ(test_spawn(&(test_job_t){.ranks = 3}, cycle_libraries), "");
+    test_job_t threaded = {.ranks = 2, .env = {"UCC_PROGRESS_THREAD=y", "UCC_WAIT=sleep"}};
+    CHECK_STREQ(test_spawn(&threaded, cycle_libraries), "");
+}
