@@ -65,6 +65,9 @@ typedef struct {
      */
     bool (*message_is_stale)(ucc_context_h context, const peer_t *peer, uint32_t team_mark,
                              uint64_t operation, uint64_t signature);
+
+    /* For a transport whose receive has taken a message that is still arriving, however short. */
+    void (*task_matched)(const task_t *task);
 } services_t;
 
 typedef enum { LAYER_CL, LAYER_TL, LAYER_MC } layer_t;

@@ -238,12 +238,15 @@ static ALWAYS_INLINE ucc_status_t read_equal_blocks(parser_t *parser, const char
     coll_t *coll = parser->coll;
 
     TRY(read_plain(parser, name, info, buffer, side));
-    if (unlikely(info->count % coll->size)) {
+    /* A 64-bit division takes several times as long. */
+    size_t count =
+        info->count <= UINT32_MAX ? (uint32_t)info->count / coll->size : info->count / coll->size;
+    if (unlikely(count * coll->size != info->count)) {
         return REFUSE(parser, "%s.count %" PRIu64 " is not a multiple of the %u ranks", name,
                       info->count, coll->size);
     }
     coll->total_bytes = side->bytes;
-    parser->agreed_size = coll->bytes = info->count / coll->size * side->element_size;
+    parser->agreed_size = coll->bytes = count * side->element_size;
     return UCC_OK;
 }
 
@@ -442,10 +445,9 @@ static ALWAYS_INLINE ucc_status_t parse_reduce_scatter(parser_t *parser, bool ve
     return UCC_OK;
 }
 
-static ALWAYS_INLINE ucc_status_t parse_buffers(parser_t *parser)
+static ALWAYS_INLINE ucc_status_t parse_buffers(parser_t *parser, coll_kind_t kind)
 {
     bool is_root = parser->coll->rank == parser->coll->root;
-    coll_kind_t kind = parser->coll->kind;
 
     switch (kind) {
     case COLL_BCAST:
@@ -517,17 +519,13 @@ static NOINLINE ucc_status_t parse_active_set(const ucc_coll_args_t *args, task_
                              "root %" PRIu64 " is not in the active_set", args->root);
 }
 
-ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args)
+static ALWAYS_INLINE ucc_status_t parse(request_t *request, ucc_coll_args_t *args, coll_kind_t kind)
 {
     task_t *task = &request->task;
     coll_t *coll = &task->coll;
     parser_t parser = {request, args, coll, args_flags(args), 0};
-    unsigned type = args->coll_type;
 
-    if (unlikely(!(type & COLLS_ALL) || type & (type - 1))) {
-        return REFUSE(&parser, "coll_type %#x is not one collective", type);
-    }
-    coll->kind = (coll_kind_t)__builtin_ctz(type);
+    coll->kind = kind;
     coll->in_place = false;
     coll->rank = task->group->rank;
     coll->size = task->group->size;
@@ -541,14 +539,48 @@ ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args)
 
     if (unlikely(args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET)) {
         TRY(parse_active_set(args, task));
-    } else if (type & COLLS_ROOTED) {
+    } else if (coll_kind_in(kind, COLLS_ROOTED)) {
         if (unlikely(args->root >= coll->size)) {
             return REFUSE(&parser, "root %" PRIu64 " is not a rank of this team of %u", args->root,
                           coll->size);
         }
         coll->root = (rank_t)args->root;
     }
-    TRY(parse_buffers(&parser));
+    TRY(parse_buffers(&parser, kind));
     task->signature = signature_pack(coll, parser.agreed_size);
     return UCC_OK;
+}
+
+/* The commonest kinds get a copy each, from which the compiler drops what they do not need. */
+#define PARSER_FOR(name, kind)                                                                     \
+    static NOINLINE ucc_status_t name(request_t *request, ucc_coll_args_t *args)                   \
+    {                                                                                              \
+        return parse(request, args, kind);                                                         \
+    }
+
+PARSER_FOR(parse_an_allreduce, COLL_ALLREDUCE)
+PARSER_FOR(parse_an_allgather, COLL_ALLGATHER)
+PARSER_FOR(parse_a_barrier, COLL_BARRIER)
+PARSER_FOR(parse_a_bcast, COLL_BCAST)
+PARSER_FOR(parse_any_kind, (coll_kind_t)__builtin_ctz(args->coll_type))
+
+ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args)
+{
+    unsigned type = args->coll_type;
+
+    switch (type) {
+    case UCC_COLL_TYPE_ALLREDUCE:
+        return parse_an_allreduce(request, args);
+    case UCC_COLL_TYPE_ALLGATHER:
+        return parse_an_allgather(request, args);
+    case UCC_COLL_TYPE_BARRIER:
+        return parse_a_barrier(request, args);
+    case UCC_COLL_TYPE_BCAST:
+        return parse_a_bcast(request, args);
+    default:
+        return likely(type & COLLS_ALL && !(type & (type - 1)))
+                   ? parse_any_kind(request, args)
+                   : args_refuse(UCC_ERR_INVALID_PARAM, args, "coll_type %#x is not one collective",
+                                 type);
+    }
 }

@@ -3,7 +3,7 @@
 #include "core/failure.h"
 #include "core/progress.h"
 
-/* Transports take a message this short in one step, so it is never found half received. */
+/* A transport takes a message this short in one step, or else says that it has begun. */
 #define CANCEL_MAX_BYTES 64
 
 static bool is_pending(const request_t *request)
@@ -44,6 +44,9 @@ static ucc_status_t cancel_locked(request_t *request, list_t *ended)
     ucc_status_t status = task->offer->ops->advance(task);
     if (status != UCC_INPROGRESS) {
         progress_end(request, status == UCC_OK ? UCC_OK : request_abandon(request, status), ended);
+        return UCC_ERR_NOT_FOUND;
+    }
+    if (request->flags & REQUEST_MATCHED) {
         return UCC_ERR_NOT_FOUND;
     }
     if (!give_up_turn(request)) {

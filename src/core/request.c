@@ -130,8 +130,7 @@ ucc_status_t request_build(request_t *request, ucc_coll_args_t *args)
 static ALWAYS_INLINE ucc_status_t read_options(request_t *request, const ucc_coll_args_t *args,
                                                uint64_t flags)
 {
-    request->flags |= (flags & UCC_COLL_ARGS_FLAG_PERSISTENT ? REQUEST_PERSISTENT : 0) |
-                      (flags & UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY ? REQUEST_BLOCKING : 0);
+    request->flags |= flags & (REQUEST_PERSISTENT | REQUEST_BLOCKING);
     if (args->mask & UCC_COLL_ARGS_FIELD_CB && args->cb.cb) {
         request->flags |= REQUEST_CALLBACK;
         request->callback = args->cb;
@@ -272,7 +271,7 @@ static NOINLINE ucc_status_t name_repeated_run(request_t *request)
         return UCC_ERR_NO_MEMORY;
     }
     request->task.operation = earlier ? hash_mix(request->identity, earlier) : request->identity;
-    request->flags &= ~REQUEST_WARNED;
+    request->flags &= ~(REQUEST_WARNED | REQUEST_MATCHED);
     return UCC_OK;
 }
 

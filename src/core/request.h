@@ -5,21 +5,22 @@
 #include "core/team.h"
 
 enum {
-    REQUEST_PERSISTENT = 1 << 0,
-    REQUEST_CALLBACK = 1 << 1,
+    /* These two have the values of the caller's flags, and are copied from them. */
+    REQUEST_PERSISTENT = UCC_COLL_ARGS_FLAG_PERSISTENT,
+    REQUEST_BLOCKING = UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY, /* its caller is about to wait */
+    REQUEST_CALLBACK = 1 << 0,
     REQUEST_TIMEOUT = 1 << 2,
-    REQUEST_TAGGED = 1 << 3,   /* matched by tag and members, in the order of posting */
-    REQUEST_BLOCKING = 1 << 4, /* its caller is about to wait, so no progress thread is woken */
+    REQUEST_TAGGED = 1 << 3, /* matched by tag and members, in the order of posting */
     REQUEST_TRACED = 1 << 5,
     REQUEST_COUNTED = 1 << 6,
     REQUEST_CHECKED = 1 << 7,
     REQUEST_INTERNAL = 1 << 8,
     REQUEST_WARNED = 1 << 9, /* it has been reported as stuck */
-    /* Device code sets this on a request that waits for its peers' consent to leave the host path.
-     */
+    /* Device code sets this while it waits for the peers' consent to leave the host path. */
     REQUEST_ON_DEVICE = 1 << 10,
     /* The watchdog then sets this if a peer runs the same operation without REQUEST_ON_DEVICE. */
     REQUEST_PEER_ON_HOST = 1 << 11,
+    REQUEST_MATCHED = 1 << 12, /* a message has begun to arrive, so it cannot be taken back */
 };
 
 /* In a label, beside the sequence number or the tag. */

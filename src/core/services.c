@@ -39,6 +39,11 @@ static void device_unlock(void)
     }
 }
 
+static void task_matched(const task_t *task)
+{
+    request_of(task->request)->flags |= REQUEST_MATCHED;
+}
+
 static const void *attachment(const char *component)
 {
     return strcmp(component, "tl/mpi") == 0 ? mpi_comm : NULL;
@@ -82,6 +87,7 @@ static const services_t core_services = {
     .device_unlock = device_unlock,
     .attachment = attachment,
     .message_is_stale = notice_message_is_stale,
+    .task_matched = task_matched,
 };
 
 const services_t *services = &core_services;

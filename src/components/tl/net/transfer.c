@@ -377,6 +377,7 @@ static void recv_match(transfer_t *transfer, const packet_t *packet)
         return;
     }
     if (header->kind != PACKET_WHOLE) {
+        services->task_matched(transfer->task);
         state_of(transfer)->sequence = header->sequence;
         transfer_move(transfer, &link->receiving);
         net_op_t *op = op_get_packet(link, 0);

@@ -131,17 +131,40 @@ static ALWAYS_INLINE ucc_status_t copy_arrivals(task_t *task, coll_kind_t kind)
     return eager->unread ? UCC_INPROGRESS : UCC_OK;
 }
 
-static ALWAYS_INLINE ucc_status_t reduce_arrivals(task_t *task, coll_kind_t kind)
+static ALWAYS_INLINE ucc_status_t reduce(const coll_t *coll, const void *const *sources)
+{
+    return coll->reduction.host_kernel(coll->dst.base, sources, coll->size,
+                                       coll->bytes >> __builtin_ctzll(coll->element_size),
+                                       coll->reduction.divisor, &coll->reduction);
+}
+
+static ALWAYS_INLINE ucc_status_t reduce_pair(task_t *task, coll_kind_t kind)
 {
     const coll_t *coll = &task->coll;
+    shm_endpoint_t *endpoint = shm_task_endpoint(task, !coll->rank);
+    const void *sources[2];
+    shm_piece_t piece;
+    ucc_status_t status = peek(task, endpoint, &piece);
+
+    if (status != UCC_OK) {
+        return status;
+    }
+    sources[coll->rank] = src_block(coll, kind, coll->rank);
+    sources[!coll->rank] = piece.data;
+    status = reduce(coll, sources);
+    release(endpoint, &piece);
+    return status;
+}
+
+static NOINLINE ucc_status_t reduce_arrivals(task_t *task)
+{
+    const coll_t *coll = &task->coll;
+    coll_kind_t kind = coll->kind;
     rank_set_t unread = eager_of(task)->unread;
     const void *sources[SHM_EAGER_MAX_RANKS];
     shm_piece_t pieces[SHM_EAGER_MAX_RANKS];
     ucc_status_t status = UCC_OK;
 
-    if (!unread && coll->size > 1) {
-        return UCC_OK;
-    }
     /* Looking at all lets their cache misses overlap. */
     for_each_rank(rank, unread) {
         ucc_status_t found = peek(task, shm_task_endpoint(task, rank), &pieces[rank]);
@@ -157,9 +180,7 @@ static ALWAYS_INLINE ucc_status_t reduce_arrivals(task_t *task, coll_kind_t kind
         return status;
     }
     sources[coll->rank] = src_block(coll, kind, coll->rank);
-    status = coll->reduction.host_kernel(coll->dst.base, sources, coll->size,
-                                         coll->bytes >> __builtin_ctzll(coll->element_size),
-                                         coll->reduction.divisor, &coll->reduction);
+    status = reduce(coll, sources);
     for_each_rank(rank, unread) {
         release(shm_task_endpoint(task, rank), &pieces[rank]);
     }
@@ -174,8 +195,13 @@ static ALWAYS_INLINE ucc_status_t advance(task_t *task, coll_kind_t kind)
     if (unlikely(eager->unsent) && (eager->unsent = send_slowly(task, eager->unsent))) {
         return UCC_INPROGRESS;
     }
-    return coll_kind_in(kind, COLLS_REDUCING) ? reduce_arrivals(task, kind)
-                                              : copy_arrivals(task, kind);
+    if (!coll_kind_in(kind, COLLS_REDUCING)) {
+        return copy_arrivals(task, kind);
+    }
+    if (kind == COLL_REDUCE && task->coll.rank != task->coll.root) {
+        return UCC_OK;
+    }
+    return task->coll.size == 2 ? reduce_pair(task, kind) : reduce_arrivals(task);
 }
 
 static ALWAYS_INLINE void start(task_t *task, coll_kind_t kind)
