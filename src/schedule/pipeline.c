@@ -79,13 +79,30 @@ static ucc_status_t lane_wait(pipeline_lane_t *lane)
     return child ? child_settle(lane, child->offer->ops->advance(child)) : mover_test(&lane->mover);
 }
 
+/* Fragments enter each stage in order, which transports that run on a GPU's stream are best at. */
+static bool lane_would_overtake(const pipeline_t *pipeline, const pipeline_lane_t *lane)
+{
+    for (unsigned i = 0; i < pipeline->n_lanes; i++) {
+        const pipeline_lane_t *other = &pipeline->lanes[i];
+        if (other->busy && other->fragment < lane->fragment && other->stage <= lane->stage) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Goes through stages and fragments until one has to wait. */
 static ucc_status_t lane_advance(pipeline_t *pipeline, pipeline_lane_t *lane)
 {
     const pipeline_params_t *params = &pipeline->params;
     ucc_status_t status = lane_wait(lane);
     while (status == UCC_OK) {
-        if (!lane->busy || ++lane->stage == params->n_stages) {
+        if (lane->busy && lane->stage + 1 < params->n_stages) {
+            if (lane_would_overtake(pipeline, lane)) {
+                return UCC_INPROGRESS;
+            }
+            lane->stage++;
+        } else {
             lane->busy = pipeline->next_fragment < params->cut.n_fragments;
             if (!lane->busy) {
                 break;

@@ -41,12 +41,13 @@ static void check_team(const algorithm_t *algorithm, coll_kind_t kind, rank_t si
     }
 }
 
-static void for_each_algorithm(void (*check)(const algorithm_t *algorithm, coll_kind_t kind))
+static void for_each_algorithm(unsigned kinds,
+                               void (*check)(const algorithm_t *algorithm, coll_kind_t kind))
 {
     test_set_timeout(test_is_long() ? 3600 : 120);
     for (const algorithm_t *const *row = algorithms; *row; row++) {
         for (coll_kind_t kind = 0; kind < COLL_KINDS; kind++) {
-            if (coll_kind_in(kind, (*row)->method.kinds)) {
+            if (coll_kind_in(kind, kinds & (*row)->method.kinds)) {
                 check(*row, kind);
             }
         }
@@ -60,9 +61,24 @@ static void check_small_teams(const algorithm_t *algorithm, coll_kind_t kind)
     }
 }
 
-TEST(checker, teams_of_1_to_64)
+TEST(checker, teams_of_1_to_64_without_a_root)
 {
-    for_each_algorithm(check_small_teams);
+    for_each_algorithm(COLLS_ALL & ~COLLS_ROOTED, check_small_teams);
+}
+
+TEST(checker, teams_of_1_to_64_from_a_root)
+{
+    for_each_algorithm(COLLS_FROM_ROOT, check_small_teams);
+}
+
+TEST(checker, teams_of_1_to_64_to_a_root)
+{
+    for_each_algorithm(COLLS_TO_ROOT & ~COLLS_REDUCING, check_small_teams);
+}
+
+TEST(checker, teams_of_1_to_64_reducing_to_a_root)
+{
+    for_each_algorithm(UCC_COLL_TYPE_REDUCE, check_small_teams);
 }
 
 static void check_large_teams(const algorithm_t *algorithm, coll_kind_t kind)
@@ -78,7 +94,7 @@ static void check_large_teams(const algorithm_t *algorithm, coll_kind_t kind)
 
 TEST(checker, teams_of_thousands)
 {
-    for_each_algorithm(check_large_teams);
+    for_each_algorithm(COLLS_ALL, check_large_teams);
 }
 
 /* Faults are planted by editing the steps of a sound algorithm. */

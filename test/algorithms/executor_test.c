@@ -260,3 +260,13 @@ TEST(hier, crosses_between_hosts_no_more_than_it_must)
         sim_team_destroy();
     }
 }
+
+TEST(hier, takes_fragments_across_in_order)
+{
+    sim_case_t spec = {HIER, "rab", COLL_ALLREDUCE, .count = 20000};
+    set_fragments(256, 4);
+    six_ranks_create(&spec);
+    CHECK_OK(sim_case_run(&spec));
+    CHECK_EQ(sim.n_overtakes, 0);
+    sim_team_destroy();
+}

@@ -21,6 +21,7 @@ typedef struct {
     uint64_t transcript; /* of all sends, in any order */
     uint64_t blockers;   /* a bit for each rank that a cancelled task was waiting for */
     unsigned n_device_reductions;
+    unsigned n_overtakes; /* allreduces of a subgroup that lie before the one before them */
 } sim_t;
 
 extern sim_t sim;

@@ -17,6 +17,7 @@ typedef struct {
     group_t group;
     peer_t *peers[SIM_MAX_RANKS];
     void *teams[LAYERS];
+    uintptr_t last_sum; /* where the latest allreduce of a stage began */
 } sim_group_t;
 
 typedef struct {
@@ -146,6 +147,10 @@ static ucc_status_t select_task(const group_t *group, unsigned layer, const char
 static ucc_status_t child_create(const task_t *parent, const group_t *group, const coll_t *coll,
                                  task_t **task)
 {
+    if (coll->kind == COLL_ALLREDUCE) {
+        sim.n_overtakes += (uintptr_t)coll->dst.base < ((sim_group_t *)group)->last_sum;
+        ((sim_group_t *)group)->last_sum = (uintptr_t)coll->dst.base;
+    }
     return select_task(group, BASIC, NULL, coll, task);
 }
 

@@ -45,7 +45,7 @@ static unsigned auto_radix(const algorithm_t *algorithm, const coll_t *coll)
 unsigned basic_width(const basic_config_t *config, const algorithm_t *algorithm, const coll_t *coll)
 {
     if (algorithm->width == WIDTH_WINDOW) {
-        return size_min(config->pairwise_window, ALGORITHM_MAX_WIDTH);
+        return config->pairwise_window;
     }
     /* A vector form follows its plain one, and shares its setting. */
     bool vector = coll->kind == COLL_ALLGATHERV || coll->kind == COLL_REDUCE_SCATTERV;
