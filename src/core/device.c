@@ -531,9 +531,11 @@ static ucc_status_t device_start(task_t *task)
     device_t *device = device_of(task);
     const request_t *request = request_of(task->request);
     run_t *run = &device->run;
+    bool orders_stream =
+        device->principal && request->trigger && request->trigger->placing == PLACING_OPEN;
 
     *run = (run_t){.step = step_route,
-                   .trigger = device->principal ? request->trigger : NULL,
+                   .trigger = orders_stream ? request->trigger : NULL,
                    .coll = &task->coll};
     run->call =
         (device_call_t){.streams = device->mc->streams,

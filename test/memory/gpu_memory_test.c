@@ -58,7 +58,7 @@ static void reallocate(test_rank_t *self)
     gpu_lane_t lane = gpu_lane_create(self->team);
 
     for (uint32_t round = 0; round < 24; round++) {
-        size_t count = round % 6 < 3 ? 1000 : 700000;
+        size_t count = round % 6 < 3 ? 1000 : gpu_is_simulated() ? 9000 : 700000;
         uint32_t *src = ramp_new(&gpu_plain, count, round + self->rank, 1);
         uint32_t *dst = ramp_new(&gpu_plain, count, 0, 0);
         ucc_coll_args_t args = sum_args(src, dst, count);

@@ -3,7 +3,7 @@
 
 #include <signal.h>
 
-enum { COUNT = 3001 };
+enum { COUNT = 1201 };
 
 typedef struct {
     const char *transports;

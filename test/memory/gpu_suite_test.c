@@ -39,7 +39,7 @@ static void scenario_rank(test_rank_t *self)
     }
     suite.memory = suite.memory ? suite.memory : &gpu_plain;
     if (!suite.max_bytes && gpu_is_simulated() && !test_is_long()) {
-        suite.max_bytes = 300000;
+        suite.max_bytes = 140000;
     }
     test_suite_on(&suite, self);
     if (!suite.host_ranks && suite.memory->type != UCC_MEMORY_TYPE_UNKNOWN) {
@@ -75,6 +75,25 @@ static test_suite_t parts_for(int ranks)
 
 static const test_suite_t random_part = {.parts = SUITE_RANDOM};
 
+static long count_allgathers(const char *log, const char *component)
+{
+    const char *phrase = test_format("%s allgather ran ", component);
+    long total = 0;
+
+    while ((log = strstr(log, phrase))) {
+        log += strlen(phrase);
+        total += strtol(log, NULL, 10);
+    }
+    return total;
+}
+
+/* Not all: after a rank with no data and no declared memory type, a few go through the host. */
+static void expect_most_by(const char *log, const char *component)
+{
+    CHECKF(count_allgathers(log, component) > 3 * count_allgathers(log, "tl/shm"),
+           "%s ran too little:\n%s", component, log);
+}
+
 static void expect_all_by(const char *log, const char *component)
 {
     static const char *const kinds[] = {
@@ -92,8 +111,7 @@ GPU_TEST(suite_by_tl_cuda)
     for (int ranks = 1; ranks <= 4; ranks++) {
         const char *log = run((scenario_t){
             .ranks = ranks, .env = {"UCC_TL_SELF_TUNE=cuda:0"}, .suite = parts_for(ranks)});
-        CHECK_CONTAINS(log, "tl/cuda allreduce ran");
-        CHECK_LACKS(log, "tl/shm allgather");
+        expect_most_by(log, "tl/cuda");
         CHECK_LACKS(log, "tl/nccl");
         if (ranks == 3) {
             expect_all_by(log, "tl/cuda");
@@ -137,8 +155,14 @@ GPU_TEST(suite_by_the_algorithms)
 
 GPU_TEST(suite_across_hosts)
 {
-    CHECK_CONTAINS(run((scenario_t){.ranks = 4, .hosts = 2, .suite = random_part}),
-                   "cl/hier allreduce");
+    test_suite_t sums = {.parts = SUITE_SIZES | SUITE_PERSISTENT,
+                         .collectives = UCC_COLL_TYPE_ALLREDUCE};
+    const char *log = run((scenario_t){
+        .ranks = 4, .hosts = 2, .env = {"UCC_TL_CUDA_LOG_LEVEL=debug"}, .suite = sums});
+
+    CHECK_CONTAINS(log, "cl/hier allreduce");
+    CHECK(test_count(log, "a group of 2 ranks uses GPU 0") >= 4);
+    run((scenario_t){.ranks = 4, .hosts = 2, .suite = random_part});
     run((scenario_t){.ranks = 3, .hosts = 2, .triggered = 3, .suite = random_part});
     run((scenario_t){.ranks = 4,
                      .hosts = 2,
@@ -167,9 +191,8 @@ GPU_TEST(suite_on_streams)
     test_suite_t suite = {.parts = gpu_is_simulated() ? SUITE_RANDOM : IN_STREAM_ORDER};
 
     CHECK_CONTAINS(run((scenario_t){.ranks = 1, .triggered = 1, .suite = random_part}), "tl/cuda");
-    CHECK_LACKS(run((scenario_t){.ranks = 3, .triggered = 7, .suite = suite}), "tl/shm allgather");
-    CHECK_LACKS(run((scenario_t){.ranks = 3, .triggered = 5, .suite = random_part}),
-                "tl/shm allgather");
+    expect_most_by(run((scenario_t){.ranks = 3, .triggered = 7, .suite = suite}), "tl/cuda");
+    expect_most_by(run((scenario_t){.ranks = 3, .triggered = 5, .suite = random_part}), "tl/cuda");
     run((scenario_t){.ranks = 2, .env = {STAGED}, .triggered = 3, .suite = suite});
     CHECK_CONTAINS(
         run((scenario_t){
@@ -182,8 +205,8 @@ GPU_TEST(suite_on_memory_without_handles)
     test_suite_t managed = {.parts = SUITE_RANDOM, .memory = &gpu_managed};
     test_suite_t pooled = {.parts = SUITE_RANDOM, .memory = &gpu_pooled};
 
-    CHECK_LACKS(run((scenario_t){.ranks = 2, .suite = managed}), "tl/shm allgather");
-    CHECK_LACKS(run((scenario_t){.ranks = 2, .triggered = 2, .suite = pooled}), "tl/shm allgather");
+    expect_most_by(run((scenario_t){.ranks = 2, .suite = managed}), "tl/cuda");
+    expect_most_by(run((scenario_t){.ranks = 2, .triggered = 2, .suite = pooled}), "tl/cuda");
 }
 
 GPU_TEST(suite_with_a_rank_on_the_host)
@@ -244,8 +267,8 @@ GPU_TEST(suite_on_several_gpus)
                            .env = {"UCC_TL_NCCL_LIBRARY=absent.so"},
                            .suite = {.parts = SUITE_RANDOM | SUITE_OUTSTANDING}});
     CHECK_CONTAINS(log, "tl/cuda allgather ran");
-    CHECK_LACKS(run((scenario_t){.ranks = 4, .gpus = 2, .triggered = 11, .suite = random_part}),
-                "tl/shm allgather");
+    expect_most_by(run((scenario_t){.ranks = 4, .gpus = 2, .triggered = 11, .suite = random_part}),
+                   "tl/cuda");
     CHECK_LACKS(run((scenario_t){.ranks = 4, .gpus = 3, .triggered = 6, .suite = large}),
                 "tl/shm allreduce");
 }

@@ -96,8 +96,10 @@ __device__ __noinline__ bool read_veto(const volatile uint32_t *veto, unsigned l
 
 INLINE bool vetoed(const launch_t &launch)
 {
+    const bool alone = gridDim.x * gridDim.y == 1;
     return launch.veto &&
-           __syncthreads_or(threadIdx.x == 0 && read_veto(launch.veto, launch.number));
+           __syncthreads_or(threadIdx.x == 0 &&
+                            (alone ? *launch.veto != 0 : read_veto(launch.veto, launch.number)));
 }
 
 template <typename Work> INLINE void run(const launch_t &launch)

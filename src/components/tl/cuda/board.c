@@ -89,6 +89,7 @@ ucc_status_t board_attach(board_t *board, const group_t *group, const device_cal
     }
     *board = (board_t){memory,       group, bytes,         slot_bytes,
                        member_bytes, file,  call->streams, call->stream.device};
+    log_debug("a group of %u ranks uses GPU %d", group->size, call->stream.device);
     unsigned mine = 1u << group->rank;
     if ((atomic_fetch_or(&board->header->attached, mine) | mine) == ~0u >> (32 - group->size)) {
         shm_unlink(name);

@@ -53,9 +53,7 @@ const char *library_open(const char *name)
 
 static ucc_status_t nccl_report(const void *config, FILE *stream)
 {
-    const char *problem = !services->mc_find(UCC_MEMORY_TYPE_CUDA)
-                              ? "mc/cuda is not loaded"
-                              : library_open(((const nccl_config_t *)config)->library);
+    const char *problem = library_open(((const nccl_config_t *)config)->library);
 
     fprintf(stream, "built for NCCL %d.%d; %s\n", NCCL_MAJOR, NCCL_MINOR,
             problem ? problem : "the library loads");
