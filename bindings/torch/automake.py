@@ -35,7 +35,9 @@ class Makefile:
     def __init__(self, root: Path, conditionals: set[str], substitutions: dict[str, str]) -> None:
         self._root = root
         self._variables = dict(substitutions)
+        self._rules: dict[str, list[str]] = {}  # a target's prerequisites, then its commands
         active = [True]
+        rule: list[str] = []
         for line in self._lines("Makefile.am"):
             if condition := re.fullmatch(r"if (!?)(\w+)", line):
                 active.append((condition[2] in conditionals) != bool(condition[1]))
@@ -46,6 +48,12 @@ class Makefile:
             elif all(active) and (assignment := re.fullmatch(r"(\w+) *(\+?)=(.*)", line)):
                 name, append, value = assignment.groups()
                 self._variables[name] = f"{self._variables.get(name, '') if append else ''} {value}"
+            elif all(active) and (head := re.fullmatch(r"\$\((\w+)\):(.*)", line)):
+                rule = self._rules[head[1]] = [head[2]]
+            elif line.startswith("\t"):
+                rule.append(line)
+            else:
+                rule = []
 
     def _lines(self, name: str) -> Iterator[str]:
         text = (self._root / name).read_text(encoding="utf-8").replace("\\\n", " ")
@@ -55,12 +63,21 @@ class Makefile:
             else:
                 yield line.partition("#")[0].rstrip()
 
-    def _expand(self, name: str) -> str:
-        value = self._variables.get(name, "").strip()
-        return re.sub(r"\$\((\w+)\)", lambda reference: self._expand(reference[1]), value)
+    def _expand(self, text: str) -> str:
+        def value(reference: re.Match[str]) -> str:
+            return self._expand(self._variables.get(reference[1], "").strip())
+
+        return re.sub(r"\$\((\w+)\)", value, text)
 
     def words(self, name: str) -> list[str]:
-        return shlex.split(self._expand(name))
+        return shlex.split(self._expand(f"$({name})"))
+
+    def recipe(self, name: str, output: Path) -> str:
+        """The shell commands of the rule for the target `$(name)`."""
+        prerequisites, *commands = map(self._expand, self._rules[name])
+        paths = {"$(@D)": output.parent, "$@": output, "$<": prerequisites.split()[0]}
+        script = " && ".join(commands)
+        return re.sub(r"\$\(@D\)|\$@|\$<", lambda found: shlex.quote(str(paths[found[0]])), script)
 
     def target_words(self, target: str, kind: str) -> list[str]:
         """A target's SOURCES, CFLAGS and so on, or the default for all targets."""

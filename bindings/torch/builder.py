@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from automake import Dependency, Makefile, read_dependencies, read_version
@@ -14,6 +15,13 @@ log = logging.getLogger(__name__)
 
 # PyTorch starts the ranks, so MPI, PMIx and the tools' dependencies are left out.
 HOST_DEPENDENCIES = ("HWLOC", "INIH", "UCX", "OFI")
+
+
+@dataclass(frozen=True)
+class Cuda:
+    home: Path
+    architectures: list[int]  # 80 for sm_80
+    nccl_includes: list[Path]
 
 
 def from_environment(name: str, default: str = "") -> list[str]:
@@ -40,16 +48,16 @@ def is_current(output: Path, command: list[str], root: Path) -> bool:
 class Builder:
     """Compiles in `scratch`, in parallel, whatever has changed since the last build there."""
 
-    def __init__(self, root: Path, scratch: Path, cuda_home: Path | None, gpus: list[str]) -> None:
+    def __init__(self, root: Path, scratch: Path, cuda: Cuda | None) -> None:
         self._root, self._scratch = root, scratch.resolve()
         self._scratch.mkdir(parents=True, exist_ok=True)
         self._cc, self._cxx = from_environment("CC", "cc"), from_environment("CXX", "c++")
-        self._nvcc = [f"{cuda_home}/bin/nvcc", *gpus]
         self._pool = ThreadPoolExecutor(
             int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
         )
         self._objects: dict[str, list[Future[str]]] = {}
-        self._makefile = self._configure(cuda_home)
+        self._makefile = self._configure(cuda)
+        self._kernels: Future[None] | None = None
 
     def _run(self, command: list[str]) -> None:
         done = subprocess.run(command, cwd=self._root, capture_output=True, text=True, check=False)
@@ -58,7 +66,7 @@ class Builder:
         if done.stderr:
             log.warning("%s", done.stderr)
 
-    def _links(self, dependency: Dependency, cflags: list[str], libs: list[str]) -> bool:
+    def _is_usable(self, dependency: Dependency, cflags: list[str], libs: list[str]) -> bool:
         probe = self._scratch / "probe.c"
         probe.write_text(
             f"#include <{dependency.header}>\n"
@@ -72,16 +80,14 @@ class Builder:
         return True
 
     @staticmethod
-    def _flags(dependency: Dependency, cuda_home: Path | None) -> tuple[list[str], list[str]]:
-        """Compiler and linker flags: the user's, the CUDA toolkit's, pkg-config's, or none."""
+    def _host_flags(dependency: Dependency) -> tuple[list[str], list[str]]:
+        """Compiler and linker flags: the user's, pkg-config's, or else the plain ones."""
         name, libs = dependency.name, dependency.libraries.split()
         if f"{name}_CFLAGS" in os.environ or f"{name}_LIBS" in os.environ:
             return from_environment(f"{name}_CFLAGS"), from_environment(f"{name}_LIBS") or libs
-        if not dependency.pkg_config:
-            return [f"-I{cuda_home}/include"], [f"-L{cuda_home}/lib64", f"-L{cuda_home}/lib", *libs]
         if not shutil.which("pkg-config"):
             return [], libs
-        found = [
+        cflags, found_libs = (
             subprocess.run(
                 ["pkg-config", kind, dependency.pkg_config],
                 capture_output=True,
@@ -89,29 +95,35 @@ class Builder:
                 check=False,
             ).stdout
             for kind in ("--cflags", "--libs")
-        ]
-        return shlex.split(found[0]), shlex.split(found[1]) or libs
+        )
+        return shlex.split(cflags), shlex.split(found_libs) or libs
 
-    def _configure(self, cuda_home: Path | None) -> Makefile:
+    def _configure(self, cuda: Cuda | None) -> Makefile:
         """Does for this package what the configure script does."""
-        stubs = [f"-L{cuda_home}/{folder}/stubs" for folder in ("lib64", "lib")]
+        known = read_dependencies(self._root)
+        flags = {name: self._host_flags(known[name]) for name in HOST_DEPENDENCIES}
         values = {
-            "top_srcdir": ".",
-            "top_builddir": shlex.quote(str(self._scratch)),
-            "NO_UNDEFINED": "-Wl,--no-undefined",
-            "CUDA_DRIVER_LIBS": shlex.join([*stubs, "-lcuda"]),
+            "top_srcdir": ["."],
+            "top_builddir": [str(self._scratch)],
+            "MKDIR_P": ["mkdir", "-p"],
+            "NO_UNDEFINED": ["-Wl,--no-undefined"],
         }
-        known, found = read_dependencies(self._root), []
-        for name in HOST_DEPENDENCIES + (("CUDA", "NCCL") if cuda_home else ()):
-            cflags, libs = self._flags(known[name], cuda_home)
-            if name == "NCCL":
-                cflags += shlex.split(values.get("CUDA_CFLAGS", ""))
-                libs += shlex.split(values.get("CUDA_LIBS", ""))
-            if (name != "NCCL" or "CUDA" in found) and self._links(known[name], cflags, libs):
-                found.append(name)
-                values[f"{name}_CFLAGS"] = shlex.join(cflags)
-                values[f"{name}_LIBS"] = shlex.join(libs)
+        if cuda:
+            # Headers are enough (-c): the plug-ins link only the driver, and load PyTorch's NCCL.
+            includes = [f"-I{folder}" for folder in (*cuda.nccl_includes, cuda.home / "include")]
+            flags |= {name: (includes, ["-c"]) for name in ("CUDA", "NCCL")}
+            stubs = [f"-L{cuda.home}/{folder}/stubs" for folder in ("lib64", "lib")]
+            values["CUDA_DRIVER_LIBS"] = [*stubs, "-lcuda"]
+            values["NVCC"] = [f"{cuda.home}/bin/nvcc"]
+            values["NVCC_ARCH"] = from_environment("NVCC_ARCH") or [
+                f"-gencode=arch=compute_{number},code=[sm_{number},compute_{number}]"
+                for number in cuda.architectures
+            ]
+        found = [name for name in flags if self._is_usable(known[name], *flags[name])]
         log.info("building Tutti with: %s", " ".join(found).lower() or "no optional dependency")
+        for name in found:
+            values[f"{name}_CFLAGS"] = flags[name][0]
+            values[f"{name}_LIBS"] = flags[name][1] if name in HOST_DEPENDENCIES else []
 
         version = read_version(self._root)
         settings = [f"#define HAVE_{name} 1" for name in found]
@@ -123,14 +135,18 @@ class Builder:
         }
         lines = settings + [f'#define {name} "{text}"' for name, text in strings.items()]
         write_if_changed(self._scratch / "config.h", "\n".join(lines) + "\n")
-        return Makefile(self._root, {f"HAVE_{name}" for name in found}, values)
+        substitutions = {name: shlex.join(words) for name, words in values.items()}
+        return Makefile(self._root, {f"HAVE_{name}" for name in found}, substitutions)
 
     def _compile(self, command: list[str], source: str, output: Path) -> Future[str]:
         command = [*command, "-fPIC", "-MMD", "-MF", str(output.with_suffix(".d"))]
         command += ["-c", source, "-o", str(output)]
 
         def job() -> str:
-            if not is_current(output, command, self._root):
+            embeds_kernels = self._kernels and ".incbin" in (self._root / source).read_text("utf-8")
+            if embeds_kernels and self._kernels:
+                self._kernels.result()
+            if embeds_kernels or not is_current(output, command, self._root):
                 output.parent.mkdir(parents=True, exist_ok=True)
                 self._run(command)
                 output.with_suffix(".command").write_text(str(command), encoding="utf-8")
@@ -138,14 +154,13 @@ class Builder:
 
         return self._pool.submit(job)
 
-    def _command(self, target: str, source: str) -> list[str]:
-        if source.endswith(".cu"):
-            return [*self._nvcc, *self._makefile.words("AM_NVCCFLAGS"), "-O3"]
+    def _command(self, target: str) -> list[str]:
         return [
             *self._cc,
             *self._makefile.target_words(target, "CPPFLAGS"),
             *self._makefile.target_words(target, "CFLAGS"),
             "-O2",
+            f"-I{self._scratch}",  # also where the assembler finds the kernels
             *from_environment("CPPFLAGS"),
             *from_environment("CFLAGS"),
         ]
@@ -154,11 +169,8 @@ class Builder:
         """Starts compiling a target and the libraries in it. Returns objects, and linker flags."""
         if target not in self._objects:
             self._objects[target] = [
-                self._compile(
-                    self._command(target, source), source, self._scratch / target / f"{source}.o"
-                )
+                self._compile(self._command(target), source, self._scratch / target / f"{source}.o")
                 for source in self._makefile.target_words(target, "SOURCES")
-                if source.endswith((".c", ".cu"))
             ]
         objects, flags = list(self._objects[target]), []
         for word in self._makefile.target_words(target, "LIBADD"):
@@ -188,6 +200,9 @@ class Builder:
         try:
             command = [*self._cxx, "-Isrc", "-O2", *cxxflags, *from_environment("CXXFLAGS")]
             extension = self._compile(command, str(unity), unity.with_suffix(".o"))
+            for kernels in self._makefile.words("CUDA_KERNELS"):
+                script = self._makefile.recipe("CUDA_KERNELS", self._scratch / kernels)
+                self._kernels = self._pool.submit(self._run, ["/bin/sh", "-c", script])
             objects, flags = self._start("libucc.la")
             names = self._makefile.words("plugin_LTLIBRARIES")
             plugins = {name: self._start(name) for name in names}

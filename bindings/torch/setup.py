@@ -13,11 +13,26 @@ from setuptools.command.sdist import sdist
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE))
 from automake import read_version  # noqa: E402
-from builder import Builder  # noqa: E402
+from builder import Builder, Cuda  # noqa: E402
 
 # An sdist carries these parts of the repository under library/.
 LIBRARY_PARTS = ("configure.ac", "Makefile.am", "LICENSE", "config/plugin.map", "src")
 ROOT = HERE / "library" if (HERE / "library").is_dir() else HERE.parents[1]
+
+
+def find_cuda() -> Cuda | None:
+    import torch
+    from torch.utils.cpp_extension import CUDA_HOME
+
+    if not torch.version.cuda:
+        return None
+    if not CUDA_HOME or not Path(CUDA_HOME, "bin", "nvcc").exists():
+        logging.warning("nvcc was not found (set CUDA_HOME): building for CPU tensors only")
+        return None
+    present = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+    architectures = sorted({10 * major + minor for major, minor in present} | {80})
+    wheels = Path(torch.__file__).parents[1]
+    return Cuda(Path(CUDA_HOME), architectures, list(wheels.glob("nvidia/nccl/include")))
 
 
 class BuildBackend(build_ext):  # type: ignore[misc]
@@ -31,15 +46,6 @@ class BuildBackend(build_ext):  # type: ignore[misc]
                 f"then use `pip install --no-build-isolation` ({error})"
             ) from error
 
-        cuda_home, gpus = None, []
-        if torch.version.cuda and Path(f"{cpp_extension.CUDA_HOME}/bin/nvcc").exists():
-            cuda_home = Path(str(cpp_extension.CUDA_HOME))
-            found = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
-            for number in sorted({10 * major + minor for major, minor in found} | {80}):
-                gpus.append(f"-gencode=arch=compute_{number},code=[sm_{number},compute_{number}]")
-        elif torch.version.cuda:
-            logging.warning("nvcc was not found (set CUDA_HOME): building for CPU tensors only")
-
         includes = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
         cxxflags = [
             *("-std=c++20", "-Wall", "-Wextra", "-fvisibility=hidden", "-DNDEBUG"),
@@ -49,7 +55,7 @@ class BuildBackend(build_ext):  # type: ignore[misc]
         libs = [f"-L{folder}" for folder in cpp_extension.library_paths()]
         libs += ["-lc10", "-ltorch_cpu", "-ltorch_python"]
         output = Path(self.get_ext_fullpath(ext.name))
-        builder = Builder(ROOT, Path(self.build_temp), cuda_home, gpus)
+        builder = Builder(ROOT, Path(self.build_temp), find_cuda())
         builder.build(sorted(HERE.glob("csrc/*.cpp")), cxxflags, libs, output)
         (output.parent / "torch_version.txt").write_text(torch.__version__)
 
