@@ -73,7 +73,8 @@ __attribute__((noreturn)) static void fail(const char *text, const char *problem
 
 static size_t pair_count(const case_t *c, int sender, int receiver)
 {
-    int which = ((c->traits & COLLECTS ? sender : 0) + (c->traits & SPLITS ? receiver : 0)) % size;
+    int which = (c->traits & COLLECTS ? sender : 0) + (c->traits & SPLITS ? receiver : 0);
+    which -= which >= size ? size : 0;
     return c->traits & VECTOR ? (c->count + 1) / 2 + c->count * which / (size - 1) : c->count;
 }
 

@@ -16,7 +16,7 @@ typedef struct {
     int width; /* in the table, unless 0 */
 } cell_t;
 
-void report_begin(const options_t *options, ucc_team_h team);
+void report_begin(const options_t *chosen, ucc_team_h team);
 /* Every row has the same cells. */
 void report_row(const cell_t *cells, size_t n_cells);
 /* A line below the table; in JSON, an entry of "notes". */
