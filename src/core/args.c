@@ -206,7 +206,8 @@ static ucc_status_t read_vector(const parser_t *parser, const char *name,
             first_address = packed ? info->buffer : coll_address(buffer, block->offset);
         }
     }
-    return read_memory(parser, name, &info->mem_type, first_address, &buffer->memory);
+    return read_memory(parser, name, &info->mem_type, first_address ? first_address : info->buffer,
+                       &buffer->memory);
 }
 
 static uint64_t hash_counts(const block_t *blocks, rank_t size)

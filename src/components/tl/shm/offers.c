@@ -71,24 +71,35 @@ static bool prefers_one_step(const group_t *group, coll_kind_t kind)
             coll_kind_in(kind, COLLS_SRC_BLOCKS | COLLS_DST_BLOCKS));
 }
 
-/* The size from which direct gives way. Only rank 0's cache is known alike on all ranks. */
-static size_t direct_limit(const shm_team_t *team, coll_kind_t kind)
+/* The size from which reading every rank's whole vector costs more than splitting it. */
+static size_t direct_limit(const group_t *group, coll_kind_t kind)
 {
-    const group_t *group = team->group;
-    size_t cache = group->peers[0]->place.l2_kib * KIB;
+    if (kind == COLL_ALLREDUCE && group->size > 2) {
+        return DIRECT_ALLREDUCE_BYTES / (group->size - 1) + 1;
+    }
+    return kind == COLL_REDUCE && group->size > 4 && !group->crowded ? DIRECT_ALLREDUCE_BYTES
+                                                                     : SIZE_MAX;
+}
 
-    if (kind == COLL_ALLREDUCE) {
-        return group->size == 2 ? SIZE_MAX : DIRECT_ALLREDUCE_BYTES / (group->size - 1) + 1;
+/*
+ * One copy by the kernel beats two through shared memory where a sender would copy for each reader,
+ * from where the buffers leave the core's own cache until they need streaming stores. Only rank 0's
+ * caches are known alike on all ranks.
+ */
+static void add_single_copy(offers_t *offers, shm_team_t *team, coll_kind_t kind)
+{
+    const place_t *place = &team->group->peers[0]->place;
+    size_t from = shm_single_copy_min(place) * team->group->size, to = 0;
+
+    if (kind == COLL_SCATTERV || kind == COLL_ALLTOALLV) {
+        from = 0; /* it is decided for each message */
+        to = SIZE_MAX;
+    } else if (kind == COLL_SCATTER) {
+        to = SIZE_MAX;
+    } else if (kind == COLL_ALLTOALL) {
+        to = shm_bypass_min(place, team->group->size);
     }
-    if (kind == COLL_REDUCE) {
-        return group->size <= 4 || group->crowded ? SIZE_MAX : DIRECT_ALLREDUCE_BYTES;
-    }
-    if (coll_kind_in(kind, COLLS_REDUCING | COLLS_WITHOUT_DATA) || kind == COLL_BCAST ||
-        group->size == 2) {
-        return SIZE_MAX;
-    }
-    return coll_kind_in(kind, COLLS_PAIRWISE_SIZES) ? 0
-                                                    : cache / 4 * messages_in_total(group, kind);
+    add(offers, team, SINGLE_COPY, &shm_single_copy_ops, from, to);
 }
 
 void shm_offer(void *owner, coll_kind_t kind, offers_t *offers)
@@ -96,7 +107,7 @@ void shm_offer(void *owner, coll_kind_t kind, offers_t *offers)
     shm_team_t *team = owner;
     const group_t *group = team->group;
     bool one_step = prefers_one_step(group, kind);
-    size_t limit = direct_limit(team, kind);
+    size_t limit = direct_limit(group, kind);
     size_t eager_end =
         shm_eager_ops(kind) ? SHM_RING_PIECE * messages_in_total(group, kind) + 1 : 0;
 
@@ -107,10 +118,11 @@ void shm_offer(void *owner, coll_kind_t kind, offers_t *offers)
     if (group->size > SHM_STREAMED_MAX_RANKS || coll_kind_in(kind, COLLS_WITHOUT_DATA)) {
         return;
     }
+    if (coll_kind_in(kind, methods[SINGLE_COPY].kinds)) {
+        add_single_copy(offers, team, kind);
+    }
     add(offers, team, DIRECT, &shm_direct_ops, eager_end, limit);
     if (kind == COLL_ALLREDUCE) {
         add(offers, team, SLICED, &shm_sliced_ops, one_step ? limit : eager_end, SIZE_MAX);
-    } else if (coll_kind_in(kind, methods[SINGLE_COPY].kinds)) {
-        add(offers, team, SINGLE_COPY, &shm_single_copy_ops, limit, SIZE_MAX);
     }
 }

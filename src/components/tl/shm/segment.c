@@ -17,7 +17,6 @@
 #define SPARE_PAIRS 64
 /* A shuttle takes memory from its first use on, and with many peers most pairs must do without. */
 #define SHUTTLE_BUDGET (16 * SHM_SHUTTLES)
-#define RANKS_PER_CACHE 16 /* more than this are taken to have several last-level caches */
 #define DRAIN_PERIOD (50 * NS_PER_MS)
 
 typedef struct {
@@ -87,12 +86,11 @@ ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **tl)
     context->cell_bytes = cell_bytes;
     context->window = config->window;
     context->single_copy_min = config->single_copy_min == CONFIG_SIZE_AUTO
-                                   ? params->self->place.l2_kib * KIB / 4
+                                   ? shm_single_copy_min(&params->self->place)
                                    : config->single_copy_min;
-    context->bypass_min =
-        config->bypass_min == CONFIG_SIZE_AUTO
-            ? params->self->place.l3_kib * KIB / 4 / size_min(params->local_size, RANKS_PER_CACHE)
-            : config->bypass_min;
+    context->bypass_min = config->bypass_min == CONFIG_SIZE_AUTO
+                              ? shm_bypass_min(&params->self->place, params->local_size)
+                              : config->bypass_min;
     context->shuttle_budget = SHUTTLE_BUDGET;
     context->core = params->context;
     context->config = config;

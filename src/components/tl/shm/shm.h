@@ -85,6 +85,18 @@ static inline shm_endpoint_t *shm_task_endpoint(const task_t *task, rank_t rank)
     return team->endpoints[task->first + rank * (rank_t)task->stride];
 }
 
+/* The sizes that the settings of the same names have with "auto". */
+static inline size_t shm_single_copy_min(const place_t *place)
+{
+    return place->l2_kib * KIB / 8;
+}
+
+/* More than 16 ranks are taken to have several last-level caches. */
+static inline size_t shm_bypass_min(const place_t *place, rank_t local_size)
+{
+    return place->l3_kib * KIB / 4 / size_min(local_size, 16);
+}
+
 /* segment.c */
 ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **context);
 void shm_context_destroy(tl_context_t *context);

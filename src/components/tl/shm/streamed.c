@@ -29,6 +29,11 @@ static streamed_t *streamed_of(const task_t *task)
     return (streamed_t *)task->state;
 }
 
+static shm_context_t *context_of(const task_t *task)
+{
+    return ((const shm_team_t *)task->offer->owner)->context;
+}
+
 static bool sends_blocks(const task_t *task)
 {
     return streamed_of(task)->slice || coll_kind_in(task->coll.kind, COLLS_SRC_BLOCKS);
@@ -103,7 +108,6 @@ static bool send_inputs(task_t *task)
 static bool keep_own_block(task_t *task)
 {
     streamed_t *streamed = streamed_of(task);
-    const shm_team_t *team = task->offer->owner;
     shm_message_t from = message_for(task, false, task->coll.rank);
     shm_message_t to = message_for(task, true, task->coll.rank);
     size_t bytes =
@@ -115,7 +119,7 @@ static bool keep_own_block(task_t *task)
         memcpy(to.data + streamed->kept, from.data + streamed->kept, bytes);
     }
     streamed->kept = streamed->kept + bytes == from.bytes ? SHM_DONE : streamed->kept + bytes;
-    team->context->moved = true;
+    context_of(task)->moved = true;
     return true;
 }
 
@@ -146,7 +150,7 @@ static ucc_status_t reduce_piece(task_t *task, const void *const *sources, size_
     const coll_t *coll = &task->coll;
     char *dst = message_for(task, true, coll->rank).data + streamed->reduced;
     bool past_cache = streamed->past_cache && !streamed->slice; /* a slice is read again at once */
-    char *result = past_cache ? ((shm_team_t *)task->offer->owner)->context->piece : dst;
+    char *result = past_cache ? context_of(task)->piece : dst;
     ucc_status_t status = coll->reduction.host_kernel(result, sources, coll->size,
                                                       bytes >> __builtin_ctzll(coll->element_size),
                                                       coll->reduction.divisor, &coll->reduction);
@@ -266,8 +270,7 @@ static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_cop
     streamed->ungathered = slice ? streamed->unread : 0;
     streamed->slice = slice;
     streamed->single_copy_min = single_copy_min;
-    streamed->past_cache =
-        result_bytes(coll) >= ((shm_team_t *)task->offer->owner)->context->bypass_min;
+    streamed->past_cache = result_bytes(coll) >= context_of(task)->bypass_min;
     streamed->paced = !task->group->crowded && single_copy_min == SIZE_MAX && !coll->src.blocks &&
                       !coll->dst.blocks && !slice && (coll->size == 2 || sends_blocks(task));
     streamed->kept = pattern_keeps_block(coll, coll->kind) ? 0 : SHM_DONE;
@@ -281,19 +284,27 @@ static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_cop
 
 static ucc_status_t direct_start(task_t *task)
 {
-    return streamed_start(task, 0, SIZE_MAX);
+    const coll_t *coll = &task->coll;
+    /* With no block to keep, nothing else would bring the source into the sender's cache. */
+    bool lends = coll->in_place && coll->size == 2 &&
+                 coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV) &&
+                 coll->total_bytes < context_of(task)->bypass_min;
+
+    return streamed_start(task, 0, lends ? context_of(task)->single_copy_min : SIZE_MAX);
 }
 
 /* The sender alone decides, message by message; a buffer that is being overwritten is not lent. */
 static ucc_status_t single_copy_start(task_t *task)
 {
-    const shm_team_t *team = task->offer->owner;
     const coll_t *coll = &task->coll;
 
     if (coll->in_place && coll_kind_in(coll->kind, COLLS_SRC_BLOCKS & COLLS_DST_BLOCKS)) {
         return direct_start(task);
     }
-    return streamed_start(task, 0, coll->total_bytes ? 0 : team->context->single_copy_min);
+    if (coll->kind == COLL_ALLTOALLV && result_bytes(coll) >= context_of(task)->bypass_min) {
+        return direct_start(task);
+    }
+    return streamed_start(task, 0, coll->total_bytes ? 0 : context_of(task)->single_copy_min);
 }
 
 static ucc_status_t sliced_start(task_t *task)
@@ -304,8 +315,7 @@ static ucc_status_t sliced_start(task_t *task)
 
 static void streamed_cancel(task_t *task)
 {
-    const shm_team_t *team = task->offer->owner;
-    shm_withdraw(team->context, &(shm_message_t){.task = task, .slot = SLOT_INPUT});
+    shm_withdraw(context_of(task), &(shm_message_t){.task = task, .slot = SLOT_INPUT});
 }
 
 static bool waits_for(task_t *task, rank_t rank)
