@@ -149,8 +149,8 @@ uninstall-local:
 
 # The tarball takes whole directories, less whatever was built in them. In EXTRA_DIST, docs would
 # name the target above.
-EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE autogen.sh compile_flags.txt mypy.ini ruff.toml \
-	bindings config examples src test tools
+EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE README.md autogen.sh compile_flags.txt \
+	mypy.ini ruff.toml bindings config examples src test tools
 dist-hook:
 	cp -Rp $(top_srcdir)/docs $(distdir)
 	chmod -R u+w $(distdir)

@@ -165,10 +165,16 @@ void hosts_enter(int host)
     CHECK(host >= 0 && host < host_count);
     CHECK(getcwd(directory, sizeof(directory)));
     CHECK_SYSCALL(unshare(CLONE_FS));
+    /* Entering a mount namespace leaves any chroot, so the keeper's root is taken up afterwards. */
+    int root = open(test_format("/proc/%d/root", keepers[host]), O_PATH);
+    CHECK_SYSCALL(root);
     for (size_t i = 0; i < TEST_LENGTH(kinds); i++) {
         enter_namespace(keepers[host], kinds[i]);
     }
+    CHECK_SYSCALL(fchdir(root));
+    CHECK_SYSCALL(chroot("."));
     CHECK_SYSCALL(chdir(directory));
+    close(root);
     pin_interface("eth0");
 }
 
