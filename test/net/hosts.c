@@ -147,6 +147,10 @@ static void reports_with_evidence(const char *transport)
     setenv("UCC_GPU_DIRECT", "n", 1);
     CHECK((report = strstr(TEST_RUN("ucc_info", "--env").out, test_format("tl/%s", transport))));
     CHECK_CONTAINS(report, "GPU-direct: no (UCC_GPU_DIRECT=n)");
+    setenv("UCC_GPU_DIRECT", "y", 1);
+    report = TEST_RUN("ucc_info", "--env").out;
+    CHECK((report = strstr(report, test_format("tl/%s: not usable", transport))));
+    CHECK_CONTAINS(report, "UCC_GPU_DIRECT=y cannot be met");
 }
 TEST_EACH_WIRE(hosts, reports_with_evidence)
 

@@ -48,11 +48,13 @@ static const char *launch(const char *launcher, int ranks, const char *how)
         {"OMPI_MCA_rmaps_base_oversubscribe", "1"},
         {"PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"},
         {"OMPI_MCA_pml", "ob1"},
-        {"ASAN_OPTIONS", "detect_leaks=0:protect_shadow_gap=0"}, /* MPI's leaks are its own */
+        {"ASAN_OPTIONS", "detect_leaks=0:protect_shadow_gap=0:suppressions=theirs"},
     };
     for (size_t i = 0; i < TEST_LENGTH(settings); i++) {
         setenv(settings[i][0], settings[i][1], 1);
     }
+    /* MPI's leaks are its own, as is the overlong read in MPICH's start-up. */
+    test_write_file("theirs", "interceptor_via_fun:MPIDI_UCX_comm_addr_exchange\n");
     setenv("TMPDIR", getcwd((char[PATH_MAX]){0}, PATH_MAX), 1);
     test_output_t result = TEST_RUN(launcher, "-n", test_format("%d", ranks), "./rank", how);
     check_ran(result);

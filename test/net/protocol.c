@@ -215,6 +215,22 @@ TEST(protocol, a_sender_that_runs_ahead_is_held_back)
     pair_close();
 }
 
+TEST(protocol, stale_messages_are_dropped_and_others_kept)
+{
+    pair_open();
+    for (unsigned i = 0; i < 20; i++) {
+        uint64_t operation = i == 3 ? 1 : RIG_STALE_OPERATIONS + i;
+        CHECK_OK(pair_finish(rig_send(&sides[0].rig, operation, PACKET_BYTES, i, MEMORY_HOST)));
+    }
+    net_poll_notices(&sides[1].net.base);
+    CHECK_OK(pair_finish(rig_recv(&sides[1].rig, 1, PACKET_BYTES, 3, MEMORY_HOST)));
+    CHECK_EQ(rig_counts.scratch_bytes, 0);
+    CHECK_OK(pair_finish(rig_send(&sides[1].rig, 2, 0, 0, MEMORY_HOST)));
+    const net_link_t *link = net_link_next(&sides[0].net, NULL);
+    CHECK_EQ(link->credit, 512 * KIB);
+    pair_close();
+}
+
 TEST(protocol, wrong_length_overruns_nothing)
 {
     static const size_t sizes[] = {0, 9, PACKET_BYTES, 100 * KIB};

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 rig_counts_t rig_counts;
+static const group_t group = {.team_mark = 77};
 
 static ucc_status_t task_fail(const task_t *task, const peer_t *peer, ucc_status_t status,
                               const char *format, ...)
@@ -67,7 +68,20 @@ static void notice_deliver(ucc_context_h context, const void *notice, size_t byt
     rig_counts.notices++;
 }
 
-const services_t rig_services = {.task_fail = task_fail,
+static bool message_is_stale(ucc_context_h context, const peer_t *peer, uint32_t team_mark,
+                             uint64_t operation, uint64_t signature)
+{
+    CHECK_EQ(team_mark, group.team_mark);
+    return operation >= RIG_STALE_OPERATIONS;
+}
+
+static void task_matched(const task_t *task)
+{
+}
+
+const services_t rig_services = {.message_is_stale = message_is_stale,
+                                 .task_matched = task_matched,
+                                 .task_fail = task_fail,
                                  .task_wrong_length = wrong_length,
                                  .scratch_alloc = scratch_alloc,
                                  .scratch_free = scratch_free,
@@ -125,6 +139,7 @@ static message_t *message_create(rig_t *rig, uint64_t operation, size_t bytes, u
     CHECK(message && pages != MAP_FAILED && mprotect(pages, mapped, PROT_READ | PROT_WRITE) == 0);
     message->seed = seed;
     message->task.operation = operation;
+    message->task.group = &group;
     message->transfer = (transfer_t){.task = &message->task,
                                      .endpoint = rig->endpoint,
                                      .buffer = memset(pages + mapped - bytes, TEST_POISON, bytes),

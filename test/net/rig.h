@@ -6,6 +6,7 @@
 #include "harness/harness.h"
 
 #define RIG_GPU ((memory_t){UCC_MEMORY_TYPE_CUDA, 0}) /* the host's, copied by a stand-in */
+#define RIG_STALE_OPERATIONS 1000000                  /* from here on, no receive will ever come */
 
 /* One side of a pair. */
 typedef struct {

@@ -2,6 +2,19 @@
 
 #include <unistd.h>
 
+/* Its tcp provider loses a few bytes when two ranks connect to each other at once. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libfabric.so\n";
+}
+
+__attribute__((visibility("default"))) const char *__lsan_default_options(void);
+const char *__lsan_default_options(void)
+{
+    return "print_suppressions=0";
+}
+
 const char *peer_path(const char *peer, const char *relative)
 {
     const char *peers = getenv("PEERS"), *cache = getenv("XDG_CACHE_HOME");

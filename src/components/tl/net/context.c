@@ -71,6 +71,9 @@ ucc_status_t net_gpu_accept(gpu_verdict_t verdict)
 void net_gpu_report(const char *question, gpu_verdict_t verdict, FILE *stream)
 {
     fprintf(stream, "%s: %s (%s)\n", question, verdict.direct ? "yes" : "no", verdict.evidence);
+    if (verdict.unmet) {
+        fprintf(stream, "UCC_GPU_DIRECT=y cannot be met\n");
+    }
 }
 
 static net_context_t *context_of(tl_context_t *base)
@@ -84,8 +87,9 @@ static COLD net_link_t *link_create(net_context_t *context, uint64_t id)
     if (!link) {
         return NULL;
     }
-    list_t *const lists[] = {&link->posted,    &link->receiving,  &link->sent,  &link->streams,
-                             &link->streaming, &link->unexpected, &link->early, &link->watched};
+    list_t *const lists[] = {&link->posted,  &link->receiving, &link->sent,
+                             &link->streams, &link->streaming, &link->unexpected,
+                             &link->early,   &link->watched,   &link->holding};
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
         list_init(lists[i]);
     }
@@ -203,6 +207,9 @@ void net_poll_notices(tl_context_t *base)
         list_remove(&arrival->member);
         services->notice_deliver(context->owner, arrival->payload, arrival->packet.bytes);
         arrival_destroy(context, arrival);
+    }
+    list_for_each_safe(member, &context->holding) {
+        transfers_audit(container_of(member, net_link_t, holding));
     }
 }
 
@@ -380,7 +387,7 @@ void net_context_init(net_context_t *context, const tl_params_t *params)
         params->link_timeout > LINK_TIMEOUT_LEAST ? params->link_timeout : LINK_TIMEOUT_LEAST;
     context->wake_event = context->listener.fd = -1;
     list_t *const lists[] = {&context->backlog, &context->streaming, &context->watched,
-                             &context->notices, &context->ops};
+                             &context->notices, &context->ops,       &context->holding};
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
         list_init(lists[i]);
     }

@@ -48,6 +48,8 @@ typedef struct {
     uint32_t sequence; /* counts the messages from one rank to another */
     uint32_t credit : 28;
     uint32_t kind : 4;
+    /* Whose message it is, for when no receive asks for it. */
+    uint64_t operation, signature, team_mark;
 } packet_header_t;
 
 typedef struct {

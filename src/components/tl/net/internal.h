@@ -11,8 +11,6 @@
 typedef struct {
     list_t member;
     packet_t packet;
-    uint64_t arrived_at;
-    uint32_t cost; /* the credit that it holds */
     char payload[];
 } arrival_t;
 
@@ -40,6 +38,8 @@ void transfers_receive(net_link_t *link, const packet_t *packet);
 void transfer_op_done(net_op_t *op, bool succeeded);
 /* Sends the next part of the link's oldest cleared message. True if there was room. */
 bool transfers_stream(net_link_t *link);
+/* Drops unexpected messages that will never be received, and returns their credit. */
+void transfers_audit(net_link_t *link);
 /* By link->health. */
 void transfers_fail(net_link_t *link);
 

@@ -46,6 +46,7 @@ typedef struct net_link {
     list_t posted, receiving, sent, streams;
     list_t streaming; /* in the context's list while there are streams */
     list_t unexpected, early;
+    list_t holding; /* in the context's list while there may be unexpected messages */
     uint32_t next_sent, next_received;
     uint32_t credit, credit_owed;
     unsigned n_ops, n_notices; /* sends that the wire has not finished */
@@ -131,7 +132,7 @@ struct net_context {
     bool busy;    /* inside the wire, which must not be entered again */
     bool closing; /* nothing is received any more */
     uint64_t round, last_tag;
-    list_t backlog, streaming, watched, notices;
+    list_t backlog, streaming, holding, watched, notices;
     list_t ops, pools[NET_POOLS];
     unsigned pool_sizes[NET_POOLS];
     net_link_t *links[NET_LINK_BUCKETS];

@@ -1,7 +1,6 @@
 /* The buffers that the wire moves: their pools, and the queue for when it has no room. */
 #include "components/mc/mc.h"
 #include "components/tl/net/internal.h"
-#include "utils/clock.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -278,7 +277,7 @@ arrival_t *arrival_create(net_link_t *link, const packet_t *packet)
         return NULL;
     }
     arrival_t *arrival = memory;
-    *arrival = (arrival_t){.packet = *packet, .arrived_at = clock_coarse()};
+    *arrival = (arrival_t){.packet = *packet};
     arrival->packet.payload = memcpy(arrival->payload, packet->payload, packet->bytes);
     return arrival;
 }

@@ -6,7 +6,6 @@
  */
 #include "components/mc/mc.h"
 #include "components/tl/net/internal.h"
-#include "utils/clock.h"
 
 #include <string.h>
 
@@ -14,7 +13,7 @@
 #define OFFER_PAYLOAD_BYTES (32 * KIB) /* keeps the wire busy until the clearance is back */
 #define DIRECT_LEAST_BYTES (8 * KIB)
 #define STREAM_WINDOW 4
-#define STALE_NS (10 * NS_PER_SECOND)
+#define AUDITED_MESSAGES 8
 
 typedef struct {
     uint64_t tag;
@@ -223,7 +222,10 @@ void net_send(transfer_t *transfer)
     op_send_packet(op, (packet_header_t){.kind = kind,
                                          .tag = state->tag,
                                          .value = transfer->bytes,
-                                         .sequence = state->sequence});
+                                         .sequence = state->sequence,
+                                         .operation = transfer->task->operation,
+                                         .signature = transfer->task->signature,
+                                         .team_mark = transfer->task->group->team_mark});
     ops_flush(context);
 }
 
@@ -397,6 +399,13 @@ static void recv_match(transfer_t *transfer, const packet_t *packet)
     recv_store(transfer, 0, packet);
 }
 
+/* Its credit is the peer's again. */
+static void unexpected_destroy(net_link_t *link, arrival_t *arrival)
+{
+    link->credit_owed += packet_cost(arrival->packet.header.kind, arrival->packet.bytes);
+    arrival_destroy(link->context, arrival);
+}
+
 void net_recv(transfer_t *transfer)
 {
     net_link_t *link = link_of(transfer);
@@ -406,9 +415,8 @@ void net_recv(transfer_t *transfer)
         /* What a lost peer sent whole is still good. */
         if (arrival->packet.header.tag == state_of(transfer)->tag &&
             (alive || arrival->packet.header.kind == PACKET_WHOLE)) {
-            link->credit_owed += arrival->cost;
             recv_match(transfer, &arrival->packet);
-            arrival_destroy(link->context, arrival);
+            unexpected_destroy(link, arrival);
             ops_flush(link->context);
             return;
         }
@@ -420,39 +428,41 @@ void net_recv(transfer_t *transfer)
     }
 }
 
-/* Messages for a team that has failed are never received, and must not hold credit for ever. */
-static void link_forgive_stale(net_link_t *link)
+void transfers_audit(net_link_t *link)
 {
-    uint64_t now = clock_coarse();
-    list_for_each(member, &link->unexpected) {
+    unsigned kept = 0;
+    list_for_each_safe(member, &link->unexpected) {
         arrival_t *arrival = container_of(member, arrival_t, member);
-        if (now - arrival->arrived_at < STALE_NS) {
+        const packet_header_t *header = &arrival->packet.header;
+        if (link->base.peer &&
+            services->message_is_stale(link->context->owner, link->base.peer, header->team_mark,
+                                       header->operation, header->signature)) {
+            unexpected_destroy(link, arrival);
+        } else if (++kept == AUDITED_MESSAGES) {
             return;
         }
-        link->credit_owed += arrival->cost;
-        arrival->cost = 0;
+    }
+    if (kept == 0) {
+        list_remove(&link->holding);
     }
 }
 
 static void message_deliver(net_link_t *link, const packet_t *packet)
 {
-    uint32_t cost = packet_cost(packet->header.kind, packet->bytes);
     link->next_received++;
-    if (cost == 0) {
-        link_forgive_stale(link);
-    }
     list_for_each(member, &link->posted) {
         transfer_t *transfer = container_of(member, transfer_t, link);
         if (state_of(transfer)->tag == packet->header.tag) {
-            link->credit_owed += cost;
+            link->credit_owed += packet_cost(packet->header.kind, packet->bytes);
             recv_match(transfer, packet);
             return;
         }
     }
     arrival_t *arrival = arrival_create(link, packet);
     if (arrival) {
-        arrival->cost = cost;
         list_append(&link->unexpected, &arrival->member);
+        list_remove(&link->holding);
+        list_append(&link->context->holding, &link->holding);
     }
 }
 
