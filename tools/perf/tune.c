@@ -238,7 +238,12 @@ static void write_rules(const contest_t *contest, tune_file_t *file)
 
     tune_file_start_collective(file, operation->name);
     if (operation->traits & OPERATION_NO_DATA || operation->coll_type & sizeless) {
-        if ((best = worthwhile(contest, 0, n_sizes))) {
+        bool won_a_final = false;
+        best = worthwhile(contest, 0, n_sizes);
+        for (size_t step = 0; best && step < n_sizes; step++) {
+            won_a_final |= worthwhile(contest, step, step + 1) == best;
+        }
+        if (won_a_final) {
             tune_file_add_rule(file, best->component, best->algorithm, 0, SIZE_MAX);
         }
         return;
