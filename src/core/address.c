@@ -33,7 +33,8 @@ static ucc_status_t append_record(const open_component_t *open, char **address, 
 
 ucc_status_t address_pack(const context_t *context, void **address, size_t *bytes)
 {
-    char *packed = calloc(1, sizeof(address_record_t));
+    const size_t end_bytes = sizeof(address_record_t);
+    char *packed = calloc(1, end_bytes);
     ucc_status_t status = packed ? UCC_OK : UCC_ERR_NO_MEMORY;
     size_t used = 0;
 
@@ -47,6 +48,6 @@ ucc_status_t address_pack(const context_t *context, void **address, size_t *byte
         return status;
     }
     *address = packed;
-    *bytes = used + sizeof(address_record_t);
+    *bytes = used + end_bytes;
     return UCC_OK;
 }

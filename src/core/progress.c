@@ -185,6 +185,7 @@ static void enforce_deadlines(context_t *context, uint64_t now)
     context->next_deadline = TIME_NEVER;
     list_for_each(link, &context->pending) {
         request_t *request = container_of(link, request_t, link);
+        // NOLINTNEXTLINE(clang-analyzer-core.*): it takes the ended list for part of this one
         if (!(request->flags & REQUEST_TIMEOUT) || request->team->status < 0) {
             continue;
         }

@@ -34,6 +34,7 @@ static inline void list_remove(list_t *link)
     list_init(link);
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `link` is being declared
 #define list_for_each(link, list)                                                                  \
     for (list_t *link = (list)->next; link != (list); link = link->next)
 
@@ -41,5 +42,6 @@ static inline void list_remove(list_t *link)
 #define list_for_each_safe(link, list)                                                             \
     for (list_t *link = (list)->next, *link##_next = link->next; link != (list);                   \
          link = link##_next, link##_next = link->next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif

@@ -19,7 +19,7 @@ typedef struct {
 static unsigned draw(uint64_t *state, unsigned bound)
 {
     *state = *state * 6364136223846793005u + 1442695040888963407u;
-    return (unsigned)(*state >> 33) % bound;
+    return (unsigned)((*state >> 32) * bound >> 32);
 }
 
 /* At a moment of the kernel's choosing, so that it falls anywhere. */

@@ -17,9 +17,11 @@ enum {
 
 typedef uint64_t rank_set_t;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `rank` is being declared
 #define for_each_rank(rank, set)                                                                   \
     for (rank_set_t rank##_rest = (set), rank;                                                     \
          rank##_rest && (rank = __builtin_ctzll(rank##_rest), 1); rank##_rest &= rank##_rest - 1)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static ALWAYS_INLINE rank_set_t rank_bit(rank_t rank)
 {

@@ -98,14 +98,14 @@ static inline size_t shm_bypass_min(const place_t *place, rank_t local_size)
 }
 
 /* segment.c */
-ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **context);
-void shm_context_destroy(tl_context_t *context);
-ucc_status_t shm_context_attr(tl_context_t *context, component_context_attr_t *attr);
-ucc_status_t shm_endpoint_create(tl_context_t *context, const peer_t *peer, const void *address,
-                                 size_t address_bytes, tl_endpoint_t **endpoint);
-void shm_endpoint_destroy(tl_endpoint_t *endpoint);
-peer_health_t shm_check(tl_endpoint_t *endpoint);
-ucc_status_t shm_report(const void *config, FILE *stream);
+ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **tl);
+void shm_context_destroy(tl_context_t *tl);
+ucc_status_t shm_context_attr(tl_context_t *tl, component_context_attr_t *attr);
+ucc_status_t shm_endpoint_create(tl_context_t *tl, const peer_t *peer, const void *packed,
+                                 size_t packed_bytes, tl_endpoint_t **made);
+void shm_endpoint_destroy(tl_endpoint_t *tl_endpoint);
+peer_health_t shm_check(tl_endpoint_t *tl_endpoint);
+ucc_status_t shm_report(const void *settings, FILE *stream);
 
 /* bypass.c */
 void shm_copy_past_cache(char *to, const char *from, size_t bytes);
@@ -114,20 +114,20 @@ void shm_copy_past_cache(char *to, const char *from, size_t bytes);
 void shm_transfer_send(transfer_t *transfer);
 void shm_transfer_recv(transfer_t *transfer);
 void shm_transfer_cancel(transfer_t *transfer);
-bool shm_progress(tl_context_t *context);
+bool shm_progress(tl_context_t *tl);
 
 /* signal.c */
-bool shm_notify(tl_endpoint_t *endpoint, const void *notice, size_t bytes);
-void shm_poll_notices(tl_context_t *context);
-bool shm_arm(tl_context_t *context, uint64_t *ticket);
-void shm_wait(tl_context_t *context, uint64_t ticket, uint64_t nanoseconds);
-void shm_wake(tl_context_t *context);
-bool shm_shares_cpu(tl_endpoint_t *endpoint);
+bool shm_notify(tl_endpoint_t *tl_endpoint, const void *notice, size_t bytes);
+void shm_poll_notices(tl_context_t *tl);
+bool shm_arm(tl_context_t *tl, uint64_t *ticket);
+void shm_wait(tl_context_t *tl, uint64_t ticket, uint64_t nanoseconds);
+void shm_wake(tl_context_t *tl);
+bool shm_shares_cpu(tl_endpoint_t *tl_endpoint);
 void shm_wake_owner(shm_header_t *header);
 
 /* offers.c */
 const method_t *shm_method(unsigned index);
-ucc_status_t shm_team_create(tl_context_t *context, const group_t *group, void **team);
-void shm_offer(void *team, coll_kind_t kind, offers_t *offers);
+ucc_status_t shm_team_create(tl_context_t *context, const group_t *group, void **made);
+void shm_offer(void *owner, coll_kind_t kind, offers_t *offers);
 
 #endif
