@@ -67,6 +67,12 @@ struct hwloc_topology *place_load_topology(bool with_devices)
     }
     hwloc_topology_set_io_types_filter(topology, with_devices ? HWLOC_TYPE_FILTER_KEEP_IMPORTANT
                                                               : HWLOC_TYPE_FILTER_KEEP_NONE);
+    /* These would start GPU drivers and dial X displays; the PCI tree has all that we need. */
+    const char *const unwanted[] = {"cuda", "gl", "levelzero", "nvml", "opencl", "rsmi"};
+    for (size_t i = 0; with_devices && i < ARRAY_LENGTH(unwanted); i++) {
+        hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
+                                      unwanted[i]);
+    }
     /* All ranks must number the domains alike, whatever their own cgroups allow. */
     hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
     if (hwloc_topology_load(topology) != 0) {
