@@ -190,7 +190,7 @@ static const char *open_plugin(plugin_t *plugin)
         return failure;
     }
     *entry->services = services;
-    *entry->log_channel = (log_channel_t){plugin->name, log_channel.level, log_channel.write};
+    *entry->log_channel = (log_channel_t){plugin->name, log_level(), log_channel.write};
     plugin->entry = entry;
     return NULL;
 }

@@ -58,11 +58,7 @@ log_channel_t log_channel = {"core", LOG_LEVEL_WARN, write_line};
 
 void log_set_level(log_channel_t *channel, unsigned level)
 {
-    level = size_min(level, LOG_LEVEL_TRACE);
-    /* Other threads read the level without a lock, and it hardly ever changes. */
-    if (channel->level != level) {
-        channel->level = level;
-    }
+    __atomic_store_n(&channel->level, size_min(level, LOG_LEVEL_TRACE), __ATOMIC_RELAXED);
 }
 
 static bool expand_path(const char *pattern, char path[PATH_MAX])
@@ -128,7 +124,7 @@ void log_warn_once(const char *format, ...)
 {
     static uint64_t seen[WARNINGS_MAX];
     static unsigned n_seen;
-    if (log_channel.level < LOG_LEVEL_WARN) {
+    if (log_level() < LOG_LEVEL_WARN) {
         return;
     }
     char text[LINE_MAX_BYTES];

@@ -4,6 +4,7 @@
 #include "core/settings_store.h"
 
 #include <ctype.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -133,7 +134,13 @@ static settings_t *settings_create(const char *prefix, const char *file)
 
 static ucc_status_t gather_into(settings_t *settings)
 {
+    static atomic_flag applied = ATOMIC_FLAG_INIT;
     ucc_status_t status = read_environment(settings);
+    /* For what is logged about the file. Later on, the file's own log settings must stay in force.
+     */
+    if (status == UCC_OK && !atomic_flag_test_and_set(&applied)) {
+        apply_log_settings(settings);
+    }
     if (status == UCC_OK) {
         status = plugin_scan();
     }

@@ -24,8 +24,14 @@ typedef struct log_channel {
 
 extern HIDDEN log_channel_t log_channel;
 
+/* Another thread may be reading the settings, and so setting the level. */
+static inline log_level_t log_level(void)
+{
+    return __atomic_load_n(&log_channel.level, __ATOMIC_RELAXED);
+}
+
 #define log_at(severity, ...)                                                                      \
-    (unlikely((severity) <= log_channel.level)                                                     \
+    (unlikely((severity) <= log_level())                                                           \
          ? log_channel.write(&log_channel, (severity), __VA_ARGS__)                                \
          : (void)0)
 

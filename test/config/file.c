@@ -68,6 +68,14 @@ TEST(file, each_bad_line_is_named_and_the_rest_count)
     CHECK_EQ(test_count(log, "\n"), TEST_LENGTH(bad_lines));
 }
 
+TEST(file, complaints_go_where_the_environment_says)
+{
+    SET("UCC_LOG_FILE", "log");
+    with_file("nonsense\n");
+    CHECK_STREQ(test_stderr(), "");
+    CHECK_CONTAINS(test_read_file("log"), "ucc.conf:1: ignoring");
+}
+
 TEST(file, sections_with_conditions)
 {
     const char *text = with_file(

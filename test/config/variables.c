@@ -19,6 +19,7 @@ TEST(variables, reach_a_components_struct)
     CHECK_STREQ(test_stderr(), "");
 }
 
+#if HAVE_INIH
 TEST(variables, precedence)
 {
     static const struct {
@@ -50,6 +51,7 @@ TEST(variables, precedence)
     CHECK_SETTING(printed("OMP"), "UCC_TL_PROBE_PROBE_COUNT=13");
     CHECK_STREQ(test_stderr(), "");
 }
+#endif
 
 TEST(variables, keys_spread_over_components)
 {
