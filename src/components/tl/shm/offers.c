@@ -95,6 +95,7 @@ static void add_single_copy(offers_t *offers, shm_team_t *team, coll_kind_t kind
         from = 0; /* it is decided for each message */
         to = SIZE_MAX;
     } else if (kind == COLL_SCATTER) {
+        from /= SHM_SCATTER_ADVANTAGE;
         to = SIZE_MAX;
     } else if (kind == COLL_ALLTOALL) {
         to = shm_bypass_min(place, team->group->size);

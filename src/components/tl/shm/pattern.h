@@ -7,6 +7,8 @@
 enum {
     SHM_EAGER_MAX_RANKS = 64,
     SHM_STREAMED_MAX_RANKS = 16,
+    /* A scatter gains from single copy this much sooner: its readers work beside the root. */
+    SHM_SCATTER_ADVANTAGE = 3,
     /* The kinds whose src, or dst, has a block for each rank. */
     COLLS_SRC_BLOCKS = UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_SCATTER |
                        UCC_COLL_TYPE_SCATTERV | UCC_COLL_TYPE_REDUCE_SCATTER |

@@ -88,7 +88,7 @@ static inline shm_endpoint_t *shm_task_endpoint(const task_t *task, rank_t rank)
 /* The sizes that the settings of the same names have with "auto". */
 static inline size_t shm_single_copy_min(const place_t *place)
 {
-    return place->l2_kib * KIB / 8;
+    return place->l2_kib * KIB / 16;
 }
 
 /* More than 16 ranks are taken to have several last-level caches. */

@@ -304,7 +304,9 @@ static ucc_status_t single_copy_start(task_t *task)
     if (coll->kind == COLL_ALLTOALLV && result_bytes(coll) >= context_of(task)->bypass_min) {
         return direct_start(task);
     }
-    return streamed_start(task, 0, coll->total_bytes ? 0 : context_of(task)->single_copy_min);
+    size_t least = context_of(task)->single_copy_min /
+                   (coll->kind == COLL_SCATTERV ? SHM_SCATTER_ADVANTAGE : 1);
+    return streamed_start(task, 0, coll->total_bytes ? 0 : least);
 }
 
 static ucc_status_t sliced_start(task_t *task)
