@@ -53,6 +53,11 @@ bool gpu_is_simulated(void)
     return is_simulated;
 }
 
+bool gpu_is_brief(void)
+{
+    return is_simulated && !test_is_long();
+}
+
 void gpu_use(int device)
 {
     CUcontext context;

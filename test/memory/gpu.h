@@ -31,6 +31,7 @@ void *gpu_symbol(const char *name);
 /* Before a job. Loads a driver without starting it, or skips the test. */
 void gpu_load(bool simulated);
 bool gpu_is_simulated(void);
+bool gpu_is_brief(void); /* simulated, and not asked for the long version */
 void gpu_require_devices(int count);
 
 /* In a rank. */

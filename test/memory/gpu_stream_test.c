@@ -87,15 +87,21 @@ static void bench_close(const bench_t *bench)
     CHECK_OK(ucc_ee_destroy(bench->lane.engine));
 }
 
+/* Still more than an engine or a board takes at once, where the simulator is to be quick. */
+static uint32_t rounds(void)
+{
+    return gpu_is_brief() ? 300 : 1000;
+}
+
 static void alternate(test_rank_t *self)
 {
     static ucc_coll_req_h requests[1000];
     bench_t bench = bench_open(self);
 
-    for (uint32_t round = 0; round < TEST_LENGTH(requests); round++) {
+    for (uint32_t round = 0; round < rounds(); round++) {
         requests[round] = bench_post(self, &bench, round, 100);
     }
-    for (uint32_t round = 0; round < TEST_LENGTH(requests); round++) {
+    for (uint32_t round = 0; round < rounds(); round++) {
         finish(self, requests[round]);
     }
     bench_close(&bench);
@@ -105,8 +111,8 @@ GPU_TEST(a_thousand_triggered_collectives)
 {
     for (size_t i = 0; i < TEST_LENGTH(ways); i++) {
         const char *log = run_way((test_job_t){.ranks = i == 0 ? 4 : 2}, &ways[i], alternate);
-        CHECK_CONTAINS(log, test_format("%s allreduce ran 500", ways[i].component));
-        CHECK_CONTAINS(log, test_format("%s bcast ran 500", ways[i].component));
+        CHECK_CONTAINS(log, test_format("%s allreduce ran %u ", ways[i].component, rounds() / 2));
+        CHECK_CONTAINS(log, test_format("%s bcast ran %u ", ways[i].component, rounds() / 2));
     }
 }
 

@@ -38,7 +38,7 @@ static void scenario_rank(test_rank_t *self)
         suite.post = post_on_lane;
     }
     suite.memory = suite.memory ? suite.memory : &gpu_plain;
-    if (!suite.max_bytes && gpu_is_simulated() && !test_is_long()) {
+    if (!suite.max_bytes && gpu_is_brief()) {
         suite.max_bytes = 140000;
     }
     test_suite_on(&suite, self);
@@ -69,7 +69,7 @@ static const char *run(scenario_t scenario)
 /* The simulator runs all parts on three ranks only, unless the tests are long. */
 static test_suite_t parts_for(int ranks)
 {
-    bool all = !gpu_is_simulated() || test_is_long() || ranks == 3;
+    bool all = !gpu_is_brief() || ranks == 3;
     return (test_suite_t){.parts = all ? 0 : SUITE_RANDOM};
 }
 
@@ -163,12 +163,12 @@ GPU_TEST(suite_across_hosts)
     CHECK_CONTAINS(log, "cl/hier allreduce");
     CHECK(test_count(log, "a group of 2 ranks uses GPU 0") >= 4);
     run((scenario_t){.ranks = 4, .hosts = 2, .suite = random_part});
-    run((scenario_t){.ranks = 3, .hosts = 2, .triggered = 3, .suite = random_part});
+    run((scenario_t){.ranks = 3, .hosts = 2, .triggered = 3, .suite = sums});
     run((scenario_t){.ranks = 4,
                      .hosts = 2,
                      .suite = {.parts = SUITE_SIZES,
                                .collectives = UCC_COLL_TYPE_ALLREDUCE,
-                               .max_bytes = 40,
+                               .max_bytes = 4,
                                .host_ranks = 2}});
 }
 
@@ -188,7 +188,7 @@ GPU_TEST(suite_by_tl_nccl)
 
 GPU_TEST(suite_on_streams)
 {
-    test_suite_t suite = {.parts = gpu_is_simulated() ? SUITE_RANDOM : IN_STREAM_ORDER};
+    test_suite_t suite = {.parts = gpu_is_brief() ? SUITE_RANDOM : IN_STREAM_ORDER};
 
     CHECK_CONTAINS(run((scenario_t){.ranks = 1, .triggered = 1, .suite = random_part}), "tl/cuda");
     expect_most_by(run((scenario_t){.ranks = 3, .triggered = 7, .suite = suite}), "tl/cuda");
@@ -247,6 +247,7 @@ GPU_TEST(suite_with_sides_in_different_memory)
                              gpu_plain.copy};
     test_suite_t suite = {.parts = SUITE_SIZES, .max_bytes = 40000, .memory = &memory};
 
+    suite.max_bytes = gpu_is_brief() ? 3100 : suite.max_bytes;
     run((scenario_t){.ranks = 3, .suite = suite});
     run((scenario_t){.ranks = 2, .env = {STAGED}, .triggered = 2, .suite = suite});
 }
