@@ -48,6 +48,7 @@ libucc_la_SOURCES += src/core/watchdog.c
 libucc_la_SOURCES += src/core/wireup.c
 libucc_la_SOURCES += src/core/device.c
 libucc_la_SOURCES += src/core/device_routes.c
+libucc_la_SOURCES += src/core/device_run.c
 libucc_la_SOURCES += src/core/device_staging.c
 libucc_la_SOURCES += src/core/engine.c
 libucc_la_SOURCES += src/core/engine_trigger.c

@@ -1,12 +1,7 @@
 /* Runs a task on device memory: by its routes in turn, and in the end by the host's protocol. */
-#include "core/device.h"
-
-#include "core/engine.h"
-#include "core/failure.h"
-#include "core/history.h"
+#include "core/device_run.h"
 #include "core/memory.h"
 #include "core/select.h"
-#include "core/stats.h"
 
 #define CONSENT_LABEL UINT64_C(0x636f6e73656e74)
 /*
@@ -15,294 +10,7 @@
  */
 #define HOST_SPELL 256
 
-/* From a step: the next one is set, and can run at once. */
-#define STEP_NEXT UCC_OPERATION_INITIALIZED
-
-typedef ucc_status_t (*step_t)(task_t *task);
-
-typedef struct {
-    const mc_iface_t *mc;
-    memory_t home; /* the device that does this rank's work */
-    routes_t routes;
-    const offer_t *host_choice;
-    bool principal; /* the request's own collective, and not a part of it */
-    bool counted;
-    bool reducible; /* on the device, if there is a reduction */
-    uint64_t host_until_post;
-
-    struct device_run {
-        step_t step;
-        trigger_t *trigger;
-        unsigned route;
-        device_call_t call;
-        const coll_t *coll; /* the task's, or the one on `near` */
-        staging_t *near;    /* on the device, for a route */
-        staging_t *far;     /* on the host */
-        bool owns_far;      /* else the trigger does, as it does `near` */
-        mc_fence_t *fence;  /* on the library's stream */
-        task_t *native;     /* of a route for device memory only */
-        task_t *inner;      /* of any other offer, or the barrier before it */
-        task_t *running;    /* one of those two, while it is in progress */
-        const offer_t *ran;
-    } run;
-} device_t;
-
-typedef struct device_run run_t;
-
-_Static_assert(sizeof(device_t) <= TASK_STATE_BYTES, "the state must fit in its task");
-
 static ucc_status_t step_route(task_t *task);
-static ucc_status_t step_host(task_t *task);
-
-static device_t *device_of(task_t *task)
-{
-    return (device_t *)task->state;
-}
-
-static run_t *run_of(task_t *task)
-{
-    return &device_of(task)->run;
-}
-
-static ucc_status_t go_to(task_t *task, step_t step)
-{
-    run_of(task)->step = step;
-    return STEP_NEXT;
-}
-
-static ucc_status_t copy_failure(const task_t *task, ucc_status_t status)
-{
-    return status >= UCC_OK ? status
-                            : task_fail(task, NULL, status, "cannot stage a GPU buffer: %s",
-                                        ucc_status_string(status));
-}
-
-/* Copies on the library's stream, and leaves a fence behind them. */
-static ucc_status_t copy_staged(task_t *task, const staging_t *staging, const staged_copies_t *list)
-{
-    device_t *device = device_of(task);
-    const mc_stream_ops_t *streams = device->mc->streams;
-    mc_stream_t stream;
-
-    if (list->count == 0) {
-        return UCC_OK;
-    }
-    ucc_status_t status = streams->own(device->home.device, &stream);
-    if (status == UCC_OK) {
-        status = staging_enqueue(staging, list, stream);
-    }
-    if (status == UCC_OK) {
-        status = streams->fence(stream, false, &device->run.fence);
-    }
-    return copy_failure(task, status);
-}
-
-static ucc_status_t await_copies(task_t *task)
-{
-    return copy_failure(task, fence_test(device_of(task)->mc, &run_of(task)->fence));
-}
-
-static ucc_status_t start_child(task_t *task, task_t *child, uint64_t operation)
-{
-    run_of(task)->running = child;
-    child->operation = operation;
-    return child->offer->ops->start(child);
-}
-
-static ucc_status_t advance_child(task_t *task)
-{
-    task_t *child = run_of(task)->running;
-    return child->offer->ops->advance(child);
-}
-
-static void drop_child(task_t *task, task_t **child)
-{
-    if (*child) {
-        run_of(task)->running = run_of(task)->running == *child ? NULL : run_of(task)->running;
-        task_destroy(*child);
-        *child = NULL;
-    }
-}
-
-/* Makes `inner` with this offer, or with the best for host memory. */
-static ucc_status_t make_inner(task_t *task, const coll_t *coll, const offer_t *offer)
-{
-    task_t *inner = run_of(task)->inner = task_new(task, task->group, coll);
-
-    if (!inner) {
-        return UCC_ERR_NO_MEMORY;
-    }
-    ucc_status_t status = offer ? select_try(inner, offer) : select_prepare_host(inner);
-    if (status != UCC_OK) {
-        inner->offer = NULL;
-        drop_child(task, &run_of(task)->inner);
-    }
-    return status;
-}
-
-/* ---- The end of a run ---- */
-
-static void run_release(task_t *task, bool buffers_idle)
-{
-    run_t *run = run_of(task);
-
-    drop_child(task, &run->inner);
-    drop_child(task, &run->native);
-    if (buffers_idle) {
-        staging_free(run->owns_far ? run->far : NULL);
-        staging_free(run->trigger ? NULL : run->near);
-    }
-    run->near = run->far = NULL;
-}
-
-static ucc_status_t step_end(task_t *task)
-{
-    device_t *device = device_of(task);
-    request_t *request = request_of(task->request);
-    ucc_status_t status = await_copies(task);
-
-    if (status != UCC_OK) {
-        return status;
-    }
-    if (device->principal) {
-        request->chosen = device->run.ran;
-        request->flags &= ~REQUEST_PEER_ON_HOST;
-        request->flags |= device->routes.count ? REQUEST_ON_DEVICE : 0;
-    }
-    if (device->counted) {
-        stats_count_ran(device->run.ran->provider, task->coll.kind);
-    }
-    run_release(task, true);
-    return UCC_OK;
-}
-
-static ucc_status_t step_empty_near(task_t *task)
-{
-    run_t *run = run_of(task);
-    ucc_status_t status =
-        run->near && !run->trigger ? copy_staged(task, run->near, &run->near->out) : UCC_OK;
-
-    run->running = NULL;
-    return status == UCC_OK ? go_to(task, step_end) : status;
-}
-
-static ucc_status_t step_resumed(task_t *task)
-{
-    ucc_status_t status = advance_child(task);
-    return status == UCC_OK ? go_to(task, step_empty_near) : status;
-}
-
-static ucc_status_t step_far_emptied(task_t *task)
-{
-    run_t *run = run_of(task);
-    ucc_status_t status = await_copies(task);
-
-    if (status != UCC_OK || !run->call.placed) {
-        return status == UCC_OK ? go_to(task, step_empty_near) : status;
-    }
-    offer_device_ops(run->native->offer)->resume(run->native);
-    run->running = run->native;
-    return go_to(task, step_resumed);
-}
-
-/* ---- Offers that take host memory ---- */
-
-static ucc_status_t inner_returned(task_t *task, ucc_status_t status)
-{
-    run_t *run = run_of(task);
-
-    if (status != UCC_OK) {
-        return status;
-    }
-    run->running = NULL;
-    run->ran = run->inner->offer;
-    status = run->owns_far ? copy_staged(task, run->far, &run->far->out) : UCC_OK;
-    return status == UCC_OK ? go_to(task, step_far_emptied) : status;
-}
-
-static ucc_status_t step_inner(task_t *task)
-{
-    return inner_returned(task, advance_child(task));
-}
-
-static ucc_status_t step_start_inner(task_t *task)
-{
-    run_t *run = run_of(task);
-    ucc_status_t status =
-        run->trigger && !run->owns_far ? trigger_at_gate(run->trigger) : await_copies(task);
-
-    if (status != UCC_OK) {
-        return status;
-    }
-    run->step = step_inner;
-    return inner_returned(task, start_child(task, run->inner, task->operation));
-}
-
-static bool side_is_at(const coll_buffer_t *side, memory_t home)
-{
-    return !memory_is_host(side->memory) && side->memory.device == home.device;
-}
-
-static bool takes_unstaged(task_t *task, const offer_t *offer)
-{
-    const device_t *device = device_of(task);
-    const coll_buffer_t *sides[] = {&device->run.coll->src, &device->run.coll->dst};
-    bool takes = offer && device->reducible && !device->run.trigger;
-
-    for (unsigned i = 0; i < 2 && takes; i++) {
-        takes =
-            memory_is_host(sides[i]->memory) || (side_is_at(sides[i], device->home) &&
-                                                 offer->memory_types >> sides[i]->memory.type & 1);
-    }
-    return takes;
-}
-
-static ucc_status_t stage_on_host(task_t *task)
-{
-    device_t *device = device_of(task);
-    run_t *run = &device->run;
-    unsigned sides = (memory_is_host(run->coll->src.memory) ? 0 : STAGE_SRC) |
-                     (memory_is_host(run->coll->dst.memory) ? 0 : STAGE_DST);
-    ucc_status_t status =
-        staging_for_coll(task->group->context, run->coll, sides, device->home, true, &run->far);
-
-    if (status != UCC_OK) {
-        return copy_failure(task, status);
-    }
-    /* Once a route holds the stream, it is too late to put the copies on that. */
-    run->owns_far = !run->trigger || run->call.placed;
-    if (run->owns_far) {
-        status = copy_staged(task, run->far, &run->far->in);
-    } else {
-        trigger_ask_gate(run->trigger, run->far);
-    }
-    return status == UCC_OK ? make_inner(task, &run->far->coll, NULL) : status;
-}
-
-static ucc_status_t step_host(task_t *task)
-{
-    device_t *device = device_of(task);
-    request_t *request = request_of(task->request);
-    ucc_status_t status = UCC_ERR_NOT_SUPPORTED;
-
-    device->run.running = NULL;
-    if (device->principal && request->flags & REQUEST_ON_DEVICE) {
-        request->flags &= ~REQUEST_ON_DEVICE;
-        history_record(task->group->context, request);
-    }
-    if (takes_unstaged(task, device->host_choice)) {
-        status = make_inner(task, device->run.coll, device->host_choice);
-    }
-    if (status == UCC_ERR_NOT_SUPPORTED) {
-        status = stage_on_host(task);
-    }
-    if (status == UCC_ERR_NOT_SUPPORTED) {
-        return task_fail(task, NULL, status,
-                         "it has to go through the host, and no component takes it there; see "
-                         "UCC_TLS and the TUNE settings");
-    }
-    return status == UCC_OK ? go_to(task, step_start_inner) : status;
-}
 
 /* ---- Routes ---- */
 
@@ -347,14 +55,14 @@ static ucc_status_t consent_returned(task_t *task, ucc_status_t status)
 
     if (status == UCC_INPROGRESS && peer_is_on_host(task)) {
         task_cancel(run->inner);
-        drop_child(task, &run->inner);
+        run_drop_child(task, &run->inner);
         return go_to(task, step_host);
     }
     if (status != UCC_OK) {
         return status;
     }
-    drop_child(task, &run->inner);
-    status = make_inner(task, run->coll, device->routes.offers[run->route]);
+    run_drop_child(task, &run->inner);
+    status = run_make_inner(task, run->coll, device->routes.offers[run->route]);
     if (status == UCC_ERR_NOT_SUPPORTED) {
         return go_to(task, step_host);
     }
@@ -371,7 +79,7 @@ static ucc_status_t ask_consent(task_t *task)
 {
     coll_t barrier = {
         .kind = COLL_BARRIER, .rank = task->coll.rank, .size = task->coll.size, .element_size = 1};
-    ucc_status_t status = make_inner(task, &barrier, NULL);
+    ucc_status_t status = run_make_inner(task, &barrier, NULL);
 
     if (status != UCC_OK) {
         return status == UCC_ERR_NOT_SUPPORTED ? go_to(task, step_host) : status;
@@ -392,7 +100,7 @@ static ucc_status_t native_returned(task_t *task, ucc_status_t status)
     if (status == DEVICE_PASS) {
         /* An earlier route may have passed only in favour of this one. */
         run->route = route_is_usable(offer) ? run->route + 1 : 0;
-        drop_child(task, &run->native);
+        run_drop_child(task, &run->native);
         return go_to(task, step_route);
     }
     if (status == DEVICE_TO_HOST) {
@@ -465,7 +173,7 @@ static ucc_status_t stage_on_device(task_t *task, unsigned sides)
     }
     run->coll = &run->near->coll;
     if (!run->trigger) {
-        return copy_staged(task, run->near, &run->near->in);
+        return run_copy(task, run->near, &run->near->in);
     }
     trigger_keep(run->trigger, run->near);
     return copy_failure(task, staging_enqueue(run->near, &run->near->in, run->trigger->stream));
@@ -490,7 +198,7 @@ static ucc_status_t step_route(task_t *task)
     }
     const offer_t *offer = device->routes.offers[run->route];
     if (!offer_device_ops(offer)) {
-        return takes_unstaged(task, offer) ? ask_consent(task) : go_to(task, step_host);
+        return run_takes_unstaged(task, offer) ? ask_consent(task) : go_to(task, step_host);
     }
     run->call.may_pass = next_usable_route(&device->routes, run->route + 1) < device->routes.count;
     unsigned sides = sides_astray(task, offer);
@@ -519,7 +227,7 @@ static bool prefers_host(task_t *task)
     const trigger_t *trigger = device->run.trigger;
 
     if (!trigger) {
-        return task->coll.size == 1 && takes_unstaged(task, device->host_choice) &&
+        return task->coll.size == 1 && run_takes_unstaged(task, device->host_choice) &&
                select_best(task->group, &task->coll, device->home.type) == device->host_choice;
     }
     /* A copy of pageable memory would wait for the stream. */
@@ -613,11 +321,12 @@ ucc_status_t device_prepare(task_t *task)
     request_t *request = request_of(task->request);
     device_t *device = device_of(task);
     memory_t home = find_home(&task->coll);
+    const mc_iface_t *mc = memory_component(home.type);
 
-    if (memory_is_host(home)) {
+    if (memory_is_host(home) || !mc) {
         return select_prepare_host(task);
     }
-    *device = (device_t){.mc = memory_component(home.type),
+    *device = (device_t){.mc = mc,
                          .home = home,
                          .host_choice = select_best(task->group, &task->coll, UCC_MEMORY_TYPE_HOST),
                          .principal = !request->chosen && task->group == request->task.group};

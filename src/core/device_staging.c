@@ -13,7 +13,7 @@ staging_t *staging_new(context_t *context, memory_t device, bool on_host, size_t
     if (staging) {
         staged_copy_t *copies = (staged_copy_t *)(staging + 1);
         *staging = (staging_t){.context = context,
-                               .mc = memory_component(device.type),
+                               .mc = memory_registry.by_type[device.type],
                                .device = device,
                                .on_host = on_host,
                                .own_bytes = bytes,

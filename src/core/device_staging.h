@@ -43,7 +43,7 @@ void staging_free(staging_t *staging); /* NULL is ignored */
 
 /* Stands in for the given sides. Only the bytes of their blocks are copied, never the gaps. */
 ucc_status_t staging_for_coll(context_t *context, const coll_t *coll, unsigned sides,
-                              memory_t device, bool on_host, staging_t **staging);
+                              memory_t device, bool on_host, staging_t **result);
 
 ucc_status_t staging_enqueue(const staging_t *staging, const staged_copies_t *list,
                              mc_stream_t stream);

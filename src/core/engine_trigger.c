@@ -44,7 +44,7 @@ ucc_status_t trigger_at_gate(trigger_t *trigger)
 
 static void open_gate(const trigger_t *trigger)
 {
-    if (trigger->placing == PLACING_DONE && trigger->gate) {
+    if (trigger->engine->mc && trigger->placing == PLACING_DONE && trigger->gate) {
         trigger->engine->mc->streams->open(trigger->gate);
     }
 }
@@ -97,7 +97,8 @@ void trigger_place(trigger_t *trigger)
         ucc_context_progress(context);
         context_lock(context);
     }
-    if (trigger->placing != PLACING_DONE && (trigger->n_stagings || trigger->gated)) {
+    if (trigger->engine->mc && trigger->placing != PLACING_DONE &&
+        (trigger->n_stagings || trigger->gated)) {
         bool live = trigger->request != NULL;
         context_unlock(context);
         ucc_status_t status = enqueue_rest(trigger, live);

@@ -187,7 +187,7 @@ static ucc_status_t spread(task_t *task)
     for (unsigned i = 1; !multi->mc && i < inputs->count; i++) {
         memmove(inputs->buffers[i], inputs->buffers[0], task->coll.bytes);
     }
-    if (!multi->staging) {
+    if (!multi->mc || !multi->staging) {
         return UCC_OK;
     }
     ucc_status_t status = multi->mc->streams->own(inputs->memories[0].device, &stream);
@@ -288,12 +288,14 @@ static ucc_status_t multi_prepare(task_t *task, const inputs_t *inputs)
         *(exchange.size == 1 ? &multi->divisor : &exchange.reduction.divisor) =
             exchange.size * inputs->count;
     }
-    ucc_status_t status = task_create(task, task->group, &exchange, &multi->exchange);
+    task_t *child;
+    ucc_status_t status = task_create(task, task->group, &exchange, &child);
     if (status != UCC_OK) {
         scratch_put(scratch, multi->inputs, sizeof *inputs);
         return status;
     }
-    request->chosen = request->chosen ? request->chosen : multi->exchange->offer;
+    request->chosen = request->chosen ? request->chosen : child->offer;
+    multi->exchange = child;
     task->offer = &offer;
     return UCC_OK;
 }

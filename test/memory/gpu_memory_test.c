@@ -52,20 +52,24 @@ GPU_TEST(kernels_give_the_same_bits_as_the_host)
     test_team(&(test_job_t){.ranks = 1}, compare_every_pair);
 }
 
+/* Small allocations share a block, which the first one keeps alive; two teams map the same ones. */
 static void reallocate(test_rank_t *self)
 {
     gpu_use(0);
+    void *first = gpu_plain.alloc(1);
+    ucc_team_h teams[] = {self->team, test_team_from_oob(self->context, self->oob)};
     gpu_lane_t lane = gpu_lane_create(self->team);
 
-    for (uint32_t round = 0; round < 24; round++) {
-        size_t count = round % 6 < 3 ? 1000 : gpu_is_simulated() ? 9000 : 700000;
+    for (uint32_t round = 0; round < 48; round++) {
+        size_t large = gpu_is_simulated() ? 9000 : 700000;
+        size_t count = round % 12 < 9 ? 100 + round * 733 % 2000 : large + round % 12 / 11 * large;
         uint32_t *src = ramp_new(&gpu_plain, count, round + self->rank, 1);
         uint32_t *dst = ramp_new(&gpu_plain, count, 0, 0);
         ucc_coll_args_t args = sum_args(src, dst, count);
         ucc_coll_req_h request;
 
-        CHECK_OK(ucc_collective_init(&args, &request, self->team));
-        CHECK_OK(round < 12 ? ucc_collective_post(request) : gpu_trigger(&lane, request));
+        CHECK_OK(ucc_collective_init(&args, &request, teams[round / 2 % 2]));
+        CHECK_OK(round < 24 ? ucc_collective_post(request) : gpu_trigger(&lane, request));
         CHECK_OK(test_wait(self->context, request));
         CHECK_OK(ucc_collective_finalize(request));
         ramp_expect(dst, count, 2 * round + 1, 2);
@@ -73,14 +77,16 @@ static void reallocate(test_rank_t *self)
         gpu_plain.release(dst);
     }
     CHECK_OK(ucc_ee_destroy(lane.engine));
+    test_team_destroy(self->context, teams[1]);
+    gpu_plain.release(first);
 }
 
 GPU_TEST(mappings_follow_a_caller_that_reallocates)
 {
-    CHECK_CONTAINS(test_team(&(test_job_t){.ranks = 2}, reallocate), "tl/cuda allreduce ran 24");
+    CHECK_CONTAINS(test_team(&(test_job_t){.ranks = 2}, reallocate), "tl/cuda allreduce ran 48");
     CHECK_CONTAINS(
         test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TL_CUDA_CACHE_SIZE=1"}}, reallocate),
-        "tl/cuda allreduce ran 24");
+        "tl/cuda allreduce ran 48");
 }
 
 static void stay_on_the_host(test_rank_t *self)

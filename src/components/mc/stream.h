@@ -51,10 +51,13 @@ typedef struct {
 
 /* An allocation, as another process can open it. */
 typedef struct {
-    uint64_t id; /* never used twice in its process */
+    uint64_t id;    /* never used twice in its process */
+    uint64_t block; /* likewise, for the physical memory that it shares with other small ones */
     uint64_t base, bytes;
     char handle[64];
 } mc_share_t;
+
+typedef struct mc_mapping mc_mapping_t;
 
 /* A device, in words that mean the same in every process. */
 typedef struct {
@@ -96,8 +99,9 @@ typedef struct mc_stream_ops {
 
     /* False unless the range lies in one allocation that can be shared. `share` may be NULL. */
     bool (*share)(int device, const void *address, size_t bytes, mc_share_t *share);
-    ucc_status_t (*map)(int device, const mc_share_t *share, void **base);
-    void (*unmap)(int device, void *base);
+    ucc_status_t (*map)(int device, uint64_t process, const mc_share_t *share, void **base,
+                        mc_mapping_t **mapping);
+    void (*unmap)(mc_mapping_t *mapping);
     /* Lets the device use memory that this process has on another one. */
     ucc_status_t (*reach)(int device, const void *address);
 

@@ -184,6 +184,7 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdevi
         *(int *)data = found.device;
         break;
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+    case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
         *(unsigned long long *)data = found.id;
         break;
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:

@@ -110,8 +110,10 @@ static void run_step(void *argument)
         step->sends ? message_write(step) : (void)message_read(step, step->peer, step->buffer);
         return;
     }
+    size_t bytes = step->count * types[step->type].size;
+    char *room = malloc(MAX_RANKS * bytes);
     for (int peer = 0; peer < step->comm->size; peer++) {
-        parts[peer] = malloc(step->count * types[step->type].size);
+        parts[peer] = room + peer * bytes;
         complete &= message_read(step, peer, parts[peer]);
     }
     if (complete) {
@@ -120,9 +122,7 @@ static void run_step(void *argument)
                                                     UCC_MEMORY_TYPE_HOST},
                           (const void *const *)parts, step->comm->size, ops[step->op]);
     }
-    for (int peer = 0; peer < step->comm->size; peer++) {
-        free(parts[peer]);
-    }
+    free(room);
 }
 
 static ncclResult_t add(ncclComm_t comm, cudaStream_t stream, bool sends, int peer,

@@ -16,7 +16,7 @@ extern "C" {
 /* Where the simulator itself finds the memory at an address. */
 void *simulator_resolve(const void *address);
 /* Runs `work` in a stream's order, on a copy of the argument. */
-int simulator_enqueue(void *stream, void (*work)(void *argument), const void *argument,
+int simulator_enqueue(void *handle, void (*work)(void *argument), const void *argument,
                       size_t bytes);
 void simulator_synchronize(void);
 int simulator_device(void); /* The current one, or -1. */

@@ -1,10 +1,6 @@
 /* mc/cuda: device and managed memory. Nothing here starts CUDA in a program that has not. */
 #include "components/mc/cuda/gpu.h"
 
-#include <string.h>
-
-_Static_assert(sizeof(CUipcMemHandle) == sizeof(((mc_share_t *)0)->handle), "a handle must fit");
-
 typedef struct {
     size_t pool_size;
 } cuda_config_t;
@@ -187,53 +183,6 @@ static const mc_identity_t *cuda_identity(int device)
     return &gpus[device].identity;
 }
 
-/* Managed, pool and VMM allocations have no handle of this kind. */
-static bool cuda_share(int device, const void *address, size_t bytes, mc_share_t *share)
-{
-    CUpointer_attribute names[] = {
-        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-        CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-    mc_share_t found = {0};
-    unsigned capable = 0;
-    int owner = -1;
-    void *values[] = {&capable, &owner, &found.id, &found.base, &found.bytes};
-
-    if (gpu_enter(device) != UCC_OK) {
-        return false;
-    }
-    bool shared = cuPointerGetAttributes(5, names, values, (CUdeviceptr)address) == CUDA_SUCCESS &&
-                  capable && owner == device &&
-                  bytes <= found.base + found.bytes - (uintptr_t)address;
-    if (shared && share) {
-        CUipcMemHandle handle;
-        shared = DRIVER(cuIpcGetMemHandle, &handle, found.base) == UCC_OK;
-        memcpy(found.handle, &handle, sizeof handle);
-        *share = found;
-    }
-    gpu_leave();
-    return shared;
-}
-
-static ucc_status_t cuda_map(int device, const mc_share_t *share, void **base)
-{
-    CUipcMemHandle handle;
-    ucc_status_t status = gpu_enter(device);
-
-    if (status == UCC_OK) {
-        memcpy(&handle, share->handle, sizeof handle);
-        status = DRIVER(cuIpcOpenMemHandle, (CUdeviceptr *)base, handle,
-                        CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-        gpu_leave();
-    }
-    return status;
-}
-
-static void cuda_unmap(int device, void *base)
-{
-    release_when_idle(device, RELEASE_MAPPING, base, 0);
-}
-
 static ucc_status_t cuda_reach(int device, const void *address)
 {
     CUcontext owner;
@@ -296,9 +245,9 @@ static const mc_stream_ops_t stream_ops = {
     .identity = cuda_identity,
     .enter = gpu_enter,
     .leave = gpu_leave,
-    .share = cuda_share,
-    .map = cuda_map,
-    .unmap = cuda_unmap,
+    .share = share_describe,
+    .map = share_map,
+    .unmap = share_unmap,
     .reach = cuda_reach,
     .pin = cuda_pin,
     .unpin = cuda_unpin,

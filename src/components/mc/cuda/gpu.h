@@ -46,12 +46,20 @@ ucc_status_t launch_jobs(mc_stream_t stream, const mc_jobs_t *jobs);
 
 /* Signals and fences; see fence.c. */
 ucc_status_t signal_enqueue(mc_stream_t stream, const mc_signal_t *signals, unsigned count);
-ucc_status_t fence_enqueue(mc_stream_t stream, bool gate, mc_fence_t **fence);
+ucc_status_t fence_enqueue(mc_stream_t stream, bool gate, mc_fence_t **result);
 ucc_status_t fence_peek(mc_fence_t *fence);
 void fence_open(mc_fence_t *gate);
 void fence_discard(mc_fence_t *fence);
 ucc_status_t fault_check(int device, uint64_t *since);
 void fences_close(void);
+
+/* Other processes' memory; see share.c. */
+bool share_describe(int device, const void *address, size_t bytes, mc_share_t *share);
+ucc_status_t share_map(int device, uint64_t process, const mc_share_t *share, void **base,
+                       mc_mapping_t **result);
+void share_unmap(mc_mapping_t *mapping);
+/* Ends that, with the device idle and its context current. */
+void share_release(mc_mapping_t *mapping);
 
 /* Memory; see pool.c. */
 typedef enum { RELEASE_DEVICE, RELEASE_PINNED, RELEASE_MAPPING, RELEASE_REGISTERED } release_t;

@@ -41,7 +41,7 @@ static void release_now(const holding_t *holding)
         } else if (holding->kind == RELEASE_PINNED) {
             cuMemFreeHost(holding->address);
         } else if (holding->kind == RELEASE_MAPPING) {
-            cuIpcCloseMemHandle((CUdeviceptr)holding->address);
+            share_release(holding->address);
         } else {
             cuMemHostUnregister(holding->address);
         }

@@ -273,8 +273,11 @@ static ucc_status_t lead_if_chosen(task_t *task)
         return services->task_fail(task, NULL, UCC_ERR_NO_RESOURCE,
                                    "cannot map another rank's GPU memory; UCC_TLS=^cuda avoids it");
     }
-    log_warn("cannot map another rank's GPU memory; this team's GPU buffers go through the host");
-    atomic_fetch_or(&board->header->lessons, LESSON_UNREACHABLE);
+    if (!run->team->mappings.has_worked) {
+        log_warn(
+            "cannot map another rank's GPU memory; this team's GPU buffers go through the host");
+        atomic_fetch_or(&board->header->lessons, LESSON_UNREACHABLE);
+    }
     atomic_fetch_or(&run->slot->state, STATE_TO_HOST);
     return UCC_OK;
 }
@@ -342,11 +345,13 @@ static ucc_status_t arrive(task_t *task)
 {
     run_t *run = run_of(task);
     rank_t rank = task->coll.rank;
-    ucc_status_t status = board_join(&run->team->board, task, run->call->may_pass, &run->slot);
+    slot_t *slot;
+    ucc_status_t status = board_join(&run->team->board, task, run->call->may_pass, &slot);
 
     if (status != UCC_OK) {
         return status;
     }
+    run->slot = slot;
     if (run->slot->signature != task->signature || run->slot->size != task->coll.size) {
         unsigned others = atomic_load(&run->slot->arrived);
         uint64_t signature = run->slot->signature;

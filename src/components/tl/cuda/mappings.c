@@ -9,6 +9,7 @@ typedef struct {
     uint64_t process, id, start, bytes;
     int device;
     void *base;
+    mc_mapping_t *held;
 } mapping_t;
 
 void mappings_init(mappings_t *mappings)
@@ -21,7 +22,7 @@ static void mapping_close(mappings_t *mappings, mapping_t *mapping)
 {
     mappings->count--;
     mappings->bytes -= mapping->bytes;
-    mappings->streams->unmap(mapping->device, mapping->base);
+    mappings->streams->unmap(mapping->held);
     list_remove(&mapping->link);
     free(mapping);
 }
@@ -56,15 +57,18 @@ ucc_status_t mappings_find(mappings_t *mappings, const device_call_t *call, uint
     close_replaced(mappings, process, share);
 
     mapping_t *mapping = malloc(sizeof *mapping);
-    ucc_status_t status =
-        mapping ? call->streams->map(call->stream.device, share, base) : UCC_ERR_NO_MEMORY;
+    mc_mapping_t *held = NULL;
+    ucc_status_t status = mapping
+                              ? call->streams->map(call->stream.device, process, share, base, &held)
+                              : UCC_ERR_NO_MEMORY;
     if (status != UCC_OK) {
         free(mapping);
         return status;
     }
-    *mapping =
-        (mapping_t){{0}, process, share->id, share->base, share->bytes, call->stream.device, *base};
+    *mapping = (mapping_t){
+        {0}, process, share->id, share->base, share->bytes, call->stream.device, *base, held};
     list_append(&mappings->entries, &mapping->link);
+    mappings->has_worked = true;
     mappings->count++;
     mappings->bytes += share->bytes;
     return UCC_OK;

@@ -7,6 +7,7 @@
 typedef struct {
     list_t entries; /* the longest unused first */
     size_t count, bytes;
+    bool has_worked;
     const mc_stream_ops_t *streams;
 } mappings_t;
 
