@@ -83,6 +83,13 @@ static void pieces_while_asleep(const char *transport)
 }
 TEST_EACH_WIRE(hosts, pieces_while_asleep)
 
+/* Not named for threads: the network libraries are not built for ThreadSanitizer. */
+static void progress_in_the_background(const char *transport)
+{
+    suite_between_two(transport, "UCC_PROGRESS_THREAD=y", "UCC_PACKET_SIZE=4K");
+}
+TEST_ANY_WIRE(hosts, progress_in_the_background)
+
 static void add_bare_interfaces(test_rank_t *self)
 {
     test_write_file(test_format("links%d", self->rank), "link add a0 type veth peer name a1\n"
@@ -204,6 +211,8 @@ TEST(hosts_ucp, defaults_yield_to_the_user)
 #if HAVE_INIH
     CHECK_LACKS(log, "default UCX_RNDV_THRESH");
 #endif
+    job.env[1] = "UCX_TCP_TX_SEG_SIZE=32k";
+    CHECK_LACKS(test_team(&job, nothing), "default UCX_TCP_RX_SEG_SIZE");
 }
 #endif
 

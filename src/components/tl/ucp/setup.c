@@ -8,7 +8,8 @@
 #include <ini.h>
 #endif
 
-#define SEGMENT_SLACK_BYTES 256 /* for our header and UCX's */
+#define SEGMENT_LEAST_BYTES (64 * KIB) /* UCX's own default */
+#define SEGMENT_SLACK_BYTES 256        /* for our header and UCX's */
 
 typedef struct {
     char variable[64];
@@ -127,8 +128,12 @@ static void config_tune(ucp_config_t *config, const net_config_t *settings, cons
      * while its tail still waits in UCX for a full socket.
      */
     char segment[32];
-    snprintf(segment, sizeof segment, "%zu", settings->packet_bytes + SEGMENT_SLACK_BYTES);
-    config_default(config, "TCP_RX_SEG_SIZE", segment);
+    snprintf(segment, sizeof segment, "%zu",
+             size_max(settings->packet_bytes, SEGMENT_LEAST_BYTES) + SEGMENT_SLACK_BYTES);
+    /* UCX refuses one that is smaller than the other, so the two are the user's together. */
+    if (!user_setting("TCP_TX_SEG_SIZE").value[0]) {
+        config_default(config, "TCP_RX_SEG_SIZE", segment);
+    }
     config_default(config, "RNDV_THRESH", "inf");
     config_default(config, "ZCOPY_THRESH", "1");
 }
