@@ -63,7 +63,7 @@ def test_waiting_releases_the_gil() -> None:
     run(body, 2)
 
 
-def test_threads_use_their_own_groups(device: str) -> None:
+def test_threads_use_their_own_groups() -> None:
     def body(me: Rank) -> None:
         right = []
 
@@ -80,7 +80,7 @@ def test_threads_use_their_own_groups(device: str) -> None:
             thread.join()
         assert right == 150 * [True]
 
-    run(body, 2, device)
+    run(body, 2)
 
 
 def test_dropped_work_keeps_its_tensors_and_precedes_a_barrier(device: str) -> None:

@@ -4,6 +4,7 @@
 #include <ATen/record_function.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <numeric>
+#include <torch/csrc/autograd/graph_task.h>
 
 namespace tutti
 {
@@ -77,7 +78,7 @@ Call::Call(Group &group, Operation operation, at::TensorList inputs, at::TensorL
 {
     std::shared_ptr<Team> team = group.team();
     if (device_.is_cuda()) {
-        enter_device();
+        enter_device(*team);
         engine_ = stream_ ? team->engine(*stream_) : nullptr;
     }
     std::string title;
@@ -100,10 +101,13 @@ Call::~Call()
     }
 }
 
-void Call::enter_device()
+// Processes take turns on a GPU, and one whose stream waits for an event wastes its whole turn.
+// So ranks that share one reduce their gradients on the stream that computes them.
+void Call::enter_device(Team &team)
 {
     device_guard_.reset_device(device_);
-    if (mode_ == BLOCKING) {
+    const bool in_backward = torch::autograd::get_current_graph_task_id() >= 0;
+    if (mode_ == BLOCKING || (mode_ == ASYNC && in_backward && team.shares_gpu(device_))) {
         stream_ = current_stream(device_);
     } else if (mode_ == ASYNC) {
         stream_ = group_.side_stream(device_);

@@ -57,7 +57,7 @@ class Call
     Work::Ptr finish();
 
   private:
-    void enter_device();
+    void enter_device(Team &team);
     bool serves_as_is(const at::Tensor &tensor) const;
     at::Tensor stand_in(const at::Tensor &tensor) const;
     void copy_back(const at::Tensor &to, const at::Tensor &from);

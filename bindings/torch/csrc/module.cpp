@@ -51,13 +51,29 @@ ucc_status_t store_get(void *data, const char *key, void *value, size_t capacity
     });
 }
 
+int64_t count_gpu_users(c10d::Store &store, c10::Device device, int64_t added)
+{
+    std::string key;
+    {
+        const py::gil_scoped_acquire gil;
+        const py::object properties =
+            py::module_::import("torch.cuda")
+                .attr("get_device_properties")(static_cast<int>(device.index()));
+        key = "gpu/" + py::str(properties.attr("uuid")).cast<std::string>();
+    }
+    return store.add(key, added);
+}
+
 c10::intrusive_ptr<Backend> connect(std::string name, const c10::intrusive_ptr<c10d::Store> &store,
                                     int rank, int size, Seconds timeout)
 {
     StoreAccess access = {store, nullptr};
+    const GpuCensus census = [store](c10::Device device, int64_t added) {
+        return count_gpu_users(*store, device, added);
+    };
     try {
-        auto team = std::make_shared<Team>(uccx_store_t{store_set, store_get, &access}, rank, size,
-                                           timeout);
+        auto team = std::make_shared<Team>(uccx_store_t{store_set, store_get, &access}, census,
+                                           rank, size, timeout);
         return c10::make_intrusive<Backend>(std::move(name), std::move(team), timeout);
     } catch (const c10::DistBackendError &) {
         if (access.error) {

@@ -11,6 +11,9 @@ namespace tutti
 namespace
 {
 
+// Ranks come to a GPU at about the same time, so the store is asked only at first.
+constexpr unsigned max_census_queries = 16;
+
 ucc_status_t await_team(ucc_team_h team, ucc_context_h context, Seconds timeout)
 {
     const auto start = std::chrono::steady_clock::now();
@@ -28,8 +31,8 @@ ucc_status_t await_team(ucc_team_h team, ucc_context_h context, Seconds timeout)
 
 } // namespace
 
-Team::Team(const uccx_store_t &store, int rank, int size, Seconds timeout)
-    : completer_(std::make_shared<Completer>()), creator_(getpid())
+Team::Team(const uccx_store_t &store, GpuCensus census, int rank, int size, Seconds timeout)
+    : completer_(std::make_shared<Completer>()), creator_(getpid()), census_(std::move(census))
 {
     static const char *const settings[] = {"WAIT=sleep", "PROGRESS_THREAD=y", nullptr};
     uccx_params_t params = {};
@@ -126,6 +129,23 @@ std::vector<c10::Device> Team::devices_used()
         }
     }
     return devices;
+}
+
+bool Team::shares_gpu(c10::Device device)
+{
+    if (parent_) {
+        return parent_->shares_gpu(device);
+    }
+    std::unique_lock lock(mutex_);
+    GpuUse &use = gpus_[device];
+    if (!use.shared && use.queries < max_census_queries) {
+        const bool first = use.queries++ == 0;
+        lock.unlock();
+        const bool shared = census_(device, first ? 1 : 0) > 1;
+        lock.lock();
+        use.shared |= shared;
+    }
+    return use.shared;
 }
 
 void Team::raise(const char *operation, ucc_status_t status, bool refused) const
