@@ -16,7 +16,7 @@ typedef struct {
 
 /* For this thread, until it is called with NULL. */
 void fault_arm(fault_t *fault);
-long fault_live_blocks(void);
+void fault_count_heap(long *blocks, long *bytes);
 
 typedef struct {
     long heap_blocks, heap_bytes, descriptors, threads, shared_mappings;

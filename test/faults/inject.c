@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
+#include <malloc.h>
 #include <stdatomic.h>
 
 /* A sanitizer allocates before it is ready for instrumented code. */
@@ -10,7 +11,7 @@
 #define REPLACES(name) __asm__(#name) __attribute__((visibility("default")))
 
 static _Thread_local fault_t *armed;
-static atomic_long live_blocks;
+static atomic_long live_blocks, live_bytes;
 
 void fault_arm(fault_t *fault)
 {
@@ -19,9 +20,10 @@ void fault_arm(fault_t *fault)
     armed = fault;
 }
 
-long fault_live_blocks(void)
+void fault_count_heap(long *blocks, long *bytes)
 {
-    return live_blocks;
+    *blocks = live_blocks;
+    *bytes = live_bytes;
 }
 
 static bool is_in(const void *address, const char *const *files)
@@ -100,6 +102,7 @@ static BARE void *counted(void *block, long change)
 {
 #ifndef TUTTI_SANITIZED
     live_blocks += block ? change : 0;
+    live_bytes += change * (long)malloc_usable_size(block);
 #endif
     return block;
 }
@@ -120,7 +123,10 @@ BARE void *own_realloc(void *block, size_t bytes)
         own_free(block);
         return NULL;
     }
-    return FAILS("allocation", ENOMEM) ? NULL : counted(REAL(realloc)(block, bytes), !block);
+    if (FAILS("allocation", ENOMEM)) {
+        return NULL;
+    }
+    return counted(REAL(realloc)(counted(block, -1), bytes), 1);
 }
 
 BARE void *own_memalign(size_t alignment, size_t bytes)

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
-#include <malloc.h>
 
 static long count_entries(const char *path)
 {
@@ -36,9 +35,7 @@ usage_t usage_now(void)
     usage_t usage = {.descriptors = count_entries("/proc/self/fd"),
                      .threads = count_entries("/proc/self/task"),
                      .shared_mappings = count_shared_mappings()};
-    struct mallinfo2 heap = mallinfo2();
-    usage.heap_blocks = fault_live_blocks();
-    usage.heap_bytes = (long)(heap.uordblks + heap.hblkhd);
+    fault_count_heap(&usage.heap_blocks, &usage.heap_bytes);
     return usage;
 }
 
@@ -55,8 +52,8 @@ void usage_check(usage_t before, bool with_heap)
     CHECK_EQ(after.shared_mappings, before.shared_mappings);
     if (with_heap && !test_is_sanitized()) {
         CHECK_EQ(after.heap_blocks, before.heap_blocks);
-        /* The allocator counts the blocks in its own cache as in use. */
-        CHECKF(after.heap_bytes - before.heap_bytes < 64 * 1024, "the heap grew by %ld bytes",
+        /* The allocator does not always round a size up alike. */
+        CHECKF(after.heap_bytes - before.heap_bytes < 1024, "the heap grew by %ld bytes",
                after.heap_bytes - before.heap_bytes);
     }
 }
