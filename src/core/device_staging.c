@@ -55,8 +55,10 @@ void staging_free(staging_t *staging)
     scratch_put(&staging->context->scratch, staging, staging->own_bytes);
 }
 
-/* Blocks of a vector side are packed in rank order. Neighbours are copied one by one all the same,
- * since they may be different allocations. */
+/*
+ * Blocks of a vector side are packed in rank order. Neighbours are copied one by one all the same,
+ * since they may be different allocations.
+ */
 static ucc_status_t stage_side(staging_t *staging, const coll_t *coll, const coll_buffer_t *side,
                                coll_buffer_t *stand_in)
 {

@@ -50,7 +50,8 @@ typedef struct {
     bool (*accepts)(const offer_t *offer, const task_t *task);
     /* Optional; turns false, sooner or later on all ranks, when the transport proves unusable. */
     bool (*usable)(const offer_t *offer);
-    /* Whether it can use this side, which has data on the device. If not, the core gives it a copy.
+    /*
+     * Whether it can use this side, which has data on the device. If not, the core gives it a copy.
      */
     bool (*takes)(const offer_t *offer, const device_call_t *call, const coll_t *coll,
                   const coll_buffer_t *side);
@@ -63,8 +64,10 @@ typedef struct {
      */
     void (*resume)(task_t *task);
 
-    /* Optional; UCC_ERR_NOT_SUPPORTED unless the user asked for it. Ends on each device's own
-     * stream. */
+    /*
+     * Optional; UCC_ERR_NOT_SUPPORTED unless the user asked for it. Ends on each device's own
+     * stream.
+     */
     ucc_status_t (*local_step)(const offer_t *offer, const device_local_t *work);
 } device_ops_t;
 

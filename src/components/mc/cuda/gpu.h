@@ -1,8 +1,9 @@
 /* mc/cuda's state for one GPU. It uses the driver's API, in the device's primary context. */
-#ifndef TUTTI_MC_CUDA_GPU_H
-#define TUTTI_MC_CUDA_GPU_H
+#ifndef TUTTI_COMPONENTS_MC_CUDA_GPU_H
+#define TUTTI_COMPONENTS_MC_CUDA_GPU_H
 
 #include "components/mc/stream.h"
+#include "utils/list.h"
 
 #include <cuda.h>
 #include <pthread.h>
@@ -61,8 +62,16 @@ void share_unmap(mc_mapping_t *mapping);
 /* Ends that, with the device idle and its context current. */
 void share_release(mc_mapping_t *mapping);
 
-/* Memory; see pool.c. */
+/* Memory; see pool.c and release.c. */
 typedef enum { RELEASE_DEVICE, RELEASE_PINNED, RELEASE_MAPPING, RELEASE_REGISTERED } release_t;
+
+typedef struct {
+    list_t link;
+    void *address;
+    size_t bytes;
+    int device;
+    release_t kind;
+} holding_t;
 
 void pool_open(size_t limit);
 void pool_close(void);
@@ -70,6 +79,8 @@ ucc_status_t pool_alloc(memory_t memory, bool staging, size_t bytes, void **buff
 void pool_free(memory_t memory, bool staging, size_t bytes, void *buffer);
 /* At once, or as soon as no stream is held. */
 void release_when_idle(int device, release_t kind, void *address, size_t bytes);
+/* Likewise for a list of holding_t from malloc, which it empties. */
+void releases_run(list_t *more);
 void hold_begin(void);
 void hold_end(void);
 

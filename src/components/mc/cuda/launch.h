@@ -1,6 +1,6 @@
 /* The one parameter of every kernel. Both the C side and the kernels include this. */
-#ifndef TUTTI_MC_CUDA_LAUNCH_H
-#define TUTTI_MC_CUDA_LAUNCH_H
+#ifndef TUTTI_COMPONENTS_MC_CUDA_LAUNCH_H
+#define TUTTI_COMPONENTS_MC_CUDA_LAUNCH_H
 
 #include <stdint.h>
 

@@ -1,6 +1,5 @@
 /* Allocations shared among processes, through CUDA IPC. */
 #include "components/mc/cuda/gpu.h"
-#include "utils/list.h"
 
 #include <stdlib.h>
 #include <string.h>

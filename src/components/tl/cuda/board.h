@@ -3,8 +3,8 @@
  * the ranks describe their buffers and where their streams signal each other. All zeros is its
  * start.
  */
-#ifndef TUTTI_TL_CUDA_BOARD_H
-#define TUTTI_TL_CUDA_BOARD_H
+#ifndef TUTTI_COMPONENTS_TL_CUDA_BOARD_H
+#define TUTTI_COMPONENTS_TL_CUDA_BOARD_H
 
 #include "components/tl/device.h"
 

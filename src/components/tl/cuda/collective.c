@@ -22,7 +22,8 @@
 _Static_assert(BOARD_MAX_RANKS <= MC_MAX_TARGETS && BOARD_MAX_RANKS + 2 <= MC_MAX_SIGNALS,
                "limits");
 
-/* Ranks that such a collective does not need to hear from may finish it on the host, and go away.
+/*
+ * Ranks that such a collective does not need to hear from may finish it on the host, and go away.
  */
 enum {
     COLLS_FINISHED_ALONE = COLLS_ROOTED | UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_REDUCE_SCATTERV
@@ -373,8 +374,10 @@ static ucc_status_t arrive(task_t *task)
     return run->call->triggered ? place_on_stream(task, state) : UCC_OK;
 }
 
-/* Going to the host is always safe while a rank is missing, but a held stream makes it a last
- * resort. */
+/*
+ * Going to the host is always safe while a rank is missing, but a held stream makes it a last
+ * resort.
+ */
 static void lose_patience(task_t *task)
 {
     run_t *run = run_of(task);
@@ -499,8 +502,10 @@ static void cuda_resume(task_t *task)
     atomic_fetch_or(&run->slot->released, 1u << task->coll.rank);
 }
 
-/* A kernel that has not begun will see the veto. One that has is waited for, unless its leader
- * died. */
+/*
+ * A kernel that has not begun will see the veto. One that has is waited for, unless its leader
+ * died.
+ */
 static void cuda_cancel(task_t *task)
 {
     run_t *run = run_of(task);

@@ -1,6 +1,6 @@
 /* tl/cuda: collectives among the ranks of a host, on each other's GPU memory. */
-#ifndef TUTTI_TL_CUDA_CUDA_H
-#define TUTTI_TL_CUDA_CUDA_H
+#ifndef TUTTI_COMPONENTS_TL_CUDA_CUDA_H
+#define TUTTI_COMPONENTS_TL_CUDA_CUDA_H
 
 #include "components/tl/cuda/board.h"
 #include "components/tl/cuda/mappings.h"

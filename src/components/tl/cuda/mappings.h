@@ -1,6 +1,6 @@
 /* Other processes' allocations, kept open from one collective to the next. */
-#ifndef TUTTI_TL_CUDA_MAPPINGS_H
-#define TUTTI_TL_CUDA_MAPPINGS_H
+#ifndef TUTTI_COMPONENTS_TL_CUDA_MAPPINGS_H
+#define TUTTI_COMPONENTS_TL_CUDA_MAPPINGS_H
 
 #include "components/tl/device.h"
 

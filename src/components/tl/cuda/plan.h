@@ -1,6 +1,6 @@
 /* Who does a collective once all ranks have described their buffers, and with which jobs. */
-#ifndef TUTTI_TL_CUDA_PLAN_H
-#define TUTTI_TL_CUDA_PLAN_H
+#ifndef TUTTI_COMPONENTS_TL_CUDA_PLAN_H
+#define TUTTI_COMPONENTS_TL_CUDA_PLAN_H
 
 #include "components/tl/cuda/board.h"
 

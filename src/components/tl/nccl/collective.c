@@ -275,5 +275,5 @@ const device_ops_t nccl_ops = {
     .usable = nccl_usable,
     .begin = nccl_begin,
     .withdraw = nccl_withdraw,
-    .local_step = calls_local_step,
+    .local_step = local_step,
 };

@@ -91,7 +91,7 @@ static ucc_status_t nccl_team_create(tl_context_t *context, const group_t *group
 static void nccl_team_destroy(void *team)
 {
     comm_close(team);
-    calls_local_close(team);
+    local_close(team);
     free(team);
 }
 

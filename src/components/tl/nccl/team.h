@@ -1,6 +1,6 @@
 /* tl/nccl: collectives through NCCL, which is opened when a team first needs it. */
-#ifndef TUTTI_TL_NCCL_TEAM_H
-#define TUTTI_TL_NCCL_TEAM_H
+#ifndef TUTTI_COMPONENTS_TL_NCCL_TEAM_H
+#define TUTTI_COMPONENTS_TL_NCCL_TEAM_H
 
 #include "components/tl/device.h"
 
@@ -97,7 +97,19 @@ bool calls_can_reduce(const reduction_t *reduction);
 block_t calls_block(const coll_t *coll, const coll_buffer_t *side, rank_t peer);
 /* Sums are not yet divided. */
 ncclResult_t calls_enqueue(const coll_t *coll, ncclComm_t comm, cudaStream_t stream);
-ucc_status_t calls_local_step(const offer_t *offer, const device_local_t *work);
-void calls_local_close(nccl_team_t *team);
+
+ucc_status_t local_step(const offer_t *offer, const device_local_t *work);
+void local_close(nccl_team_t *team);
+
+static inline bool succeeded(ncclResult_t result)
+{
+    return result == ncclSuccess || result == ncclInProgress;
+}
+
+static inline ncclResult_t group_end(ncclResult_t result)
+{
+    ncclResult_t ended = nccl.GroupEnd();
+    return succeeded(result) ? ended : result;
+}
 
 #endif
