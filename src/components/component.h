@@ -61,7 +61,7 @@ typedef struct {
 
     /*
      * For a transport that holds a message which nothing has asked for. The core reports it if it
-     * betrays a mismatch, and returns true if it will never be received. Only from poll_notices.
+     * betrays a mismatch, and returns true if it will never be received.
      */
     bool (*message_is_stale)(ucc_context_h context, const peer_t *peer, uint32_t team_mark,
                              uint64_t operation, uint64_t signature);

@@ -5,6 +5,7 @@
 #include "core/mem_map.h"
 #include "core/progress.h"
 #include "core/stats.h"
+#include "core/watchdog.h"
 #include "core/wireup.h"
 #include "utils/clock.h"
 
@@ -13,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 const open_component_t *context_find_component(const context_t *context,
                                                const component_t *component)
@@ -153,6 +155,7 @@ ucc_status_t ucc_context_create(ucc_lib_h lib_handle, const ucc_context_params_t
                                                                        : lib_handle->sync_type;
     made->next_deadline = TIME_NEVER;
     made->tick = 1;
+    made->self.peer.place.pid = getpid();
     list_init(&made->pending);
     list_init(&made->teams);
     pthread_mutex_init(&made->lock, NULL);
@@ -173,7 +176,6 @@ static void release_resources(context_t *context)
     if (context->segments) {
         segments_destroy(context);
     }
-    wireup_free_abandoned(context);
     free(context->spare_request);
     scratch_clear(&context->scratch);
     free(context->team_counts);
@@ -183,6 +185,11 @@ static void release_resources(context_t *context)
     }
     lib_drop(context->lib);
     context->lib = NULL;
+}
+
+bool context_is_inherited(const context_t *context)
+{
+    return context->self.peer.place.pid != getpid();
 }
 
 void context_unlock_and_collect(context_t *context)
@@ -207,6 +214,9 @@ ucc_status_t ucc_context_destroy(ucc_context_h context)
         log_error("ucc_context_destroy: the context is NULL");
         return UCC_ERR_INVALID_PARAM;
     }
+    if (context_is_inherited(context)) {
+        return UCC_OK;
+    }
     progress_thread_stop(context);
     list_init(&ended);
     context_lock(context);
@@ -221,6 +231,10 @@ ucc_status_t ucc_context_destroy(ucc_context_h context)
     list_for_each_safe(link, &context->teams) {
         team_t *team = container_of(link, team_t, link);
         team->status = UCC_ERR_INVALID_PARAM;
+        /* The transports stay open for a request that is not finalized, and look alive to peers. */
+        for (rank_t rank = 0; team->holds && rank < team->size; rank++) {
+            notice_leave(context, team->group->peers[rank]);
+        }
         team_collect(team);
     }
     context_unlock_and_collect(context);

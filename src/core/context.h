@@ -20,6 +20,7 @@ typedef struct request request_t;
 typedef struct {
     peer_t peer;
     peer_health_t health;
+    bool cut_elsewhere; /* another rank cannot reach it, so no survivors' team includes it */
     uint64_t checked_tick;
     unsigned questions; /* asked in that tick */
 } known_peer_t;
@@ -89,7 +90,6 @@ typedef struct ucc_context {
     uint64_t n_exchanges;
     void *address; /* for ucc_context_get_attr */
     size_t address_bytes;
-    struct wireup *abandoned; /* exchanges whose buffers the caller's channel may still write */
     struct counter_map *team_counts;
     struct segments *segments; /* from the context's memory parameters */
 
@@ -117,6 +117,9 @@ static inline void context_unlock(context_t *context)
         pthread_mutex_unlock(&context->lock);
     }
 }
+
+/* In a forked child everything still belongs to the parent, so cleaning up must do nothing. */
+bool context_is_inherited(const context_t *context);
 
 /* Unlocks, and frees as much of a destroyed context as nothing uses any more. */
 void context_unlock_and_collect(context_t *context);

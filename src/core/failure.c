@@ -66,7 +66,11 @@ void team_adopt_failure(team_t *team, const failure_t *failure)
 {
     if (team->group && failure->lost_rank < team->size && failure->lost_rank != team->rank) {
         known_peer_t *lost = peer_known(team->group->peers[failure->lost_rank]);
-        lost->health = lost->health == PEER_ALIVE ? failure->lost_how : lost->health;
+        if (failure->lost_how == PEER_CUT) {
+            lost->cut_elsewhere = true;
+        } else if (lost->health == PEER_ALIVE) {
+            lost->health = failure->lost_how;
+        }
     }
     if (team->status >= UCC_OK) {
         team->peers_told = true;
@@ -229,7 +233,7 @@ ucc_status_t uccx_team_failed_ranks(ucc_team_h team, uint32_t *ranks, uint32_t c
     }
     context_lock(team->context);
     for (rank_t rank = 0; rank < team->size; rank++) {
-        if (watchdog_check_peer(team->context, team->group->peers[rank]) != PEER_ALIVE &&
+        if (!watchdog_peer_survives(team->context, team->group->peers[rank]) &&
             found++ < capacity) {
             ranks[found - 1] = rank;
         }

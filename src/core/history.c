@@ -18,6 +18,14 @@ request_t *pending_find(const context_t *context, uint64_t operation)
     return NULL;
 }
 
+void history_forget(context_t *context, uint64_t operation)
+{
+    for (unsigned i = 0; i < HISTORY_LENGTH; i++) {
+        context->history[i].operation ^=
+            context->history[i].operation == operation ? UINT64_MAX : 0;
+    }
+}
+
 /* Age 1 is the newest. */
 static const history_entry_t *entry_at(const context_t *context, uint64_t age)
 {

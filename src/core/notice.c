@@ -14,6 +14,7 @@ typedef enum {
     NOTICE_RAN,       /* with the answerer's signature */
     NOTICE_FORGOTTEN, /* it ran too long ago to say more */
     NOTICE_NO_TEAM,
+    NOTICE_LEFT, /* the sender has destroyed its context */
     NOTICE_FAILURE,
 } notice_type_t;
 
@@ -22,7 +23,7 @@ typedef struct {
     rank_t team_rank; /* the sender's, where the sender knows it */
     uint64_t sender;
     history_entry_t call;
-    failure_t failure; /* sent with NOTICE_FAILURE only */
+    failure_t failure; /* left out of questions and answers, which transports may drop sooner */
 } notice_t;
 
 #define SHORT_NOTICE_BYTES offsetof(notice_t, failure)
@@ -36,7 +37,7 @@ static void send_notice(context_t *context, const peer_t *peer, notice_t *notice
     notice->sender = context->self.peer.id;
     if (endpoint && peer_known(peer)->health == PEER_ALIVE) {
         endpoint->context->iface->notify(
-            endpoint, notice, notice->type == NOTICE_FAILURE ? sizeof *notice : SHORT_NOTICE_BYTES);
+            endpoint, notice, notice->type >= NOTICE_LEFT ? sizeof *notice : SHORT_NOTICE_BYTES);
     }
 }
 
@@ -50,6 +51,11 @@ void notice_report(context_t *context, const failure_t *failure, const peer_t *p
 {
     notice_t notice = {NOTICE_FAILURE, RANK_NONE, .failure = *failure};
     send_notice(context, peer, &notice);
+}
+
+void notice_leave(context_t *context, const peer_t *peer)
+{
+    send_notice(context, peer, &(notice_t){.type = NOTICE_LEFT, .team_rank = RANK_NONE});
 }
 
 static const peer_t *find_sender(const context_t *context, const team_t *team,
@@ -168,7 +174,9 @@ void notice_deliver(ucc_context_h context, const void *bytes, size_t length)
     const peer_t *peer = find_sender(context, team, &notice);
     if (peer && notice.type == NOTICE_QUESTION) {
         answer_question(context, team, peer, &notice.call);
-    } else if (peer && notice.type < NOTICE_FAILURE) {
+    } else if (peer && notice.type == NOTICE_LEFT) {
+        peer_known(peer)->health = PEER_LEFT;
+    } else if (peer && notice.type < NOTICE_LEFT) {
         take_answer(context, peer, &notice);
     }
 }

@@ -1,6 +1,7 @@
 /* Taking back a receive, so that a caller can listen to several ranks and keep only one. */
 #include "core/counter_map.h"
 #include "core/failure.h"
+#include "core/history.h"
 #include "core/progress.h"
 
 /* A transport takes a message this short in one step, or else says that it has begun. */
@@ -54,6 +55,7 @@ static ucc_status_t cancel_locked(request_t *request, list_t *ended)
         return UCC_ERR_INVALID_PARAM;
     }
     task_cancel(task);
+    history_forget(request->team->context, task->operation);
     progress_end(request, UCC_ERR_NOT_FOUND, ended);
     return UCC_OK;
 }

@@ -152,11 +152,12 @@ static void watch_exchange(team_t *team)
     if (now < team->next_check) {
         return;
     }
-    bool waited = team->next_check != 0;
+    bool watches =
+        team->next_check != 0 && team->size == context->size && team->rank == context->rank;
     team->next_check = now + WATCHDOG_PERIOD;
     snprintf(name, sizeof name, "creation of team %u", team->number);
-    for (rank_t rank = 0; waited && team->size == context->size && rank < context->size; rank++) {
-        if (watchdog_check_peer(context, context->peers[rank]) != PEER_ALIVE) {
+    for (rank_t rank = 0; watches && rank < context->size; rank++) {
+        if (watchdog_check_peer(context, context->peers[rank]) >= PEER_DEAD) {
             team_fail_lost(team, name, context->peers[rank]);
         }
     }
@@ -342,6 +343,9 @@ ucc_status_t ucc_team_destroy(ucc_team_h team)
     if (!team) {
         log_error("ucc_team_destroy: the team is NULL");
         return UCC_ERR_INVALID_PARAM;
+    }
+    if (context_is_inherited(team->context)) {
+        return UCC_OK;
     }
     engines_drain(team);
     list_init(&ended);

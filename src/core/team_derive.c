@@ -187,7 +187,7 @@ static rank_t list_survivors(const team_t *team, rank_t *ranks)
     rank_t count = 0;
 
     for (rank_t rank = 0; rank < team->size; rank++) {
-        if (watchdog_check_peer(team->context, team->group->peers[rank]) == PEER_ALIVE) {
+        if (watchdog_peer_survives(team->context, team->group->peers[rank])) {
             ranks[count++] = rank;
         }
     }
@@ -230,7 +230,7 @@ static ucc_status_t await_attempt(team_t *team, rank_t *ranks)
             context_lock(team->context);
             complete = !team->group || list_survivors(team, ranks) == team->size;
             for (rank_t rank = 0; !complete && rank < team->size; rank++) {
-                if (peer_known(team->group->peers[rank])->health != PEER_ALIVE) {
+                if (!watchdog_peer_survives(team->context, team->group->peers[rank])) {
                     team_fail_lost(team, "uccx_team_shrink", team->group->peers[rank]);
                 }
             }

@@ -31,6 +31,11 @@ peer_health_t watchdog_check_peer(context_t *context, const peer_t *peer)
     return known->health;
 }
 
+bool watchdog_peer_survives(context_t *context, const peer_t *peer)
+{
+    return watchdog_check_peer(context, peer) == PEER_ALIVE && !peer_known(peer)->cut_elsewhere;
+}
+
 static void inspect_blocker(void *visit, const peer_t *peer)
 {
     inspection_t *inspection = visit;

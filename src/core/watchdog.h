@@ -13,10 +13,12 @@
 void watchdog_tick(context_t *context, uint64_t now);
 /* Asks the transport, unless the peer is known to be gone. */
 peer_health_t watchdog_check_peer(context_t *context, const peer_t *peer);
+bool watchdog_peer_survives(context_t *context, const peer_t *peer);
 
 /* The notices that ranks exchange about it; see notice.c. */
 void notice_ask(request_t *request, const peer_t *peer);
 void notice_report(context_t *context, const failure_t *failure, const peer_t *peer);
+void notice_leave(context_t *context, const peer_t *peer);
 void notice_deliver(ucc_context_h context, const void *bytes, size_t length);
 bool notice_message_is_stale(ucc_context_h context, const peer_t *peer, uint32_t team_mark,
                              uint64_t operation, uint64_t signature);

@@ -409,11 +409,11 @@ wireup_t *wireup_new(context_t *context, const ucc_oob_coll_t *oob, uint64_t not
 
 void wireup_free(wireup_t *wireup)
 {
-    /* An allgather cannot be cancelled, and freeing its request may block. */
+    static wireup_t *_Atomic abandoned;
+
+    /* An allgather cannot be cancelled, so its buffer must last as long as the process does. */
     if (wireup->in_flight) {
-        wireup->in_flight = false;
-        wireup->next_abandoned = wireup->context->abandoned;
-        wireup->context->abandoned = wireup;
+        wireup->next_abandoned = atomic_exchange(&abandoned, wireup);
         return;
     }
     free(wireup->address);
@@ -423,15 +423,6 @@ void wireup_free(wireup_t *wireup)
     free(wireup->members);
     free(wireup->notes);
     free(wireup);
-}
-
-void wireup_free_abandoned(context_t *context)
-{
-    while (context->abandoned) {
-        wireup_t *wireup = context->abandoned;
-        context->abandoned = wireup->next_abandoned;
-        wireup_free(wireup);
-    }
 }
 
 peer_t *const *wireup_members(const wireup_t *wireup)

@@ -18,7 +18,6 @@ wireup_t *wireup_new(context_t *context, const ucc_oob_coll_t *oob, uint64_t not
 ucc_status_t wireup_advance(wireup_t *wireup);
 /* Under the lock. */
 void wireup_free(wireup_t *wireup);
-void wireup_free_abandoned(context_t *context);
 
 /* Results, by rank in the channel. The key is unique to this exchange. */
 peer_t *const *wireup_members(const wireup_t *wireup);

@@ -146,9 +146,8 @@ static void both_be_root(test_rank_t *self)
 {
     ucc_status_t status = run_one(self->team, BCAST, 4, self->rank, 0);
 
-    for (double end = test_now() + 5; status == UCC_OK && test_now() < end;) {
+    for (int barriers = 0; status == UCC_OK && barriers < 2; barriers++) {
         status = run_one(self->team, UCC_COLL_TYPE_BARRIER, 0, 0, 0);
-        progress_for(self->context, 0.01);
     }
     CHECK_STATUS(status, UCC_ERR_INVALID_PARAM);
     CHECK_CONTAINS(uccx_team_error(self->team), "bcast #0 on team 0: the root differs");

@@ -179,22 +179,154 @@ TEST(teardown, leaves_no_shared_memory_when_every_rank_is_killed)
     test_spawn(&(test_job_t){.ranks = 4, .hosts = 1, .killed = 7}, all_get_killed);
 }
 
+enum { MESSAGES = 40 };
+
+/* Rank 1 forks while messages wait in its stash, and rank 0 then reuses every cell that it may. */
 static void fork_and_clean_up(test_rank_t *self)
 {
+    ucc_coll_req_h requests[MESSAGES];
+    call_t *calls[MESSAGES];
+
+    for (int i = 0; i < MESSAGES; i++) {
+        calls[i] = call_new(self->team, UCC_COLL_TYPE_BCAST, 4000, 0, i);
+        CHECK_OK(ucc_collective_init(&calls[i]->args, &requests[i], self->team));
+        CHECK(self->rank == 1 || ucc_collective_post(requests[i]) == UCC_OK);
+    }
+    CHECK_OK(run_one(self->team, UCC_COLL_TYPE_BARRIER, 0, 0, 0));
     if (self->rank == 1) {
         int status;
         pid_t child = fork();
         if (child == 0) {
+            for (int i = 0; i < MESSAGES; i++) {
+                ucc_collective_finalize(requests[i]);
+            }
             _exit(ucc_team_destroy(self->team) != UCC_OK ||
                   ucc_context_destroy(self->context) != UCC_OK);
         }
         CHECK(waitpid(child, &status, 0) == child && status == 0);
         test_sleep(0.8);
     }
-    CHECK_OK(run_one(self->team, UCC_COLL_TYPE_ALLREDUCE, 10, 0, 0));
+    CHECK_OK(run_one(self->team, UCC_COLL_TYPE_BCAST, 1000000, 0, 99));
+    for (int i = 0; i < MESSAGES; i++) {
+        CHECK(self->rank == 0 || ucc_collective_post(requests[i]) == UCC_OK);
+        CHECK_OK(call_finish(calls[i], requests[i]));
+    }
 }
 
-TEST(teardown, in_a_forked_child_does_not_end_the_parent)
+TEST(teardown, in_a_forked_child_does_not_touch_the_parent)
 {
     test_team(&(test_job_t){.ranks = 2}, fork_and_clean_up);
+}
+
+static void leave_with_a_request(test_rank_t *self)
+{
+    call_t *call = call_new(self->team, UCC_COLL_TYPE_ALLREDUCE, 4, 0, 0);
+    ucc_coll_req_h unposted;
+
+    if (self->rank == 0) {
+        CHECK_STATUS(call_run(call, self->team), UCC_ERR_NO_MESSAGE);
+        CHECK_CONTAINS(uccx_team_error(self->team), "has destroyed its context");
+        test_barrier();
+        return;
+    }
+    CHECK_OK(ucc_collective_init(&call->args, &unposted, self->team));
+    CHECK_OK(ucc_context_destroy(self->context));
+    test_barrier();
+    CHECK_OK(ucc_collective_finalize(unposted));
+    CHECK_OK(ucc_team_destroy(self->team));
+    self->team = NULL;
+    self->context = NULL;
+    call_end(call, UCC_ERR_NO_MESSAGE);
+}
+
+TEST(teardown, is_noticed_though_a_request_is_not_finalized)
+{
+    test_team(&(test_job_t){.ranks = 2}, leave_with_a_request);
+}
+
+/* Rank 0's questions pile up unread before it gives up, and it makes no call afterwards. */
+static void abort_after_a_long_wait(test_rank_t *self)
+{
+    ucc_coll_req_h requests[4];
+    call_t *calls[4];
+
+    if (self->rank == 1) {
+        test_barrier();
+        CHECK_STATUS(run_one(self->team, UCC_COLL_TYPE_ALLREDUCE, 400000, 0, 0),
+                     UCC_ERR_NO_MESSAGE);
+        CHECK_CONTAINS(uccx_team_error(self->team), "tired of waiting");
+        test_barrier();
+        return;
+    }
+    for (int i = 0; i < 4; i++) {
+        calls[i] = call_new(self->team, UCC_COLL_TYPE_ALLREDUCE, 400000, 0, i);
+        requests[i] = call_post(calls[i], self->team);
+    }
+    progress_for(self->context, 1);
+    CHECK_OK(uccx_team_abort(self->team, "tired of waiting"));
+    test_barrier();
+    test_barrier();
+    for (int i = 0; i < 4; i++) {
+        CHECK_STATUS(call_finish(calls[i], requests[i]), UCC_ERR_NO_MESSAGE);
+    }
+}
+
+TEST(teardown, an_abort_reaches_a_rank_that_was_long_away)
+{
+    test_team(&(test_job_t){.ranks = 2}, abort_after_a_long_wait);
+}
+
+static ucc_status_t remember_buffer(void *mine, void *all, size_t bytes, void *info, void **request)
+{
+    *(void **)info = all;
+    return UCC_OK;
+}
+
+static ucc_status_t never_end(void *request)
+{
+    return UCC_INPROGRESS;
+}
+
+TEST(timeout, of_context_creation_leaves_the_channel_its_buffer)
+{
+    char *buffer = NULL;
+    ucc_context_params_t params = {.mask = UCC_CONTEXT_PARAM_FIELD_OOB,
+                                   .oob = {remember_buffer, never_end, never_end, &buffer, 2, 0}};
+    ucc_context_h context;
+
+    setenv("UCC_CONNECT_TIMEOUT", "100ms", 1);
+    ucc_lib_h lib = test_lib_create(UCC_THREAD_SINGLE);
+    CHECK_STATUS(ucc_context_create(lib, &params, NULL, &context), UCC_ERR_TIMED_OUT);
+    CHECK_CONTAINS(test_stderr(), "UCC_CONNECT_TIMEOUT");
+    CHECK_OK(ucc_finalize(lib));
+    CHECK(buffer && buffer[0] == 0); /* a sanitizer objects if it has been freed */
+}
+
+static void receive_another_size_after_a_cancel(test_rank_t *self)
+{
+    int32_t words[4] = {self->rank * 7, 1, 2, self->rank * 9};
+    ucc_coll_buffer_info_t info = {words, 2, UCC_DT_INT32, UCC_MEMORY_TYPE_HOST};
+    ucc_coll_req_h request;
+
+    if (self->rank == 0) {
+        CHECK_OK(uccx_recv_init(&info, 1, 5, &request, self->team));
+        CHECK_OK(ucc_collective_post(request));
+        CHECK_OK(uccx_recv_cancel(request));
+        CHECK_OK(ucc_collective_finalize(request));
+    }
+    test_barrier();
+    info.count = 4;
+    CHECK_OK((self->rank ? uccx_send_init : uccx_recv_init)(&info, !self->rank, 5, &request,
+                                                            self->team));
+    CHECK(self->rank == 0 || ucc_collective_post(request) == UCC_OK);
+    CHECK_OK(run_one(self->team, UCC_COLL_TYPE_BARRIER, 0, 0, 0));
+    CHECK(self->rank == 1 || ucc_collective_post(request) == UCC_OK);
+    CHECK_OK(uccx_wait(request));
+    CHECK_OK(ucc_collective_finalize(request));
+    CHECK(words[0] == 7 && words[3] == 9);
+}
+
+TEST(teardown, of_a_receive_leaves_no_trace_to_disagree_with)
+{
+    test_team(&(test_job_t){.ranks = 2}, receive_another_size_after_a_cancel);
 }

@@ -96,6 +96,7 @@ void shm_withdraw(shm_context_t *context, const shm_message_t *message)
 {
     atomic_fetch_or(&context->header->withdrawn,
                     cells_of(context, context->busy, message_name(message)));
+    atomic_thread_fence(memory_order_seq_cst); /* before the caller writes to the buffer again */
 }
 
 /* ---- Sending ---- */
@@ -297,6 +298,12 @@ static size_t stashed_bytes(const shm_record_t *record)
     return sizeof(stashed_t) + (record->where == SHM_IN_RING ? record->bytes : 0);
 }
 
+static bool is_stale(const shm_endpoint_t *endpoint, const shm_record_t *record)
+{
+    return services->message_is_stale(shm_context_of(endpoint)->core, endpoint->base.peer,
+                                      record->team_mark, record->operation, record->signature);
+}
+
 /* A cell stays lent while its record is in the stash, which bounds what a sender can pile up. */
 static ucc_status_t stash_front(shm_endpoint_t *endpoint, const shm_record_t *record)
 {
@@ -306,6 +313,10 @@ static ucc_status_t stash_front(shm_endpoint_t *endpoint, const shm_record_t *re
 
     if (status != UCC_OK) {
         return status;
+    }
+    /* If it betrays a mismatch, the call may be forgotten by the time of the next audit. */
+    if (list_is_empty(&endpoint->stash)) {
+        is_stale(endpoint, record);
     }
     stashed_t *stashed = memory;
     memcpy(&stashed->record, record, sizeof *record);
@@ -366,8 +377,7 @@ void shm_stash_audit(shm_endpoint_t *endpoint)
 
     list_for_each_safe(link, &endpoint->stash) {
         const shm_record_t *record = &container_of(link, stashed_t, link)->record;
-        if (services->message_is_stale(shm_context_of(endpoint)->core, endpoint->base.peer,
-                                       record->team_mark, record->operation, record->signature)) {
+        if (is_stale(endpoint, record)) {
             shm_release(endpoint, &(shm_piece_t){.record = record, .stashed = true});
         } else if (++audited == AUDITED_RECORDS) {
             return;

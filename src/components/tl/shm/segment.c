@@ -107,11 +107,8 @@ void shm_context_destroy(tl_context_t *tl)
 {
     shm_context_t *context = (shm_context_t *)tl;
 
-    /* A forked child that cleans up does not speak for its parent. */
-    if (getpid() == context->self->place.pid) {
-        atomic_store(&context->header->left, true);
-        shmdt(context->life);
-    }
+    atomic_store(&context->header->left, true);
+    shmdt(context->life);
     shmdt(context->header);
     free(context);
 }

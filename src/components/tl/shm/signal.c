@@ -16,7 +16,10 @@ bool shm_notify(tl_endpoint_t *tl_endpoint, const void *notice, size_t bytes)
     shm_channel_t *channel = endpoint->out;
     uint32_t written = atomic_load(&channel->notices_written);
 
-    if (written - atomic_load(&channel->notices_read) >= SHM_NOTICES) {
+    /* Questions are short and repeated; they must leave room for the report of a failure. */
+    unsigned room = bytes < NOTICE_MAX_BYTES / 2 ? SHM_NOTICES / 2 : SHM_NOTICES;
+
+    if (written - atomic_load(&channel->notices_read) >= room) {
         return false;
     }
     channel->notices[written % SHM_NOTICES].bytes = (uint32_t)bytes;
