@@ -85,6 +85,7 @@ TEST(mpi, suite_and_refusals_under_mpich)
     setenv("UCC_TL_MPI_LOG_LEVEL", "info", 1);
     setenv("MPICH_GPU_SUPPORT_ENABLED", "0", 1);
     CHECK_CONTAINS(launch(launcher, 3, "suite"), "staged: MPICH_GPU_SUPPORT_ENABLED is 0");
+    launch(launcher, 3, "leave");
     CHECK_CONTAINS(launch(launcher, 2, "without_comm"), "has not called uccx_set_mpi_comm");
     CHECK_CONTAINS(launch(launcher, 2, "threads"), "need MPI_THREAD_MULTIPLE");
     build_plugin("ompi");

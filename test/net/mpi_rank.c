@@ -54,6 +54,20 @@ static void run_suite(test_rank_t *self, bool on_gpu)
     }
 }
 
+/* MPICH aborts if a communicator is freed with a message left in it. */
+static void leave_in_every_order(test_rank_t *self)
+{
+    for (int i = 0; i < 12; i++) {
+        self->context = test_context_create(self->lib, &self->oob);
+        test_team_destroy(self->context, test_team_from_oob(self->context, self->oob));
+        if (self->rank == i) {
+            test_sleep(i == 0 ? 1.1 : 0.01); /* longer than the others wait, and shorter */
+        }
+        CHECK_OK(ucc_context_destroy(self->context));
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
 int main(int argc, char **argv)
 {
     const char *how = argv[1];
@@ -71,6 +85,9 @@ int main(int argc, char **argv)
         test_lib_create(strcmp(how, "threads") == 0 ? UCC_THREAD_MULTIPLE : UCC_THREAD_SINGLE);
     if (strcmp(how, "suite") == 0 || strcmp(how, "gpu") == 0) {
         run_suite(&self, strcmp(how, "gpu") == 0);
+        CHECK_OK(ucc_finalize(self.lib));
+    } else if (strcmp(how, "leave") == 0) {
+        leave_in_every_order(&self);
         CHECK_OK(ucc_finalize(self.lib));
     } else {
         expect_refusal(&self);

@@ -92,9 +92,6 @@ static int request_start(const mpi_wire_t *wire, const net_op_t *op, MPI_Request
         return MPI_Irecv(op->data, bytes, MPI_BYTE, MPI_ANY_SOURCE, tag, wire->comm, request);
     }
     const mpi_address_t *peer = op->link->address.wire;
-    if (op->action == NET_SEND_PACKET && (op->kind == PACKET_BYE || op->kind == PACKET_BYE_SEEN)) {
-        return MPI_Isend(op->data, bytes, MPI_BYTE, peer->rank, peer->tag, wire->comm, request);
-    }
     /* A standard send may complete into a buffer that only our later calls to MPI would empty. */
     int tag = op->action == NET_SEND_PACKET ? peer->tag : (int)op->tag;
     return MPI_Issend(op->data, bytes, MPI_BYTE, peer->rank, tag, wire->comm, request);
@@ -310,6 +307,7 @@ static ucc_status_t wire_open(mpi_wire_t *wire, const tl_params_t *params)
                          .packet_bytes = wire->net.config->packet_bytes,
                          .n_receives = N_RECEIVES,
                          .wake_fd = -1,
+                         .synchronous = true,
                          .interfaces = params->net_devices,
                          .gpu = gpu_verdict(params->config)};
     ucc_status_t status = net_gpu_accept(setup.gpu);

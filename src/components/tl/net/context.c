@@ -18,64 +18,6 @@
 #define LEAVE_NS NS_PER_SECOND
 #define NAP_NS NS_PER_MS
 
-static const char *const gpu_direct_choices[] = {"auto", "y", "n", NULL};
-static const char *const nic_select_choices[] = {"auto", "gpu", "cpu", "none", NULL};
-
-const config_field_t net_config_fields[] = {
-    {.name = "GPU_DIRECT",
-     .fallback = "auto",
-     .doc = "Whether GPU memory goes to the network without staging in host memory; y fails where "
-            "it cannot.",
-     .type = CONFIG_CHOICE,
-     .offset = offsetof(net_config_t, gpu_direct),
-     .choices = gpu_direct_choices},
-    {.name = "NIC_SELECT",
-     .fallback = "auto",
-     .doc = "What the network device should be near to: the current GPU if there is one and else "
-            "the CPUs (auto), a GPU, the CPUs, or nothing. A device list overrides it.",
-     .type = CONFIG_CHOICE,
-     .offset = offsetof(net_config_t, nic_select),
-     .choices = nic_select_choices},
-    {.name = "LIFELINE",
-     .fallback = "y",
-     .doc = "Ask a silent peer's kernel, over TCP, whether the peer is alive. Turn it off where a "
-            "firewall blocks connections between hosts.",
-     .type = CONFIG_BOOL,
-     .offset = offsetof(net_config_t, lifeline)},
-    {.name = "PACKET_SIZE",
-     .fallback = "256K",
-     .doc = "The most data that is handed to the network at once.",
-     .type = CONFIG_SIZE,
-     .offset = offsetof(net_config_t, packet_bytes),
-     .least = PACKET_LEAST_BYTES,
-     .most = PACKET_MOST_BYTES},
-    {.name = "HOST_PIECES",
-     .fallback = "n",
-     .doc = "Send host memory the way that GPU-direct sends GPU memory, to test that path.",
-     .type = CONFIG_BOOL,
-     .offset = offsetof(net_config_t, host_pieces),
-     .flags = CONFIG_HIDDEN},
-    {0},
-};
-
-ucc_status_t net_gpu_accept(gpu_verdict_t verdict)
-{
-    if (verdict.unmet) {
-        log_error("UCC_GPU_DIRECT=y cannot be met: %s", verdict.evidence);
-        return UCC_ERR_NOT_SUPPORTED;
-    }
-    log_info("GPU memory is %s: %s", verdict.direct ? "direct" : "staged", verdict.evidence);
-    return UCC_OK;
-}
-
-void net_gpu_report(const char *question, gpu_verdict_t verdict, FILE *stream)
-{
-    fprintf(stream, "%s: %s (%s)\n", question, verdict.direct ? "yes" : "no", verdict.evidence);
-    if (verdict.unmet) {
-        fprintf(stream, "UCC_GPU_DIRECT=y cannot be met\n");
-    }
-}
-
 static net_context_t *context_of(tl_context_t *base)
 {
     return container_of(base, net_context_t, base);
@@ -238,7 +180,10 @@ void net_receive(net_context_t *context, const void *data, size_t bytes)
         break;
     case PACKET_BYE:
         link->left = true;
-        link_send(link, PACKET_BYE_SEEN, "", 0);
+        /* A reply that the peer does not wait for would be left in its network library. */
+        if (!link->said_bye && !context->setup.synchronous) {
+            link_send(link, PACKET_BYE_SEEN, "", 0);
+        }
         break;
     case PACKET_BYE_SEEN:
         link->saw_bye = true;
@@ -424,21 +369,22 @@ static bool link_is_open(const net_link_t *link)
 /* A link that is closed while packets are on their way may lose them. */
 static bool link_is_settled(const net_link_t *link)
 {
-    return !link_is_open(link) || (link->n_ops == 0 && (link->left || link->saw_bye));
+    bool peer_knows = link->left || link->saw_bye || link->context->setup.synchronous;
+    return !link_is_open(link) || (link->n_ops == 0 && peer_knows);
 }
 
 void net_context_leave(net_context_t *context)
 {
     net_link_t *first = net_link_next(context, NULL);
-    if (first) {
-        net_progress(&context->base);
+    uint64_t deadline = clock_now() + LEAVE_NS;
+    while (first && net_progress(&context->base) && clock_now() < deadline) {
+        /* Learn who has left already. */
     }
     for (net_link_t *link = first; link; link = net_link_next(context, link)) {
         if (link_is_open(link) && !link->left) {
-            link_send(link, PACKET_BYE, "", 0);
+            link->said_bye = link_send(link, PACKET_BYE, "", 0);
         }
     }
-    uint64_t deadline = clock_now() + LEAVE_NS;
     for (net_link_t *link = first; link && clock_now() < deadline;) {
         if (link_is_settled(link)) {
             link = net_link_next(context, link);

@@ -54,7 +54,7 @@ typedef struct net_link {
 
     peer_health_t health;
     const char *broken; /* why the wire gave up on it, or NULL */
-    bool met, heard, left, saw_bye;
+    bool met, heard, left, said_bye, saw_bye;
     uint64_t checked_at, suspected_at;
     lifeline_t lifeline;
     list_t watched; /* in the context's list while the lifeline is in use */
@@ -113,6 +113,7 @@ typedef struct {
     unsigned n_receives;    /* packets to keep posted; 0 if the wire calls net_receive itself */
     int wake_fd;            /* readable when there is work after arm; -1 if there is none */
     const char *interfaces; /* those that it uses, as a comma list */
+    bool synchronous;       /* a send is done only when the peer has received it */
     gpu_verdict_t gpu;
     gpu_flush_t flush;
 } net_setup_t;

@@ -2,6 +2,7 @@
 #include "components/mc/mc.h"
 #include "components/tl/net/internal.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -69,14 +70,12 @@ void op_destroy(net_op_t *op)
 void net_op_abandon(net_op_t *op)
 {
     static list_t abandoned = {&abandoned, &abandoned};
-    static bool locked;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
     list_remove(&op->member);
-    while (__atomic_test_and_set(&locked, __ATOMIC_ACQUIRE)) {
-        cpu_relax();
-    }
+    pthread_mutex_lock(&lock);
     list_append(&abandoned, &op->member);
-    __atomic_clear(&locked, __ATOMIC_RELEASE);
+    pthread_mutex_unlock(&lock);
 }
 
 /* The last one used is the most likely to be in the cache. */
