@@ -105,8 +105,12 @@ void test_write_file(const char *path, const char *text)
 /* Test programs are <build>/test/<area>/tests. */
 const char *test_build_path(const char *relative)
 {
-    char *program = keep(realpath("/proc/self/exe", NULL));
-    return test_format("%s/%s", dirname(dirname(dirname(program))), relative);
+    /* Found once, as the test starts: the link misleads in another mount namespace. */
+    static const char *build;
+    if (!build) {
+        build = dirname(dirname(dirname(keep(realpath("/proc/self/exe", NULL)))));
+    }
+    return test_format("%s/%s", build, relative);
 }
 
 const char *test_source_path(const char *relative)
