@@ -12,7 +12,7 @@
  *         CHECK_CONTAINS(test_team(&job, sum_ranks), "tl/shm allreduce ran 1");
  *     }
  *
- *     make all test/AREA/tests && test/AREA/tests --gtest_filter='allreduce.*'
+ *     test/run --built build --filter 'allreduce.*' AREA
  *
  * Each test has a process of its own, under a watchdog, in an empty directory that is removed
  * afterwards, with the build's tools first on PATH and with loopback as its network. So it may call
