@@ -4,7 +4,6 @@
  */
 #include "core/address.h"
 #include "core/failure.h"
-#include "utils/clock.h"
 
 #include <string.h>
 

@@ -1,7 +1,6 @@
 #include "core/context.h"
 
 #include "core/address.h"
-#include "core/failure.h"
 #include "core/mem_map.h"
 #include "core/progress.h"
 #include "core/stats.h"

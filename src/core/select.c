@@ -197,15 +197,15 @@ const offer_t *select_best(const group_t *group, const coll_t *coll, ucc_memory_
     return choices ? choices_find(choices, coll->total_bytes) : NULL;
 }
 
-ucc_status_t select_fall_back(task_t *task, ucc_memory_type_t memory_type, ucc_status_t status)
+ucc_status_t select_fall_back(task_t *task, ucc_status_t status)
 {
     candidate_t candidates[SELECT_MAX_OFFERS];
     unsigned count = 0;
     size_t last;
 
     /* The ranking cannot fail: the table that gave the first choice is there. */
-    select_rank(task->group, task->coll.kind, memory_type, task->coll.total_bytes, candidates,
-                &count, &last);
+    select_rank(task->group, task->coll.kind, UCC_MEMORY_TYPE_HOST, task->coll.total_bytes,
+                candidates, &count, &last);
     for (unsigned i = 1;
          i < count && candidates[i].standing >= STANDING_RESERVE && status == UCC_ERR_NOT_SUPPORTED;
          i++) {
@@ -215,15 +215,15 @@ ucc_status_t select_fall_back(task_t *task, ucc_memory_type_t memory_type, ucc_s
     return status;
 }
 
-ucc_status_t select_prepare(task_t *task, ucc_memory_type_t memory_type)
+ucc_status_t select_prepare(task_t *task)
 {
-    const choice_t *choices = choices_of(task->group, task->coll.kind, memory_type);
+    const choice_t *choices = choices_of(task->group, task->coll.kind, UCC_MEMORY_TYPE_HOST);
 
     if (!choices) {
         return UCC_ERR_NO_MEMORY;
     }
     const offer_t *offer = choices_find(choices, task->coll.total_bytes);
-    return offer ? select_start_with(task, offer, memory_type) : UCC_ERR_NOT_SUPPORTED;
+    return offer ? select_start_with(task, offer) : UCC_ERR_NOT_SUPPORTED;
 }
 
 void select_clear(core_group_t *group)

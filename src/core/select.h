@@ -26,8 +26,8 @@ ucc_status_t select_rank(const group_t *group, coll_kind_t kind, ucc_memory_type
 /* The first choice, without preparing anything; NULL if there is none. */
 const offer_t *select_best(const group_t *group, const coll_t *coll, ucc_memory_type_t memory_type);
 
-/* Sets task->offer to the best one, as chosen for this memory type, that accepts the task. */
-ucc_status_t select_prepare(task_t *task, ucc_memory_type_t memory_type);
+/* Sets task->offer to the best one for host memory that accepts the task. */
+ucc_status_t select_prepare(task_t *task);
 
 void select_clear(core_group_t *group);
 
@@ -40,7 +40,7 @@ static inline const offer_t *choices_find(const choice_t *choice, size_t bytes)
 }
 
 /* After the first choice has returned this error. */
-ucc_status_t select_fall_back(task_t *task, ucc_memory_type_t memory_type, ucc_status_t status);
+ucc_status_t select_fall_back(task_t *task, ucc_status_t status);
 
 static inline ucc_status_t select_try(task_t *task, const offer_t *offer)
 {
@@ -48,14 +48,13 @@ static inline ucc_status_t select_try(task_t *task, const offer_t *offer)
     return offer->ops->prepare ? offer->ops->prepare(task) : UCC_OK;
 }
 
-static inline ucc_status_t select_start_with(task_t *task, const offer_t *first_choice,
-                                             ucc_memory_type_t memory_type)
+static inline ucc_status_t select_start_with(task_t *task, const offer_t *first_choice)
 {
     ucc_status_t status = select_try(task, first_choice);
-    return likely(status == UCC_OK) ? UCC_OK : select_fall_back(task, memory_type, status);
+    return likely(status == UCC_OK) ? UCC_OK : select_fall_back(task, status);
 }
 
-/* select_prepare for host memory, with the common case inline. */
+/* select_prepare, with the common case inline. */
 static inline ucc_status_t select_prepare_host(task_t *task)
 {
     const choice_t *choices = group_core(task->group)->choices[task->coll.kind];
@@ -63,10 +62,10 @@ static inline ucc_status_t select_prepare_host(task_t *task)
     if (likely(choices)) {
         const offer_t *offer = choices_find(choices, task->coll.total_bytes);
         if (likely(offer)) {
-            return select_start_with(task, offer, UCC_MEMORY_TYPE_HOST);
+            return select_start_with(task, offer);
         }
     }
-    return select_prepare(task, UCC_MEMORY_TYPE_HOST);
+    return select_prepare(task);
 }
 
 #endif

@@ -3,7 +3,6 @@
 #include "core/history.h"
 #include "core/signature.h"
 
-#include <inttypes.h>
 #include <unistd.h>
 
 /* Row 0 is the core's: empty collectives, and every refusal. */
