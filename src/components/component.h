@@ -26,9 +26,9 @@ typedef struct {
     void (*group_destroy)(group_t *group);
 
     /*
-     * Selects and prepares a task that does part of the parent's work. Run it through its
-     * offer->ops, after setting `operation` to a hash_mix() of the parent's. No heap allocation in
-     * a steady state. The blocks of coll must outlive it.
+     * Selects and prepares a task that does part of the parent's work. Give task_start() a
+     * hash_mix() of the parent's operation. No heap allocation in a steady state. The blocks of
+     * coll must outlive it.
      */
     ucc_status_t (*task_create)(const task_t *parent, const group_t *group, const coll_t *coll,
                                 task_t **task);

@@ -99,4 +99,37 @@ static inline peer_t *task_peer(const task_t *task, rank_t rank)
     return task->group->peers[task->first + rank * (rank_t)task->stride];
 }
 
+/* Runs a prepared child task under this name. */
+static inline ucc_status_t task_start(task_t *task, uint64_t operation)
+{
+    task->operation = operation;
+    return task->offer->ops->start(task);
+}
+
+static inline ucc_status_t task_advance(task_t *task)
+{
+    return task->offer->ops->advance(task);
+}
+
+static inline void task_cancel(task_t *task)
+{
+    if (task->offer->ops->cancel) {
+        task->offer->ops->cancel(task);
+    }
+}
+
+/* Without a blockers entry, that is every other member. */
+static inline void task_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+{
+    if (task->offer->ops->blockers) {
+        task->offer->ops->blockers(task, visitor, visit);
+        return;
+    }
+    for (rank_t rank = 0; rank < task->coll.size; rank++) {
+        if (rank != task->coll.rank) {
+            visitor(visit, task_peer(task, rank));
+        }
+    }
+}
+
 #endif

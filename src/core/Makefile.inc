@@ -2,6 +2,7 @@ libucc_la_SOURCES += src/core/address.c
 libucc_la_SOURCES += src/core/address_find.c
 libucc_la_SOURCES += src/core/agreement.c
 libucc_la_SOURCES += src/core/args.c
+libucc_la_SOURCES += src/core/checked.c
 libucc_la_SOURCES += src/core/component.c
 libucc_la_SOURCES += src/core/context.c
 libucc_la_SOURCES += src/core/counter_map.c

@@ -72,16 +72,11 @@ static COLD ucc_status_t read_other_datatype(const ucc_coll_args_t *args, const 
                              datatype);
 }
 
-static ALWAYS_INLINE bool is_predefined(ucc_datatype_t datatype)
-{
-    return !(datatype & UCC_DATATYPE_CLASS_MASK) && datatype < UCC_PREDEFINED_DT(DATATYPE_COUNT);
-}
-
 static ALWAYS_INLINE ucc_status_t read_datatype(const parser_t *parser, const char *name,
                                                 ucc_datatype_t datatype, side_t *side)
 {
     side->datatype = datatype;
-    if (likely(is_predefined(datatype))) {
+    if (likely(datatype_is_predefined(datatype))) {
         side->element_size = datatype_info[DATATYPE_INDEX(datatype)].size;
         return UCC_OK;
     }
@@ -146,11 +141,6 @@ static ALWAYS_INLINE ucc_status_t read_plain(const parser_t *parser, const char 
     return read_memory(parser, name, &info->mem_type, info->buffer, &buffer->memory);
 }
 
-static uint64_t array_element(const void *array, rank_t index, bool wide)
-{
-    return wide ? ((const uint64_t *)array)[index] : ((const uint32_t *)array)[index];
-}
-
 /* Room for two sides, of which dst has the second half. */
 static block_t *new_blocks(const parser_t *parser, const coll_buffer_t *buffer)
 {
@@ -189,8 +179,8 @@ static ucc_status_t read_vector(const parser_t *parser, const char *name,
         block_t *block = &blocks[i];
         block->offset =
             packed ? side->bytes
-                   : array_element(info->displacements, i, wide_displacements) * side->element_size;
-        if (__builtin_mul_overflow(array_element(info->counts, i, wide_counts), side->element_size,
+                   : args_element(info->displacements, i, wide_displacements) * side->element_size;
+        if (__builtin_mul_overflow(args_element(info->counts, i, wide_counts), side->element_size,
                                    &block->bytes) ||
             __builtin_add_overflow(side->bytes, block->bytes, &side->bytes) ||
             side->bytes > PTRDIFF_MAX) {
@@ -261,7 +251,7 @@ static ALWAYS_INLINE ucc_status_t read_reduction(const parser_t *parser, const s
         return REFUSE(parser, "src.datatype differs from dst.datatype");
     }
     parser->coll->element_size = side->element_size;
-    if (unlikely(!is_predefined(side->datatype))) {
+    if (unlikely(!datatype_is_predefined(side->datatype))) {
         *reduction = (reduction_t){generic_kernel(side->datatype), generic_of(side->datatype), 1,
                                    DATATYPE_GENERIC, UCC_OP_SUM};
         return reduction->host_kernel ? UCC_OK : REFUSE(parser, "the datatype has no reduction");

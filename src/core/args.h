@@ -12,6 +12,12 @@ static inline uint64_t args_flags(const ucc_coll_args_t *args)
     return args->mask & UCC_COLL_ARGS_FIELD_FLAGS ? args->flags : 0;
 }
 
+/* Of counts or displacements. */
+static inline uint64_t args_element(const void *array, rank_t index, bool wide)
+{
+    return wide ? ((const uint64_t *)array)[index] : ((const uint32_t *)array)[index];
+}
+
 /*
  * Fills in the request's blocks and its task's coll, active set and signature. Writes detected
  * memory types back to args. It may be called again, with other arguments.

@@ -18,8 +18,7 @@ typedef struct {
     char *failure;                  /* why it could not be loaded, or NULL */
 } plugin_t;
 
-/* Lists the plug-ins, unless that was done before. The calls below do it too, but cannot say why
- * not. */
+/* Lists the plug-ins, once. The calls below do it too, but cannot say why it fails. */
 ucc_status_t plugin_scan(void);
 /* The plug-ins beside the library and in UCC_COMPONENT_PATH, sorted by name; NULL past the last. */
 plugin_t *plugin_at(unsigned index);

@@ -39,8 +39,10 @@ static inline core_group_t *group_core(const group_t *group)
 /* A group that nothing serves yet. Its members are the given ranks of `peers`, or all for NULL. */
 core_group_t *group_new(team_t *team, peer_t *const *peers, const rank_t *ranks, rank_t size,
                         uint64_t key);
-/* Makes the teams of the components that `allowed` leaves, and records in `able` what worked. */
-/* Returns the last error other than UCC_ERR_NOT_SUPPORTED; the group is usable all the same. */
+/*
+ * Makes the teams of the components that `allowed` leaves, and records in `able` what worked.
+ * Returns the last error other than UCC_ERR_NOT_SUPPORTED; the group is usable all the same.
+ */
 ucc_status_t group_open(core_group_t *group, const abilities_t *allowed);
 void group_close(core_group_t *group);
 void group_free(core_group_t *group);

@@ -29,7 +29,7 @@ bool history_find(const context_t *context, uint64_t operation, history_entry_t 
 /* "allreduce #41 on team 3" */
 void history_name(const team_t *team, const history_entry_t *entry, char name[NAME_BYTES]);
 void request_name(const request_t *request, char name[NAME_BYTES]);
-/* "ranks 1, 4 and 7 more" */
+/* "ranks 1, 4", or "rank 1 on node3" */
 void request_list_blockers(request_t *request, char *text, size_t room);
 /* The last few operations on one line. */
 void history_log(const context_t *context);

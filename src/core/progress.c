@@ -78,7 +78,7 @@ static ALWAYS_INLINE bool advance_requests(context_t *context, unsigned limit, l
         ucc_status_t status = request->team->status;
 
         if (likely(status >= UCC_OK)) {
-            status = request->task.offer->ops->advance(&request->task);
+            status = task_advance(&request->task);
         }
         if (status != UCC_INPROGRESS) {
             progress_end(request, status == UCC_OK ? UCC_OK : request_abandon(request, status),
@@ -134,7 +134,7 @@ static NOINLINE ucc_status_t linger_crowded(context_t *context, task_t *task)
     unsigned fruitless = 0, yields = 0;
 
     for (unsigned polls = 0; polls < LINGER_CROWDED_POLLS && yields < LINGER_YIELDS; polls++) {
-        ucc_status_t status = task->offer->ops->advance(task);
+        ucc_status_t status = task_advance(task);
         if (status != UCC_INPROGRESS) {
             return status;
         }

@@ -42,7 +42,7 @@ static ucc_status_t cancel_locked(request_t *request, list_t *ended)
     if (!is_pending(request) || request->team->status < 0) {
         return UCC_ERR_NOT_FOUND;
     }
-    ucc_status_t status = task->offer->ops->advance(task);
+    ucc_status_t status = task_advance(task);
     if (status != UCC_INPROGRESS) {
         progress_end(request, status == UCC_OK ? UCC_OK : request_abandon(request, status), ended);
         return UCC_ERR_NOT_FOUND;

@@ -134,16 +134,6 @@ static inline void task_release(task_t *task)
     }
 }
 
-static inline void task_cancel(task_t *task)
-{
-    if (task->offer->ops->cancel) {
-        task->offer->ops->cancel(task);
-    }
-}
-
-/* Without a blockers entry, that is every other member. */
-void task_blockers(task_t *task, blocker_visitor_t visitor, void *visit);
-
 /* UCC_CHECK: prepares the task behind a barrier, which a mismatch anywhere keeps from ending. */
 ucc_status_t checked_prepare(task_t *task);
 

@@ -1,4 +1,4 @@
-/* Making and ending tasks, and the two that the core runs itself. */
+/* Making and ending tasks. */
 #include "core/device.h"
 #include "core/request.h"
 #include "core/select.h"
@@ -59,96 +59,5 @@ ucc_status_t task_create(const task_t *parent, const group_t *group, const coll_
         return status;
     }
     *task = child;
-    return UCC_OK;
-}
-
-void task_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
-{
-    if (task->offer->ops->blockers) {
-        task->offer->ops->blockers(task, visitor, visit);
-        return;
-    }
-    for (rank_t rank = 0; rank < task->coll.size; rank++) {
-        if (rank != task->coll.rank) {
-            visitor(visit, task_peer(task, rank));
-        }
-    }
-}
-
-/* ---- UCC_CHECK ---- */
-
-#define CHECK_LABEL UINT64_C(0x636865636b)
-
-typedef struct {
-    task_t *barrier, *collective, *running;
-} checked_t;
-
-static checked_t *checked_of(task_t *task)
-{
-    return (checked_t *)task->state;
-}
-
-static ucc_status_t checked_continue(checked_t *checked, ucc_status_t status)
-{
-    if (status != UCC_OK || checked->running == checked->collective) {
-        return status;
-    }
-    checked->running = checked->collective;
-    return checked->running->offer->ops->start(checked->running);
-}
-
-static ucc_status_t checked_start(task_t *task)
-{
-    checked_t *checked = checked_of(task);
-
-    checked->barrier->operation = hash_mix(task->operation, CHECK_LABEL);
-    checked->collective->operation = task->operation;
-    checked->running = checked->barrier;
-    return checked_continue(checked, checked->running->offer->ops->start(checked->running));
-}
-
-static ucc_status_t checked_advance(task_t *task)
-{
-    checked_t *checked = checked_of(task);
-    return checked_continue(checked, checked->running->offer->ops->advance(checked->running));
-}
-
-static void checked_cancel(task_t *task)
-{
-    task_cancel(checked_of(task)->running);
-}
-
-static void checked_release(task_t *task)
-{
-    task_destroy(checked_of(task)->collective);
-    task_destroy(checked_of(task)->barrier);
-}
-
-static void checked_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
-{
-    task_blockers(checked_of(task)->running, visitor, visit);
-}
-
-ucc_status_t checked_prepare(task_t *task)
-{
-    static const task_ops_t ops = {NULL,           checked_start,   checked_advance,
-                                   checked_cancel, checked_release, checked_blockers};
-    static const offer_t offer = {.ops = &ops};
-    coll_t barrier = {
-        .kind = COLL_BARRIER, .rank = task->coll.rank, .size = task->coll.size, .element_size = 1};
-    checked_t *checked = checked_of(task);
-    request_t *request = request_of(task->request);
-
-    ucc_status_t status = task_create(task, task->group, &barrier, &checked->barrier);
-    if (status != UCC_OK) {
-        return status;
-    }
-    status = task_create(task, task->group, &task->coll, &checked->collective);
-    if (status != UCC_OK) {
-        task_destroy(checked->barrier);
-        return status;
-    }
-    request->chosen = request->chosen ? request->chosen : checked->collective->offer;
-    task->offer = &offer;
     return UCC_OK;
 }

@@ -109,7 +109,8 @@ static void apply_agreement(team_t *team)
               group->group.n_hosts);
 }
 
-void team_finish_setup(team_t *team)
+/* Makes the team ready, or failed, if its agreement has ended. */
+static void finish_setup(team_t *team)
 {
     request_t *setup = team->setup;
 
@@ -272,7 +273,7 @@ ucc_status_t ucc_team_create_test(ucc_team_h team)
     if (team->split) {
         split_advance(team);
     }
-    team_finish_setup(team);
+    finish_setup(team);
     ucc_status_t status = team->status;
     context_unlock(context);
     return status;
@@ -296,7 +297,7 @@ void team_halt(team_t *team, const char *why, list_t *ended)
             progress_end(request, request_abandon(request, team->status), ended);
         }
     }
-    team_finish_setup(team);
+    finish_setup(team);
     team_tell_peers(team);
 }
 

@@ -73,8 +73,6 @@ ucc_status_t team_form(team_t *team, peer_t *const *peers, const rank_t *ranks, 
                        uint64_t key);
 /* Ends the team's pending requests, and frees what its creation holds. */
 void team_halt(team_t *team, const char *why, list_t *ended);
-/* Makes the team ready, or failed, if its agreement has ended. */
-void team_finish_setup(team_t *team);
 /* Frees as much as nothing holds any more, but never the context. */
 void team_collect(team_t *team);
 team_t *team_find(const context_t *context, uint64_t key);

@@ -1,7 +1,6 @@
 /*
  * Bruck's alltoall for blocks of any size. The head of each block travels in a cell of fixed size,
- * with the block's length; what does not fit follows directly, and only between the ranks
- * concerned.
+ * with the block's length. The rest follows directly, and only between the ranks concerned.
  */
 #ifndef TUTTI_SCHEDULE_CELLS_H
 #define TUTTI_SCHEDULE_CELLS_H

@@ -8,14 +8,6 @@ typedef struct {
 /* The status of a send that has not been handed to the transport yet. */
 #define TRANSFER_HELD UCC_OPERATION_INITIALIZED
 
-/* Kinds whose src, or dst, is only the own block. */
-static const unsigned own_block_kinds[2] = {
-    [BUFFER_SRC] = UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_GATHER |
-                   UCC_COLL_TYPE_GATHERV,
-    [BUFFER_DST] = UCC_COLL_TYPE_REDUCE_SCATTER | UCC_COLL_TYPE_REDUCE_SCATTERV |
-                   UCC_COLL_TYPE_SCATTER | UCC_COLL_TYPE_SCATTERV,
-};
-
 static memory_t span_memory(const lane_t *lane, const span_t *span)
 {
     return lane->views[span->buffer].memory;
@@ -363,7 +355,8 @@ void lane_begin(lane_t *lane, size_t fragment)
         lane->extent *= coll->size;
     }
     for (buffer_t side = BUFFER_SRC; side <= BUFFER_DST; side++) {
-        bool has_blocks = !coll_kind_in(coll->kind, own_block_kinds[side]);
+        bool has_blocks =
+            coll_kind_in(coll->kind, side == BUFFER_SRC ? COLLS_SRC_BLOCKS : COLLS_DST_BLOCKS);
         lane->views[side] = (view_t){(uintptr_t)run->sides[side].base + lane->offset,
                                      one_vector   ? lane->pitch
                                      : has_blocks ? coll->bytes

@@ -15,17 +15,6 @@ typedef struct {
     mc_fence_t *fences[MOVER_MAX_FENCES]; /* oldest first */
 } mover_t;
 
-static inline bool memory_equal(memory_t a, memory_t b)
-{
-    return a.type == b.type && a.device == b.device;
-}
-
-/* Where a collective's intermediate results belong: on its device, if it has one. */
-static inline memory_t coll_work_memory(const coll_t *coll)
-{
-    return memory_is_host(coll->dst.memory) ? coll->src.memory : coll->dst.memory;
-}
-
 static inline void mover_init(mover_t *mover, memory_t memory)
 {
     mover->mc = memory_is_host(memory) ? NULL : services->mc_find(memory.type);

@@ -68,15 +68,14 @@ ucc_status_t pipeline_run(pipeline_lane_t *lane, const group_t *group, const col
         return status;
     }
     uint64_t stage = hash_mix(group->key, lane->fragment * COLL_KINDS + coll->kind);
-    child->operation = hash_mix(lane->task->operation, stage);
     lane->child = child;
-    return child_settle(lane, child->offer->ops->start(child));
+    return child_settle(lane, task_start(child, hash_mix(lane->task->operation, stage)));
 }
 
 static ucc_status_t lane_wait(pipeline_lane_t *lane)
 {
     task_t *child = lane->child;
-    return child ? child_settle(lane, child->offer->ops->advance(child)) : mover_test(&lane->mover);
+    return child ? child_settle(lane, task_advance(child)) : mover_test(&lane->mover);
 }
 
 /* Fragments enter each stage in order, which transports that run on a GPU's stream are best at. */
@@ -143,9 +142,7 @@ void pipeline_cancel(pipeline_t *pipeline)
     for (unsigned i = 0; i < pipeline->n_lanes; i++) {
         pipeline_lane_t *lane = &pipeline->lanes[i];
         if (lane->child) {
-            if (lane->child->offer->ops->cancel) {
-                lane->child->offer->ops->cancel(lane->child);
-            }
+            task_cancel(lane->child);
             child_settle(lane, UCC_OK);
         }
         mover_drain(&lane->mover, true);
@@ -153,24 +150,11 @@ void pipeline_cancel(pipeline_t *pipeline)
     }
 }
 
-static void child_blockers(task_t *child, blocker_visitor_t visitor, void *visit)
-{
-    if (child->offer->ops->blockers) {
-        child->offer->ops->blockers(child, visitor, visit);
-        return;
-    }
-    for (rank_t rank = 0; rank < child->coll.size; rank++) {
-        if (rank != child->coll.rank) {
-            visitor(visit, task_peer(child, rank));
-        }
-    }
-}
-
 void pipeline_blockers(const pipeline_t *pipeline, blocker_visitor_t visitor, void *visit)
 {
     for (unsigned i = 0; i < pipeline->n_lanes; i++) {
         if (pipeline->lanes[i].child) {
-            child_blockers(pipeline->lanes[i].child, visitor, visit);
+            task_blockers(pipeline->lanes[i].child, visitor, visit);
         }
     }
 }

@@ -38,6 +38,12 @@ enum {
     COLLS_FROM_ROOT =
         UCC_COLL_TYPE_FANOUT | UCC_COLL_TYPE_SCATTER | UCC_COLL_TYPE_SCATTERV | UCC_COLL_TYPE_BCAST,
     COLLS_ROOTED = COLLS_TO_ROOT | COLLS_FROM_ROOT,
+    /* In a coll_t, their src, or their dst, has a block for each rank. */
+    COLLS_SRC_BLOCKS = UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_SCATTER |
+                       UCC_COLL_TYPE_SCATTERV | UCC_COLL_TYPE_REDUCE_SCATTER |
+                       UCC_COLL_TYPE_REDUCE_SCATTERV,
+    COLLS_DST_BLOCKS = UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_GATHER |
+                       UCC_COLL_TYPE_GATHERV | UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV,
     /* Only the two ends of a message know its size, so even an empty one has to be sent. */
     COLLS_PAIRWISE_SIZES = UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_GATHERV | UCC_COLL_TYPE_SCATTERV,
 };
@@ -60,6 +66,11 @@ typedef struct {
 static inline bool memory_is_host(memory_t memory)
 {
     return memory.type == UCC_MEMORY_TYPE_HOST;
+}
+
+static inline bool memory_equal(memory_t a, memory_t b)
+{
+    return a.type == b.type && a.device == b.device;
 }
 
 typedef struct {
@@ -109,6 +120,12 @@ static inline block_t coll_block(const coll_t *coll, const coll_buffer_t *side, 
 static inline char *coll_address(const coll_buffer_t *side, size_t offset)
 {
     return (char *)((uintptr_t)side->base + offset); // NOLINT(performance-no-int-to-ptr)
+}
+
+/* Where a collective's intermediate results belong: on its device, if it has one. */
+static inline memory_t coll_work_memory(const coll_t *coll)
+{
+    return memory_is_host(coll->dst.memory) ? coll->src.memory : coll->dst.memory;
 }
 
 #endif

@@ -39,4 +39,9 @@ struct reduction {
     uint8_t op;                      /* a ucc_reduction_op_t; kernels treat UCC_OP_AVG as a sum */
 };
 
+static ALWAYS_INLINE bool datatype_is_predefined(ucc_datatype_t datatype)
+{
+    return !(datatype & UCC_DATATYPE_CLASS_MASK) && datatype < UCC_PREDEFINED_DT(DATATYPE_COUNT);
+}
+
 #endif

@@ -10,11 +10,6 @@ static mc_fence_t **fence_of(task_t *task)
     return (mc_fence_t **)task->state;
 }
 
-static memory_t device_side(const coll_t *coll)
-{
-    return memory_is_host(coll->dst.memory) ? coll->src.memory : coll->dst.memory;
-}
-
 static ucc_status_t self_test(task_t *task, bool block)
 {
     mc_fence_t **fence = fence_of(task);
@@ -22,7 +17,8 @@ static ucc_status_t self_test(task_t *task, bool block)
     if (!*fence) {
         return UCC_OK;
     }
-    ucc_status_t status = services->mc_find(device_side(&task->coll).type)->test(*fence, block);
+    ucc_status_t status =
+        services->mc_find(coll_work_memory(&task->coll).type)->test(*fence, block);
     *fence = status == UCC_INPROGRESS ? *fence : NULL;
     return status;
 }
@@ -43,7 +39,7 @@ static ucc_status_t self_start(task_t *task)
     block_t from = coll_block(coll, &coll->src, 0), to = coll_block(coll, &coll->dst, 0);
     const char *src = coll_address(&coll->src, from.offset);
     char *dst = coll_address(&coll->dst, to.offset);
-    memory_t memory = device_side(coll);
+    memory_t memory = coll_work_memory(coll);
 
     *fence_of(task) = NULL;
     if (src == dst || to.bytes == 0) {

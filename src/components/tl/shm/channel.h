@@ -9,9 +9,8 @@
 
 #include <string.h>
 
-#define SHM_DONE                                                                                   \
-    SIZE_MAX /* a cursor's last value, which tells an empty message from no message                \
-              */
+/* A cursor's last value, which tells an empty message from no message. */
+#define SHM_DONE SIZE_MAX
 
 typedef struct {
     const task_t *task;

@@ -1,7 +1,6 @@
 /*
  * "direct" for small messages: everyone writes one record to everyone who needs it, and reads or
- * reduces the records where they lie. It is compiled once for each kind, for the fewest
- * instructions.
+ * reduces the records where they lie. It is compiled once for each kind, to be short.
  */
 #include "components/tl/shm/pattern.h"
 

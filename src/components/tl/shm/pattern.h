@@ -9,12 +9,6 @@ enum {
     SHM_STREAMED_MAX_RANKS = 16,
     /* A scatter gains from single copy this much sooner: its readers work beside the root. */
     SHM_SCATTER_ADVANTAGE = 3,
-    /* The kinds whose src, or dst, has a block for each rank. */
-    COLLS_SRC_BLOCKS = UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_SCATTER |
-                       UCC_COLL_TYPE_SCATTERV | UCC_COLL_TYPE_REDUCE_SCATTER |
-                       UCC_COLL_TYPE_REDUCE_SCATTERV,
-    COLLS_DST_BLOCKS = UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_GATHER |
-                       UCC_COLL_TYPE_GATHERV | UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV,
 };
 
 typedef uint64_t rank_set_t;
