@@ -122,9 +122,9 @@ def test_another_pytorch_is_refused() -> None:
 
 def test_sample_of_pytorchs_own_suite() -> None:
     sample = """all_gather_coalesced_with_empty all_gather_object_subgroup all_reduce_coalesced_sum
-        all_reduce_group_product broadcast_group gather_group
+        all_reduce_group_product broadcast_group gather_group ddp_logging_data_cpu
         DistributedDataParallelCPU_grad_is_view sparse_all_reduce_sum
-        ddp_logging_data_cpu scatter_complex send_recv_any_source_torch_profiler send_recv_with_tag"""
+        scatter_complex send_recv_any_source_torch_profiler send_recv_with_tag"""
     names = [f"test_{name}" for name in sample.split()]
     done = python(str(HERE / "pytorch_suite.py"), "ucc", *names)
     assert done.stdout.endswith(f"{len(names)} passed, 0 failed, 0 skipped\n"), done.stdout
