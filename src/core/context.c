@@ -172,9 +172,7 @@ ucc_status_t ucc_context_create(ucc_lib_h lib_handle, const ucc_context_params_t
 static void release_resources(context_t *context)
 {
     transports_close(context);
-    if (context->segments) {
-        segments_destroy(context);
-    }
+    free(context->segments);
     free(context->spare_request);
     scratch_clear(&context->scratch);
     free(context->team_counts);

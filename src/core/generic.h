@@ -24,7 +24,7 @@ reduce_kernel_t generic_kernel(ucc_datatype_t datatype);
 /* A contiguous datatype for the packed elements of another, with the same reduction. */
 ucc_status_t generic_create_packed(const ucc_dt_generic_t *type, size_t element_size,
                                    ucc_datatype_t *datatype);
-/* A request_builder_t for arguments that args_parse() answered with ARGS_NEED_PACKING. */
-ucc_status_t generic_build_packed(request_t *request, ucc_coll_args_t *args, void *data);
+/* Builds the task for arguments that args_parse() answered with ARGS_NEED_PACKING. */
+ucc_status_t generic_build_packed(request_t *request, const ucc_coll_args_t *args);
 
 #endif

@@ -5,6 +5,7 @@
 #include "core/args.h"
 #include "core/failure.h"
 #include "core/generic.h"
+#include "core/wrapper.h"
 
 enum { SRC, DST, SIDES };
 
@@ -13,11 +14,6 @@ enum {
     VECTOR_DST = UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_GATHERV |
                  UCC_COLL_TYPE_REDUCE_SCATTERV,
     SCATTERS = UCC_COLL_TYPE_SCATTER | UCC_COLL_TYPE_SCATTERV,
-    /* In a coll_t, the sides that have a block for each rank. */
-    BLOCKS_IN_SRC = VECTOR_SRC | SCATTERS | UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_REDUCE_SCATTER |
-                    UCC_COLL_TYPE_REDUCE_SCATTERV,
-    BLOCKS_IN_DST = (VECTOR_DST & ~UCC_COLL_TYPE_REDUCE_SCATTERV) | UCC_COLL_TYPE_ALLTOALL |
-                    UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_GATHER,
 };
 
 typedef struct {
@@ -30,8 +26,8 @@ typedef struct {
 } stand_in_t;
 
 typedef struct {
+    wrapper_t wrapper;
     task_t *inner;
-    bool started; /* the inner task, until it has ended well */
     stand_in_t sides[SIDES];
 } packing_t;
 
@@ -109,7 +105,7 @@ static ucc_status_t convert(task_t *task, bool packs)
                       "the datatype's packed_size is %zu, and was %zu at init", bytes, side->bytes);
     }
     rank_t n_blocks =
-        coll_kind_in(coll->kind, packs ? BLOCKS_IN_SRC : BLOCKS_IN_DST) ? coll->size : 1;
+        coll_kind_in(coll->kind, packs ? COLLS_SRC_BLOCKS : COLLS_DST_BLOCKS) ? coll->size : 1;
     for (rank_t i = 0; i < n_blocks && status == UCC_OK; i++) {
         block_t range = coll_block(coll, buffer, i);
         range.offset += buffer->base - side->packed;
@@ -119,39 +115,20 @@ static ucc_status_t convert(task_t *task, bool packs)
     return status;
 }
 
-static ucc_status_t finish_if_done(task_t *task, ucc_status_t status)
-{
-    if (status != UCC_OK) {
-        return status;
-    }
-    packing_of(task)->started = false;
-    return convert(task, false);
-}
-
 static ucc_status_t packing_start(task_t *task)
 {
-    task_t *inner = packing_of(task)->inner;
     ucc_status_t status = convert(task, true);
 
-    inner->operation = task->operation;
-    packing_of(task)->started = status == UCC_OK;
     if (status == UCC_OK) {
-        status = inner->offer->ops->start(inner);
+        status = wrapper_start(task, packing_of(task)->inner, task->operation);
     }
-    return finish_if_done(task, status);
+    return status == UCC_OK ? convert(task, false) : status;
 }
 
 static ucc_status_t packing_advance(task_t *task)
 {
-    task_t *inner = packing_of(task)->inner;
-    return finish_if_done(task, inner->offer->ops->advance(inner));
-}
-
-static void packing_cancel(task_t *task)
-{
-    if (packing_of(task)->started) {
-        task_cancel(packing_of(task)->inner);
-    }
+    ucc_status_t status = wrapper_advance(task);
+    return status == UCC_OK ? convert(task, false) : status;
 }
 
 static void packing_release(task_t *task)
@@ -165,11 +142,6 @@ static void packing_release(task_t *task)
         scratch_put(&task->group->context->scratch, side->packed, side->bytes);
         ucc_dt_destroy(side->packed_type);
     }
-}
-
-static void packing_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
-{
-    task_blockers(packing_of(task)->inner, visitor, visit);
 }
 
 /* ---- Init ---- */
@@ -187,11 +159,6 @@ static bool side_is_used(const coll_t *coll, const ucc_coll_args_t *args, int si
                                                                     : !(has_whole && in_place);
 }
 
-static uint64_t vector_entry(const void *array, rank_t index, bool wide)
-{
-    return wide ? ((const uint64_t *)array)[index] : ((const uint32_t *)array)[index];
-}
-
 /* SIZE_MAX if that overflows. Missing arrays are left for args_parse() to refuse. */
 static size_t vector_span(const coll_t *coll, uint64_t flags, const ucc_coll_buffer_info_v_t *info)
 {
@@ -199,9 +166,9 @@ static size_t vector_span(const coll_t *coll, uint64_t flags, const ucc_coll_buf
     size_t span = 0;
 
     for (rank_t i = 0; info->counts && (scattered || info->displacements) && i < coll->size; i++) {
-        size_t count = vector_entry(info->counts, i, flags & UCC_COLL_ARGS_FLAG_COUNT_64BIT), end;
+        size_t count = args_element(info->counts, i, flags & UCC_COLL_ARGS_FLAG_COUNT_64BIT), end;
         size_t start = scattered ? span
-                                 : vector_entry(info->displacements, i,
+                                 : args_element(info->displacements, i,
                                                 flags & UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT);
         if (count == 0 ||
             (scattered && i != coll->rank && !(flags & UCC_COLL_ARGS_FLAG_IN_PLACE))) {
@@ -289,7 +256,7 @@ static ucc_status_t substitute(task_t *task, ucc_coll_args_t *args, int index)
     info->buffer = side->packed;
     *(vector ? &info_v->mem_type : &info->mem_type) = UCC_MEMORY_TYPE_HOST;
     if (!coll_kind_in(coll->kind,
-                      COLLS_REDUCING | (index == SRC ? BLOCKS_IN_SRC : BLOCKS_IN_DST))) {
+                      COLLS_REDUCING | (index == SRC ? COLLS_SRC_BLOCKS : COLLS_DST_BLOCKS))) {
         /* A single block is just bytes, so its elements may differ in length. */
         info->count = side->bytes;
         info->datatype = UCC_DT_UINT8;
@@ -316,10 +283,10 @@ static ucc_status_t prepare_inner(request_t *request, const ucc_coll_args_t *arg
     return UCC_OK;
 }
 
-ucc_status_t generic_build_packed(request_t *request, ucc_coll_args_t *args, void *data)
+ucc_status_t generic_build_packed(request_t *request, const ucc_coll_args_t *args)
 {
     static const task_ops_t ops = {NULL,           packing_start,   packing_advance,
-                                   packing_cancel, packing_release, packing_blockers};
+                                   wrapper_cancel, packing_release, wrapper_blockers};
     static const offer_t offer = {.ops = &ops};
     task_t *task = &request->task;
     packing_t *packing = packing_of(task);

@@ -64,12 +64,6 @@ ucc_status_t segments_create(context_t *context, const ucc_mem_map_params_t *par
     return UCC_OK;
 }
 
-void segments_destroy(context_t *context)
-{
-    free(context->segments);
-    context->segments = NULL;
-}
-
 /* ---- Handles ---- */
 
 static bool is_handle(const void *memh)

@@ -6,9 +6,8 @@
 
 #define WORK_BUFFER_WORDS 5
 
-/* Sets context->segments, before the context meets its peers. */
+/* Sets context->segments, which free() ends, before the context meets its peers. */
 ucc_status_t segments_create(context_t *context, const ucc_mem_map_params_t *params);
-void segments_destroy(context_t *context);
 
 /* A request_builder_t for any call with MEM_MAPPED_BUFFERS, a work buffer or a memory handle. */
 ucc_status_t mem_map_build(request_t *request, ucc_coll_args_t *args, void *data);

@@ -8,12 +8,14 @@
 #include "core/generic.h"
 #include "core/mem_map.h"
 #include "core/memory.h"
+#include "core/wrapper.h"
 
 #define PLACES_LABEL UINT64_C(0x706c61636573)
 
 typedef struct {
+    wrapper_t wrapper;
     offer_t offer;
-    task_t *exchange, *transfer, *running;
+    task_t *exchange, *transfer;
     block_t *places; /* of this rank's block in each peer, then of each peer's block here */
     size_t room;     /* mapped bytes from the start of dst */
 } one_sided_t;
@@ -52,42 +54,22 @@ static ucc_status_t start_transfer(task_t *task)
     if (status != UCC_OK) {
         return status;
     }
-    state->running = state->transfer = transfer;
-    transfer->operation = task->operation;
-    return transfer->offer->ops->start(transfer);
-}
-
-static ucc_status_t one_sided_continue(task_t *task, ucc_status_t status)
-{
-    one_sided_t *state = one_sided_of(task);
-
-    if (status != UCC_OK || state->running == state->transfer) {
-        return status;
-    }
-    state->running = NULL;
-    return start_transfer(task);
+    state->transfer = transfer;
+    return wrapper_start(task, transfer, task->operation);
 }
 
 static ucc_status_t one_sided_start(task_t *task)
 {
-    one_sided_t *state = one_sided_of(task);
-
-    state->running = state->exchange;
-    state->exchange->operation = hash_mix(task->operation, PLACES_LABEL);
-    return one_sided_continue(task, state->exchange->offer->ops->start(state->exchange));
+    uint64_t operation = hash_mix(task->operation, PLACES_LABEL);
+    ucc_status_t status = wrapper_start(task, one_sided_of(task)->exchange, operation);
+    return status == UCC_OK ? start_transfer(task) : status;
 }
 
 static ucc_status_t one_sided_advance(task_t *task)
 {
-    task_t *running = one_sided_of(task)->running;
-    return one_sided_continue(task, running->offer->ops->advance(running));
-}
-
-static void one_sided_cancel(task_t *task)
-{
-    if (one_sided_of(task)->running) {
-        task_cancel(one_sided_of(task)->running);
-    }
+    bool exchanging = wrapper_of(task)->running == one_sided_of(task)->exchange;
+    ucc_status_t status = wrapper_advance(task);
+    return status == UCC_OK && exchanging ? start_transfer(task) : status;
 }
 
 static void one_sided_release(task_t *task)
@@ -103,19 +85,12 @@ static void one_sided_release(task_t *task)
     scratch_put(&task->group->context->scratch, state->places, places_bytes(task));
 }
 
-static void one_sided_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
-{
-    if (one_sided_of(task)->running) {
-        task_blockers(one_sided_of(task)->running, visitor, visit);
-    }
-}
-
 /* 0 unless the datatype is contiguous. */
 static size_t element_size(ucc_datatype_t datatype)
 {
     size_t size = 0;
 
-    if (!(datatype & UCC_DATATYPE_CLASS_MASK) && datatype < UCC_PREDEFINED_DT(DATATYPE_COUNT)) {
+    if (datatype_is_predefined(datatype)) {
         return datatype_info[DATATYPE_INDEX(datatype)].size;
     }
     return generic_element_size(datatype, &size) == UCC_OK ? size : 0;
@@ -159,12 +134,8 @@ ucc_status_t one_sided_build(request_t *request, const ucc_coll_args_t *args, si
 {
     static const method_t method = {"onesided", UCC_COLL_TYPE_ALLTOALLV,
                                     "senders choose the place"};
-    static const task_ops_t ops = {NULL,
-                                   one_sided_start,
-                                   one_sided_advance,
-                                   one_sided_cancel,
-                                   one_sided_release,
-                                   one_sided_blockers};
+    static const task_ops_t ops = {NULL,           one_sided_start,   one_sided_advance,
+                                   wrapper_cancel, one_sided_release, wrapper_blockers};
     task_t *task = &request->task;
     one_sided_t *state = one_sided_of(task);
 

@@ -110,7 +110,7 @@ static ALWAYS_INLINE ucc_status_t build_task(request_t *request, ucc_coll_args_t
     ucc_status_t status = args_parse(request, args);
 
     if (unlikely(status != UCC_OK)) {
-        return status == ARGS_NEED_PACKING ? generic_build_packed(request, args, NULL) : status;
+        return status == ARGS_NEED_PACKING ? generic_build_packed(request, args) : status;
     }
     if (unlikely(request->flags & REQUEST_CHECKED)) {
         status = checked_prepare(task);

@@ -52,7 +52,7 @@ typedef struct {
     unsigned n_gpus;
 } machine_t;
 
-int nic_list_find(const nic_list_t *list, const char *name)
+static int nic_list_find(const nic_list_t *list, const char *name)
 {
     for (unsigned i = 0; i < list->count; i++) {
         if (strcmp(list->nics[i].name, name) == 0) {

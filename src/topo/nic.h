@@ -38,7 +38,6 @@ typedef struct {
 
 /* Does nothing if the name is there already, or if the list is full. */
 void nic_list_add(nic_list_t *list, const char *name, bool rdma);
-int nic_list_find(const nic_list_t *list, const char *name);
 
 /* Whether a comma list such as "mlx5_0:1,eth0" has this device. Ports are not compared. */
 bool nic_is_named(const char *devices, const char *name);

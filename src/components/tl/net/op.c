@@ -85,7 +85,7 @@ static net_op_t *op_get(net_context_t *context, net_pool_t pool, memory_t memory
     net_op_t *op = NULL;
     for (list_t *queue = spare->prev; queue != spare && !op; queue = queue->prev) {
         net_op_t *candidate = container_of(queue, net_op_t, queue);
-        if (candidate->memory.type == memory.type && candidate->memory.device == memory.device) {
+        if (memory_equal(candidate->memory, memory)) {
             op = candidate;
         }
     }
