@@ -86,14 +86,12 @@ static inline ucc_status_t await_copies(task_t *task)
 static inline ucc_status_t start_child(task_t *task, task_t *child, uint64_t operation)
 {
     run_of(task)->running = child;
-    child->operation = operation;
-    return child->offer->ops->start(child);
+    return task_start(child, operation);
 }
 
 static inline ucc_status_t advance_child(task_t *task)
 {
-    task_t *child = run_of(task)->running;
-    return child->offer->ops->advance(child);
+    return task_advance(run_of(task)->running);
 }
 
 static inline bool side_is_at(const coll_buffer_t *side, memory_t home)

@@ -181,8 +181,7 @@ static void take_early_event(engine_t *engine, trigger_t *trigger)
 
 static ucc_status_t find_stream(const engine_t *engine, const coll_t *coll, mc_stream_t *stream)
 {
-    int device =
-        memory_is_host(coll->dst.memory) ? coll->src.memory.device : coll->dst.memory.device;
+    int device = coll_work_memory(coll).device;
     ucc_status_t status =
         engine->mc->streams->adopt(engine->params.ee_context, device < 0 ? 0 : device, stream);
 

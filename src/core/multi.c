@@ -4,6 +4,7 @@
 #include "core/engine.h"
 #include "core/failure.h"
 #include "core/memory.h"
+#include "core/wrapper.h"
 
 #include <string.h>
 
@@ -14,6 +15,7 @@ typedef struct {
 } inputs_t;
 
 typedef struct {
+    wrapper_t wrapper;
     inputs_t *inputs;
     const mc_iface_t *mc; /* NULL on the host */
     unsigned divisor;     /* of the local step */
@@ -215,16 +217,14 @@ static ucc_status_t await_spreading(multi_t *multi)
 static ucc_status_t multi_advance(task_t *task)
 {
     multi_t *multi = multi_of(task);
-    task_t *exchange = multi->exchange;
     ucc_status_t status = UCC_OK;
 
     if (multi->stage == MULTI_EXCHANGING) {
-        status = exchange->offer->ops->advance(exchange);
+        status = wrapper_advance(task);
     } else if (multi->stage == MULTI_COMBINING &&
                (status = local_failure(task, fence_test(multi->mc, &multi->fence))) == UCC_OK) {
         multi->stage = MULTI_EXCHANGING;
-        exchange->operation = task->operation;
-        status = exchange->offer->ops->start(exchange);
+        status = wrapper_start(task, multi->exchange, task->operation);
     }
     if (status == UCC_OK && multi->stage == MULTI_EXCHANGING) {
         multi->stage = MULTI_SPREADING;
@@ -245,9 +245,7 @@ static void multi_cancel(task_t *task)
 {
     multi_t *multi = multi_of(task);
 
-    if (multi->stage == MULTI_EXCHANGING) {
-        task_cancel(multi->exchange);
-    }
+    wrapper_cancel(task);
     if (fence_abandon(multi->mc, &multi->fence)) {
         staging_free(multi->staging);
     }
@@ -260,17 +258,10 @@ static void multi_release(task_t *task)
     scratch_put(&task->group->context->scratch, multi_of(task)->inputs, sizeof(inputs_t));
 }
 
-static void multi_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
-{
-    if (multi_of(task)->stage == MULTI_EXCHANGING) {
-        task_blockers(multi_of(task)->exchange, visitor, visit);
-    }
-}
-
 static ucc_status_t multi_prepare(task_t *task, const inputs_t *inputs)
 {
     static const task_ops_t ops = {NULL,         multi_start,   multi_advance,
-                                   multi_cancel, multi_release, multi_blockers};
+                                   multi_cancel, multi_release, wrapper_blockers};
     static const offer_t offer = {.ops = &ops};
     scratch_pool_t *scratch = &task->group->context->scratch;
     request_t *request = request_of(task->request);

@@ -17,8 +17,7 @@ static ucc_status_t find_reduction(ucc_datatype_t datatype, ucc_reduction_op_t o
         generic_element_size(datatype, &size) == UCC_OK) {
         *reduction = (reduction_t){generic_kernel(datatype), generic_of(datatype), 1,
                                    DATATYPE_GENERIC, UCC_OP_SUM};
-    } else if (datatype & UCC_DATATYPE_CLASS_MASK ||
-               datatype >= UCC_PREDEFINED_DT(DATATYPE_COUNT) || (unsigned)op >= UCC_OP_LAST) {
+    } else if (!datatype_is_predefined(datatype) || (unsigned)op >= UCC_OP_LAST) {
         return refuse(UCC_ERR_INVALID_PARAM,
                       "op is no reduction, or datatype no contiguous datatype");
     } else {

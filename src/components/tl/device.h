@@ -119,17 +119,12 @@ static inline void device_offer(const tl_iface_t *iface, const device_ops_t *ops
 /* How many blocks a side of the collective has on this rank. */
 static inline rank_t side_count(const coll_t *coll, const coll_buffer_t *side)
 {
-    const unsigned both = UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV;
-    const unsigned many = side == &coll->src
-                              ? UCC_COLL_TYPE_SCATTER | UCC_COLL_TYPE_SCATTERV |
-                                    UCC_COLL_TYPE_REDUCE_SCATTER | UCC_COLL_TYPE_REDUCE_SCATTERV
-                              : UCC_COLL_TYPE_GATHER | UCC_COLL_TYPE_GATHERV |
-                                    UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV;
+    unsigned many = side == &coll->src ? COLLS_SRC_BLOCKS : COLLS_DST_BLOCKS;
 
     if (!side->base && !side->blocks) {
         return 0;
     }
-    return coll_kind_in(coll->kind, both | many) ? coll->size : 1;
+    return coll_kind_in(coll->kind, many) ? coll->size : 1;
 }
 
 /* From the first to the last byte of a side, with an offset from its base. */

@@ -192,7 +192,7 @@ static ucc_status_t run_continue(task_t *task)
 static ucc_status_t nccl_advance(task_t *task)
 {
     task_t *voting = run_of(task)->voting;
-    ucc_status_t status = voting ? vote_count(task, voting->offer->ops->advance(voting)) : UCC_OK;
+    ucc_status_t status = voting ? vote_count(task, task_advance(voting)) : UCC_OK;
 
     return status == UCC_OK ? run_continue(task) : status;
 }

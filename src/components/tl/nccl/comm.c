@@ -18,15 +18,14 @@ ucc_status_t exchange_start(const task_t *task, coll_t coll, uint64_t label, tas
                                    status == UCC_ERR_NO_MEMORY ? status : UCC_ERR_NO_RESOURCE,
                                    "tl/nccl needs a transport for host memory too; see UCC_TLS");
     }
-    (*exchange)->operation = hash_mix(task->operation, label);
-    return (*exchange)->offer->ops->start(*exchange);
+    return task_start(*exchange, hash_mix(task->operation, label));
 }
 
 void exchange_drop(task_t **exchange, bool cancel)
 {
     if (*exchange) {
-        if (cancel && (*exchange)->offer->ops->cancel) {
-            (*exchange)->offer->ops->cancel(*exchange);
+        if (cancel) {
+            task_cancel(*exchange);
         }
         services->task_destroy(*exchange);
         *exchange = NULL;
@@ -140,7 +139,7 @@ ucc_status_t comm_advance(nccl_team_t *team, const task_t *task, const device_ca
     if (team->stage == COMM_NONE) {
         status = compare_start(team, task, call);
     } else if (team->exchange) {
-        status = team->exchange->offer->ops->advance(team->exchange);
+        status = task_advance(team->exchange);
     } else if (team->stage == COMM_STARTING) {
         status = comm_status(team, task, ncclSuccess);
     }

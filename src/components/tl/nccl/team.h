@@ -81,7 +81,7 @@ extern HIDDEN const device_ops_t nccl_ops;
 /* NULL, or why the library cannot be used. */
 const char *library_open(const char *name);
 
-/* Starts a collective on host memory as a part of the task. Advance it through its offer. */
+/* Starts a collective on host memory as a part of the task. */
 ucc_status_t exchange_start(const task_t *task, coll_t coll, uint64_t label, task_t **exchange);
 void exchange_drop(task_t **exchange, bool cancel);
 
