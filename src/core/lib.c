@@ -4,11 +4,6 @@
 
 #include <stdlib.h>
 
-const settings_t *lib_settings(ucc_lib_h lib)
-{
-    return lib->settings;
-}
-
 void lib_hold(lib_t *lib)
 {
     atomic_fetch_add(&lib->references, 1);

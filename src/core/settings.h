@@ -73,7 +73,4 @@ bool name_list_names(const char *list, const char *name);
 /* The same for MODULES, with the plug-in's full name. */
 bool module_list_allows(const char *list, const plugin_t *plugin);
 
-/* ucc_context_config_read needs the library's settings. */
-const settings_t *lib_settings(ucc_lib_h lib);
-
 #endif

@@ -1,4 +1,6 @@
 /* The public calls that read, modify and print configurations. */
+#include "bootstrap/timeout.h"
+#include "core/lib.h"
 #include "core/settings_store.h"
 
 #include <stdlib.h>
@@ -38,7 +40,7 @@ ucc_status_t ucc_context_config_read(ucc_lib_h lib_handle, const char *filename,
     }
     ucc_context_config_h made = malloc(sizeof(*made));
     ucc_status_t status =
-        made ? settings_gather(NULL, filename, lib_settings(lib_handle), &made->settings)
+        made ? settings_gather(NULL, filename, lib_handle->settings, &made->settings)
              : UCC_ERR_NO_MEMORY;
     if (status != UCC_OK) {
         free(made);
@@ -166,6 +168,16 @@ ucc_status_t ucc_context_config_modify(ucc_context_config_h config, const char *
 {
     return config && name && value ? modify(config->settings, component, name, value)
                                    : null_argument(__func__);
+}
+
+ucc_status_t context_config_connect_timeout(ucc_context_config_h config, double *seconds)
+{
+    const core_config_t *core;
+    ucc_status_t status = settings_core(config->settings, &core);
+    if (status == UCC_OK) {
+        *seconds = core->connect_timeout;
+    }
+    return status;
 }
 
 static void print_comment(FILE *stream, const char *text)
