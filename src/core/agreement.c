@@ -3,7 +3,7 @@
  * a dissemination over the core's own routes, since selection is what has yet to be agreed on.
  */
 #include "core/address.h"
-#include "core/failure.h"
+#include "core/failure/failure.h"
 
 #include <string.h>
 

@@ -1,10 +1,10 @@
 #include "core/context.h"
 
 #include "core/address.h"
+#include "core/failure/watchdog.h"
 #include "core/mem_map.h"
 #include "core/progress.h"
 #include "core/stats.h"
-#include "core/watchdog.h"
 #include "core/wireup.h"
 #include "utils/clock.h"
 

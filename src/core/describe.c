@@ -1,6 +1,6 @@
 /* uccx_report: what this install is, and what it finds on this machine. */
 #include "core/memory.h"
-#include "core/settings_store.h"
+#include "core/settings/store.h"
 #include "topo/nic.h"
 
 #include <ctype.h>

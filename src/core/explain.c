@@ -1,7 +1,7 @@
 /* Shows the selection to users. */
 #include "core/request.h"
 #include "core/select.h"
-#include "core/tune.h"
+#include "core/settings/tune.h"
 
 #include <stdlib.h>
 #include <string.h>

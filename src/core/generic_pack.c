@@ -3,7 +3,7 @@
  * stream of packed bytes, at the same element positions, and the collective runs on those.
  */
 #include "core/args.h"
-#include "core/failure.h"
+#include "core/failure/failure.h"
 #include "core/generic.h"
 #include "core/wrapper.h"
 

@@ -2,7 +2,7 @@
 #ifndef TUTTI_CORE_LIB_H
 #define TUTTI_CORE_LIB_H
 
-#include "core/settings.h"
+#include "core/settings/settings.h"
 
 #include <stdatomic.h>
 

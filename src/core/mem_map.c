@@ -3,7 +3,7 @@
 
 #include "core/args.h"
 #include "core/memory.h"
-#include "core/tune.h"
+#include "core/settings/tune.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef TUTTI_CORE_MEMORY_H
 #define TUTTI_CORE_MEMORY_H
 
-#include "core/settings.h"
+#include "core/settings/settings.h"
 
 typedef struct {
     const mc_iface_t *by_type[UCC_MEMORY_TYPE_LAST];

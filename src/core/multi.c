@@ -1,8 +1,8 @@
 /* Several buffers on one rank: reducing them locally, and an allreduce over all of them. */
 #include "core/args.h"
-#include "core/device.h"
-#include "core/engine.h"
-#include "core/failure.h"
+#include "core/device/device.h"
+#include "core/device/engine.h"
+#include "core/failure/failure.h"
 #include "core/memory.h"
 #include "core/wrapper.h"
 

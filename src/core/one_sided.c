@@ -4,7 +4,7 @@
  * and so that no peer can write to a buffer whose request has failed. Then the data moves as usual.
  */
 #include "core/args.h"
-#include "core/failure.h"
+#include "core/failure/failure.h"
 #include "core/generic.h"
 #include "core/mem_map.h"
 #include "core/memory.h"

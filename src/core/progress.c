@@ -1,8 +1,8 @@
 #include "core/progress.h"
 
-#include "core/failure.h"
-#include "core/history.h"
-#include "core/watchdog.h"
+#include "core/failure/failure.h"
+#include "core/failure/history.h"
+#include "core/failure/watchdog.h"
 
 #include <sched.h>
 

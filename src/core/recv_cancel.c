@@ -1,7 +1,7 @@
 /* Taking back a receive, so that a caller can listen to several ranks and keep only one. */
 #include "core/counter_map.h"
-#include "core/failure.h"
-#include "core/history.h"
+#include "core/failure/failure.h"
+#include "core/failure/history.h"
 #include "core/progress.h"
 
 /* A transport takes a message this short in one step, or else says that it has begun. */

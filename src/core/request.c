@@ -3,9 +3,9 @@
 
 #include "core/args.h"
 #include "core/counter_map.h"
-#include "core/failure.h"
+#include "core/failure/failure.h"
+#include "core/failure/history.h"
 #include "core/generic.h"
-#include "core/history.h"
 #include "core/mem_map.h"
 #include "core/progress.h"
 #include "core/select.h"

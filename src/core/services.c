@@ -1,7 +1,7 @@
 /* The table that plug-ins reach the core through, and what the application hands over for them. */
-#include "core/failure.h"
+#include "core/failure/failure.h"
+#include "core/failure/watchdog.h"
 #include "core/memory.h"
-#include "core/watchdog.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 #include "core/stats.h"
 
-#include "core/history.h"
+#include "core/failure/history.h"
 #include "core/signature.h"
 
 #include <unistd.h>

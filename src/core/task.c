@@ -1,5 +1,5 @@
 /* Making and ending tasks. */
-#include "core/device.h"
+#include "core/device/device.h"
 #include "core/request.h"
 #include "core/select.h"
 

@@ -2,10 +2,10 @@
 #include "core/team.h"
 
 #include "core/counter_map.h"
-#include "core/engine.h"
-#include "core/failure.h"
+#include "core/device/engine.h"
+#include "core/failure/failure.h"
+#include "core/failure/watchdog.h"
 #include "core/progress.h"
-#include "core/watchdog.h"
 #include "core/wireup.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Teams made from another: of the ranks that ask to be included, or of those that survive. */
-#include "core/failure.h"
+#include "core/failure/failure.h"
+#include "core/failure/watchdog.h"
 #include "core/progress.h"
-#include "core/watchdog.h"
 
 #include <stdlib.h>
 

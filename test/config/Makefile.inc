@@ -11,8 +11,8 @@ test_config_tests_SOURCES = \
 	test/config/variables.c \
 	src/core/component.c \
 	src/core/log_writer.c \
-	src/core/tune.c \
-	src/core/tune_names.c
+	src/core/settings/tune.c \
+	src/core/settings/tune_names.c
 test_config_tests_CPPFLAGS = $(TEST_CPPFLAGS)
 test_config_tests_LDADD = libutils.la $(TEST_LIBS)
 

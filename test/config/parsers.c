@@ -1,5 +1,5 @@
 /* Values and TUNE rules. */
-#include "core/tune.h"
+#include "core/settings/tune.h"
 #include "harness/harness.h"
 #include "utils/config_value.h"
 

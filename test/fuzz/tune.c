@@ -1,8 +1,8 @@
 /* Fuzzes the TUNE parser: a verdict must hold up to the size that it claims to. */
-// sources: src/core/tune.c src/core/tune_names.c src/utils/coll.c
+// sources: src/core/settings/tune.c src/core/settings/tune_names.c src/utils/coll.c
 // sources: src/utils/config_value.c src/utils/config_problem.c
 // seeds: allreduce:0-4k:@0#allreduce:4k-inf:@sra_knomial bcast,reduce:cuda,host:[2,8-inf]:inf#0
-#include "core/tune.h"
+#include "core/settings/tune.h"
 
 #include <assert.h>
 #include <stdlib.h>

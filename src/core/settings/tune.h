@@ -1,8 +1,8 @@
 /* The rules of a TUNE setting. */
-#ifndef TUTTI_CORE_TUNE_H
-#define TUTTI_CORE_TUNE_H
+#ifndef TUTTI_CORE_SETTINGS_TUNE_H
+#define TUTTI_CORE_SETTINGS_TUNE_H
 
-#include "core/settings.h"
+#include "core/settings/settings.h"
 #include "utils/config_problem.h"
 
 #include <limits.h>

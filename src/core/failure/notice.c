@@ -3,9 +3,9 @@
  * fails reports it. Notices may be lost, so a question is repeated until the wait ends, and a
  * failure is also the answer to any question about its team.
  */
-#include "core/failure.h"
-#include "core/history.h"
-#include "core/watchdog.h"
+#include "core/failure/failure.h"
+#include "core/failure/history.h"
+#include "core/failure/watchdog.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Decides which assignment counts for each field, and keeps the values. */
 #include "core/log_writer.h"
-#include "core/settings_store.h"
+#include "core/settings/store.h"
 
 #include <pthread.h>
 #include <stdlib.h>

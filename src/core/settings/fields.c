@@ -1,6 +1,6 @@
 /* The core's own settings, and those that it adds to every component's. */
 #include "core/log_writer.h"
-#include "core/settings_store.h"
+#include "core/settings/store.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Finds the fields that an assignment is for, and says what is wrong with its name or its value. */
 #include "core/log_writer.h"
-#include "core/settings_store.h"
+#include "core/settings/store.h"
 
 #include <ctype.h>
 #include <stdlib.h>

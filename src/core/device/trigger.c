@@ -1,5 +1,5 @@
-#include "core/engine.h"
-#include "core/failure.h"
+#include "core/device/engine.h"
+#include "core/failure/failure.h"
 
 static trigger_t *trigger_of(const task_t *task)
 {

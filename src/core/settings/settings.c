@@ -1,7 +1,6 @@
-/* Gathers assignments from the environment and the file. settings_resolve.c makes values of them.
- */
+/* Gathers assignments from the environment and the file. resolve.c makes values of them. */
 #include "core/log_writer.h"
-#include "core/settings_store.h"
+#include "core/settings/store.h"
 
 #include <ctype.h>
 #include <stdatomic.h>

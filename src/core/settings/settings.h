@@ -1,6 +1,6 @@
 /* Settings from the environment, the configuration file and the modify calls. */
-#ifndef TUTTI_CORE_SETTINGS_H
-#define TUTTI_CORE_SETTINGS_H
+#ifndef TUTTI_CORE_SETTINGS_SETTINGS_H
+#define TUTTI_CORE_SETTINGS_SETTINGS_H
 
 #include "core/component.h"
 

@@ -1,5 +1,5 @@
 /* Variables of UCC and of its clients, which existing job scripts set. Some have a counterpart. */
-#include "core/settings_store.h"
+#include "core/settings/store.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* The calls on execution engines. An engine keeps its team, and shares its context's lock. */
-#include "core/engine.h"
+#include "core/device/engine.h"
 
 #include "core/memory.h"
 #include "core/progress.h"

@@ -2,8 +2,8 @@
  * Finds out why a request waits: a lost peer, a mismatched call, or a peer that has not come yet.
  * It costs a running collective nothing. All under the lock.
  */
-#ifndef TUTTI_CORE_WATCHDOG_H
-#define TUTTI_CORE_WATCHDOG_H
+#ifndef TUTTI_CORE_FAILURE_WATCHDOG_H
+#define TUTTI_CORE_FAILURE_WATCHDOG_H
 
 #include "core/request.h"
 #include "utils/clock.h"

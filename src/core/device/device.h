@@ -3,8 +3,8 @@
  * host know nothing of it, so the choice for host memory is where all meet. Any other way to run, a
  * route, is taken only if all ranks come to it.
  */
-#ifndef TUTTI_CORE_DEVICE_H
-#define TUTTI_CORE_DEVICE_H
+#ifndef TUTTI_CORE_DEVICE_DEVICE_H
+#define TUTTI_CORE_DEVICE_DEVICE_H
 
 #include "components/tl/device.h"
 #include "core/request.h"

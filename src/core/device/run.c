@@ -1,7 +1,7 @@
 /* The part of a run on device memory that uses the host's protocol, and how every run ends. */
-#include "core/device_run.h"
+#include "core/device/run.h"
 
-#include "core/history.h"
+#include "core/failure/history.h"
 #include "core/select.h"
 #include "core/stats.h"
 

@@ -1,4 +1,4 @@
-#include "core/history.h"
+#include "core/failure/history.h"
 
 #include "core/signature.h"
 

@@ -1,6 +1,6 @@
 /* What a context has posted lately, and how messages speak of it. All under the lock. */
-#ifndef TUTTI_CORE_HISTORY_H
-#define TUTTI_CORE_HISTORY_H
+#ifndef TUTTI_CORE_FAILURE_HISTORY_H
+#define TUTTI_CORE_FAILURE_HISTORY_H
 
 #include "core/request.h"
 

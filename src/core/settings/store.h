@@ -2,7 +2,7 @@
 #ifndef TUTTI_CORE_SETTINGS_STORE_H
 #define TUTTI_CORE_SETTINGS_STORE_H
 
-#include "core/tune.h"
+#include "core/settings/tune.h"
 #include "utils/config_value.h"
 
 #define SETTINGS_MAX 2048
@@ -69,7 +69,7 @@ void settings_remove(settings_t *settings, entry_t *entry);
 /* The part after "UCC_" of a variable that is meant for this client, or NULL. */
 const char *settings_own_name(const settings_t *settings, const char *variable, bool *prefixed);
 
-/* settings_fields.c. Here and below, a NULL plug-in stands for the core. */
+/* fields.c. Here and below, a NULL plug-in stands for the core. */
 const config_field_t *settings_field(const plugin_t *plugin, unsigned index);
 const config_field_t *settings_find_field(const plugin_t *plugin, const char *key);
 /* TLS and TUNE, which need no plug-in to be understood. */
@@ -78,21 +78,21 @@ bool settings_field_is_common(const plugin_t *plugin, unsigned index);
 /* "TL_SHM_CELL_SIZE", of a component's name or NULL. Returns `name`. */
 char *settings_full_name(const char *component, const char *key, char name[SETTING_NAME_BYTES]);
 
-/* settings_resolve.c */
+/* resolve.c */
 config_value_t settings_value(const settings_t *settings, const plugin_t *plugin,
                               const config_field_t *field);
 void settings_tune_scope(const component_t *own, tune_scope_t *scope);
 void settings_forget(settings_t *settings);
 
-/* settings_check.c. UCC_ERR_NOT_FOUND means an unknown name. May add derived entries. */
+/* check.c. UCC_ERR_NOT_FOUND means an unknown name. May add derived entries. */
 ucc_status_t settings_check(settings_t *settings, entry_t *entry, problem_t *problem);
 void settings_warn(const settings_t *settings, const entry_t *entry, const problem_t *problem);
 void settings_suggest(nearest_t *nearest, const char *component, const char *key);
 
-/* settings_file.c */
+/* file.c */
 ucc_status_t settings_read_file(settings_t *settings);
 
-/* settings_lists.c */
+/* lists.c */
 ucc_status_t name_list_check(const config_field_t *field, const char *list, problem_t *problem);
 uint64_t name_list_hash(const char *list);
 /* The components of this library, built or not. NULL past the last. */
@@ -100,7 +100,7 @@ const char *our_component(unsigned index);
 /* Those, then the ones that only UCC has, then all plug-ins. */
 const char *known_component(unsigned index);
 
-/* settings_legacy.c. UCC_ERR_NOT_FOUND unless the key is one of UCC's, or of a client's. */
+/* legacy.c. UCC_ERR_NOT_FOUND unless the key is one of UCC's, or of a client's. */
 ucc_status_t legacy_accept(settings_t *settings, const entry_t *entry, const char *component,
                            const char *key, problem_t *problem);
 void legacy_suggest(nearest_t *nearest);

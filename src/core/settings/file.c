@@ -1,6 +1,6 @@
 /* ucc.conf: NAME=value lines with full variable names. */
 #include "core/log_writer.h"
-#include "core/settings_store.h"
+#include "core/settings/store.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,9 +1,9 @@
-#include "core/failure.h"
+#include "core/failure/failure.h"
 
-#include "core/history.h"
+#include "core/failure/history.h"
+#include "core/failure/watchdog.h"
 #include "core/progress.h"
 #include "core/signature.h"
-#include "core/watchdog.h"
 
 #include <stdarg.h>
 #include <stdlib.h>

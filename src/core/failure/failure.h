@@ -1,6 +1,6 @@
 /* How a team fails: once, with one line that says why, and on every rank. All under the lock. */
-#ifndef TUTTI_CORE_FAILURE_H
-#define TUTTI_CORE_FAILURE_H
+#ifndef TUTTI_CORE_FAILURE_FAILURE_H
+#define TUTTI_CORE_FAILURE_FAILURE_H
 
 #include "core/request.h"
 

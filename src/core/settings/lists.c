@@ -1,6 +1,6 @@
 /* Lists of components: "all", "shm,self", "^ucp", "tl_ucp,mc_cpu". */
 #include "core/log_writer.h"
-#include "core/settings_store.h"
+#include "core/settings/store.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* Execution engines, and the triggers that tie a posted request to one. */
-#ifndef TUTTI_CORE_ENGINE_H
-#define TUTTI_CORE_ENGINE_H
+#ifndef TUTTI_CORE_DEVICE_ENGINE_H
+#define TUTTI_CORE_DEVICE_ENGINE_H
 
-#include "core/device_staging.h"
+#include "core/device/staging.h"
 #include "core/request.h"
 
 #define TRIGGER_MAX_STAGINGS 3

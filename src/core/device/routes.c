@@ -1,4 +1,4 @@
-#include "core/device.h"
+#include "core/device/device.h"
 #include "core/select.h"
 
 static bool is_tuned_up(const candidate_t *candidate)

@@ -1,7 +1,7 @@
 /* The public calls that read, modify and print configurations. */
 #include "bootstrap/timeout.h"
 #include "core/lib.h"
-#include "core/settings_store.h"
+#include "core/settings/store.h"
 
 #include <stdlib.h>
 #include <string.h>

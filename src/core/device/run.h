@@ -2,9 +2,9 @@
 #ifndef TUTTI_CORE_DEVICE_RUN_H
 #define TUTTI_CORE_DEVICE_RUN_H
 
-#include "core/device.h"
-#include "core/engine.h"
-#include "core/failure.h"
+#include "core/device/device.h"
+#include "core/device/engine.h"
+#include "core/failure/failure.h"
 
 /* From a step: the next one is set, and can run at once. */
 #define STEP_NEXT UCC_OPERATION_INITIALIZED

@@ -1,5 +1,5 @@
 /* Algorithms in TUNE rules: ours by name or index, and UCC's, which lead to their counterparts. */
-#include "core/tune.h"
+#include "core/settings/tune.h"
 
 #include "utils/config_value.h"
 

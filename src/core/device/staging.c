@@ -1,4 +1,4 @@
-#include "core/device_staging.h"
+#include "core/device/staging.h"
 
 #include "core/memory.h"
 #include "utils/clock.h"

@@ -1,4 +1,4 @@
-#include "core/tune.h"
+#include "core/settings/tune.h"
 
 #include "utils/config_value.h"
 

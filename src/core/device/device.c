@@ -1,5 +1,5 @@
 /* Runs a task on device memory: by its routes in turn, and in the end by the host's protocol. */
-#include "core/device_run.h"
+#include "core/device/run.h"
 #include "core/memory.h"
 #include "core/select.h"
 

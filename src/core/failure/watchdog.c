@@ -1,7 +1,7 @@
-#include "core/watchdog.h"
+#include "core/failure/watchdog.h"
 
-#include "core/failure.h"
-#include "core/history.h"
+#include "core/failure/failure.h"
+#include "core/failure/history.h"
 
 enum {
     /* What a peer sent before it went may still be on its way, so a verdict takes several ticks. */
