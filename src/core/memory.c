@@ -88,7 +88,7 @@ static ucc_status_t open_components(const settings_t *settings)
         log_error("mc/cpu, which %s needs, did not start: %s", plugin_library_path(),
                   !plugin           ? "it is not in the directory tutti beside the library"
                   : plugin->failure ? plugin->failure
-                                    : "UCC_MODULES or another setting rules it out");
+                                    : "UCC_MODULES rules it out, or memory ran out");
         status = UCC_ERR_NOT_FOUND;
     }
     if (status != UCC_OK) {

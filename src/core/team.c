@@ -11,6 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define AGREEMENT_CHECK_PERIOD (5 * WATCHDOG_PERIOD)
+
 team_t *team_find(const context_t *context, uint64_t key)
 {
     list_for_each(link, &context->teams) {
@@ -191,6 +193,36 @@ static void advance_exchange(team_t *team)
     team->wireup = NULL;
 }
 
+/* A member for which the step before the agreement failed will never come, and cannot say so. */
+static void watch_agreement(team_t *team)
+{
+    context_t *context = team->context;
+    uint64_t now = clock_coarse();
+    bool waited = team->next_agreement_check != 0;
+    char name[48];
+
+    if (now < team->next_agreement_check) {
+        return;
+    }
+    team->next_agreement_check = now + AGREEMENT_CHECK_PERIOD;
+    if (!waited) {
+        return;
+    }
+    const failure_t *parent = team->parent_key ? tombstone_find(context, team->parent_key) : NULL;
+    snprintf(name, sizeof name, "creation of team %u", team->number);
+    if (parent) {
+        team_fail(team, parent->status, NULL, "%s: its parent failed: %s", name, parent->reason);
+    }
+    /* Asking about every rank of other hosts would cost a connection to each. */
+    for (rank_t rank = 0; rank < team->size; rank++) {
+        const peer_t *peer = team->group->peers[rank];
+        if (peer->place.host == context->self.peer.place.host &&
+            watchdog_check_peer(context, peer) == PEER_DEAD) {
+            team_fail_lost(team, name, peer);
+        }
+    }
+}
+
 /* ---- Without one ---- */
 
 /* Ranks make their teams with the same members and the same id in the same order. */
@@ -274,6 +306,9 @@ ucc_status_t ucc_team_create_test(ucc_team_h team)
         split_advance(team);
     }
     finish_setup(team);
+    if (team->status == UCC_INPROGRESS && team->stage == TEAM_AGREEING) {
+        watch_agreement(team);
+    }
     ucc_status_t status = team->status;
     context_unlock(context);
     return status;

@@ -36,8 +36,9 @@ struct ucc_team {
     struct wireup *wireup;
     struct split *split;
     uint64_t n_splits;
-    request_t *setup; /* the request that creation waits for */
-    uint64_t setup_deadline, next_check;
+    uint64_t parent_key; /* of the team that this one is split from, or 0 */
+    request_t *setup;    /* the request that creation waits for */
+    uint64_t setup_deadline, next_check, next_agreement_check;
     abilities_t allowed;
     uint64_t lineage;    /* the key of the team that this one was shrunk from, in the end */
     unsigned generation; /* shrinks in a row that lost nobody */

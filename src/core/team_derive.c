@@ -152,6 +152,7 @@ static ucc_status_t split_begin(team_t *team, team_t *parent, uint64_t ep, bool 
     split->parent = parent;
     split->allgather = request;
     team->split = split;
+    team->parent_key = parent->key;
     team->stage = TEAM_SPLITTING;
     return UCC_OK;
 }

@@ -123,6 +123,33 @@ TEST(dead_rank, while_a_team_is_made)
     run_plot((plot_t){.victim = 3, .count = 1}, 4, NULL, make_team_without_victim);
 }
 
+/* Rank 0 hears everyone's wishes, but rank 1 fails the parent before it has heard rank 0's. */
+static void split_a_failing_team(test_rank_t *self)
+{
+    ucc_team_h child;
+    ucc_status_t status;
+
+    if (self->rank == 0) {
+        test_barrier();
+    }
+    CHECK_OK(ucc_team_create_from_parent(self->rank, 1, self->team, &child));
+    if (self->rank == 1) {
+        CHECK_OK(uccx_team_abort(self->team, NULL));
+        test_barrier();
+    }
+    while ((status = ucc_team_create_test(child)) == UCC_INPROGRESS) {
+    }
+    CHECK_STATUS(status, UCC_ERR_NO_MESSAGE);
+    CHECK_CONTAINS(uccx_team_error(child), "its parent failed");
+    test_barrier();
+    CHECK_OK(ucc_team_destroy(child));
+}
+
+TEST(absent_rank, whose_part_of_a_split_failed)
+{
+    test_team(&(test_job_t){.ranks = 2}, split_a_failing_team);
+}
+
 /* The victim's parent never reaps it, and its child outlives it. */
 static void lose_a_zombie(test_rank_t *self)
 {
