@@ -129,6 +129,7 @@ static void split_a_failing_team(test_rank_t *self)
     ucc_team_h child;
     ucc_status_t status;
 
+    test_barrier();
     if (self->rank == 0) {
         test_barrier();
     }
