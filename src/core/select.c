@@ -126,16 +126,16 @@ ucc_status_t select_rank(const group_t *group, coll_kind_t kind, ucc_memory_type
         return UCC_ERR_NO_MEMORY;
     }
     *last_bytes = SIZE_MAX;
+    *count = 0;
     for (unsigned i = 0; i < selection->n_offers; i++) {
         candidate_t candidate = judge(group->context, &selection->rows[i].offer,
                                       selection->rows[i].layer, &query, last_bytes);
-        unsigned place = i;
+        unsigned place = (*count)++;
         for (; place > 0 && outranks(&candidate, &candidates[place - 1]); place--) {
             candidates[place] = candidates[place - 1];
         }
         candidates[place] = candidate;
     }
-    *count = selection->n_offers;
     return UCC_OK;
 }
 
