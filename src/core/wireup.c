@@ -27,13 +27,18 @@ typedef struct {
     uint32_t has_more; /* networks to try */
 } verdict_t;
 
+typedef struct exchange_buffer {
+    struct exchange_buffer *next_abandoned;
+    char contributions[]; /* everyone's, then this rank's */
+} exchange_buffer_t;
+
 struct wireup {
     context_t *context;
     ucc_oob_coll_t oob;
     round_t round;
     bool in_flight;
     void *oob_request;
-    char *buffer; /* everyone's contribution, then this rank's */
+    exchange_buffer_t *buffer;
     size_t bytes; /* of one contribution */
 
     uint64_t key;
@@ -44,12 +49,11 @@ struct wireup {
     void *address;
     size_t address_bytes;
     bool warned;
-    wireup_t *next_abandoned;
 };
 
 static void *contribution(const wireup_t *wireup, rank_t rank)
 {
-    return wireup->buffer + rank * wireup->bytes;
+    return wireup->buffer->contributions + rank * wireup->bytes;
 }
 
 /* Sets up an allgather of `bytes` each, of which this rank's start with `mine`. */
@@ -57,7 +61,8 @@ static ucc_status_t begin_round(wireup_t *wireup, round_t round, const void *min
                                 size_t mine_bytes, size_t bytes)
 {
     free(wireup->buffer);
-    wireup->buffer = calloc((size_t)wireup->oob.n_oob_eps + 1, bytes);
+    wireup->buffer =
+        calloc(1, sizeof *wireup->buffer + ((size_t)wireup->oob.n_oob_eps + 1) * bytes);
     if (!wireup->buffer) {
         return UCC_ERR_NO_MEMORY;
     }
@@ -326,11 +331,11 @@ static ucc_status_t allgather_advance(wireup_t *wireup)
     ucc_status_t status = UCC_OK;
 
     if (oob->n_oob_eps == 1) {
-        memcpy(wireup->buffer, mine, wireup->bytes);
+        memcpy(contribution(wireup, 0), mine, wireup->bytes);
         return UCC_OK;
     }
     if (!wireup->in_flight) {
-        status = oob->allgather(mine, wireup->buffer, wireup->bytes, oob->coll_info,
+        status = oob->allgather(mine, contribution(wireup, 0), wireup->bytes, oob->coll_info,
                                 &wireup->oob_request);
         wireup->in_flight = status >= UCC_OK;
     }
@@ -409,15 +414,15 @@ wireup_t *wireup_new(context_t *context, const ucc_oob_coll_t *oob, uint64_t not
 
 void wireup_free(wireup_t *wireup)
 {
-    static wireup_t *_Atomic abandoned;
+    static exchange_buffer_t *_Atomic abandoned;
 
     /* An allgather cannot be cancelled, so its buffer must last as long as the process does. */
     if (wireup->in_flight) {
-        wireup->next_abandoned = atomic_exchange(&abandoned, wireup);
-        return;
+        wireup->buffer->next_abandoned = atomic_exchange(&abandoned, wireup->buffer);
+    } else {
+        free(wireup->buffer);
     }
     free(wireup->address);
-    free(wireup->buffer);
     free(wireup->local.places);
     free(wireup->fresh);
     free(wireup->members);

@@ -17,6 +17,25 @@ typedef struct {
     atomic_int errors, timeouts, finished;
 } trial_t;
 
+/* An allgather that never ended may still write to its buffer, which the library must keep. */
+static ucc_oob_coll_t plain_oob;
+static long unended_allgathers, unended_bytes;
+
+static ucc_status_t counted_allgather(void *mine, void *all, size_t bytes, void *info,
+                                      void **request)
+{
+    unended_allgathers++;
+    unended_bytes = (long)bytes * (plain_oob.n_oob_eps + 1);
+    return plain_oob.allgather(mine, all, bytes, info, request);
+}
+
+static ucc_status_t counted_free(void *request)
+{
+    unended_allgathers--;
+    unended_bytes = 0;
+    return plain_oob.req_free(request);
+}
+
 static ucc_status_t run_sums(ucc_team_h team)
 {
     ucc_status_t status = team_sum(team, 3);
@@ -79,6 +98,9 @@ static void run_rank(test_rank_t *self)
 {
     trial_t *trial = self->arg;
     test_note("call %ld fails on rank %d", trial->fault.failing_call, trial->victim);
+    plain_oob = self->oob;
+    self->oob.allgather = counted_allgather;
+    self->oob.req_free = counted_free;
     setenv("UCC_RANK", test_format("%d", self->rank), true);
     setenv("UCC_SIZE", test_format("%d", self->size), true);
     setenv("UCC_STORE", ".", true);
@@ -99,6 +121,8 @@ static void run_rank(test_rank_t *self)
     test_note("call %ld (%s) failed on rank %d: %s", trial->fault.failing_call, trial->fault.failed,
               trial->victim, ucc_status_string(status));
     CHECKF(status <= UCC_OK, "status %d", status);
+    before.heap_blocks += unended_allgathers;
+    before.heap_bytes += unended_bytes;
     usage_check(before, !trial->first_use && !trial->foreign_heap);
     trial->errors += status != UCC_OK;
     trial->timeouts += status == UCC_ERR_TIMED_OUT;
