@@ -194,6 +194,7 @@ TEST(modify, keys_and_components)
     }
     CHECK_STREQ(test_stderr(), "");
     const char *text = printed_context(config, UCC_CONFIG_PRINT_CONFIG);
+    CHECK_SETTING(text, "UCC_ESTIMATED_NUM_EPS=4");
     CHECK_SETTING(text, "UCC_WAIT=sleep");
     CHECK_SETTING(text, "UCC_CL_BASIC_TLS=shm");
     CHECK_SETTING(text, "UCC_CL_HIER_TLS=shm");

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define AT(member) .offset = offsetof(resolved_t, member)
+#define HINT_DOC "It has no effect, since ranks count each other."
 
 static const char *const wait_names[] = {[WAIT_POLL] = "poll", [WAIT_SLEEP] = "sleep", NULL};
 
@@ -48,6 +49,12 @@ static const config_field_t core_fields[] = {
      CONFIG_SECONDS, AT(core.connect_timeout)},
     {"NET_DEVICES", "all", "The network devices to use, as a comma list of their names.",
      CONFIG_TEXT, AT(core.net_devices)},
+    {"ESTIMATED_NUM_EPS", "0", "The job's ranks, as clients hint. " HINT_DOC, CONFIG_TEXT,
+     AT(hints[0])},
+    {"ESTIMATED_NUM_PPN", "0", "The ranks of a host, as clients hint. " HINT_DOC, CONFIG_TEXT,
+     AT(hints[1])},
+    {"NODE_LOCAL_ID", "auto", "The rank within its host, as clients hint. " HINT_DOC, CONFIG_TEXT,
+     AT(hints[2])},
 };
 
 /* An MC has the first of these, a TL the first two, and a CL all. */

@@ -39,6 +39,7 @@ typedef struct {
     tune_t *tune; /* the core has tl/ucp's, for tune_selects_one_sided() */
     unsigned log_level;
     const char *log_file, *config_file, *rules;
+    const char *hints[3]; /* from clients; only ever printed */
 } resolved_t;
 
 struct settings {
