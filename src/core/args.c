@@ -542,36 +542,35 @@ static ALWAYS_INLINE ucc_status_t parse(request_t *request, ucc_coll_args_t *arg
     return UCC_OK;
 }
 
-/* The commonest kinds get a copy each, from which the compiler drops what they do not need. */
-#define PARSER_FOR(name, kind)                                                                     \
-    static NOINLINE ucc_status_t name(request_t *request, ucc_coll_args_t *args)                   \
-    {                                                                                              \
-        return parse(request, args, kind);                                                         \
-    }
+/* Each kind of fixed size gets a copy, from which the compiler drops what it does not need. */
+#define FIXED_KINDS(each)                                                                          \
+    each(ALLGATHER) each(ALLREDUCE) each(ALLTOALL) each(BARRIER) each(BCAST) each(GATHER)          \
+        each(REDUCE) each(REDUCE_SCATTER) each(SCATTER)
 
-PARSER_FOR(parse_an_allreduce, COLL_ALLREDUCE)
-PARSER_FOR(parse_an_allgather, COLL_ALLGATHER)
-PARSER_FOR(parse_a_barrier, COLL_BARRIER)
-PARSER_FOR(parse_a_bcast, COLL_BCAST)
-PARSER_FOR(parse_any_kind, (coll_kind_t)__builtin_ctz(args->coll_type))
+#define DEFINE_PARSER(kind)                                                                        \
+    static ucc_status_t parse_##kind(request_t *request, ucc_coll_args_t *args)                    \
+    {                                                                                              \
+        return parse(request, args, COLL_##kind);                                                  \
+    }
+#define LIST_PARSER(kind) [COLL_##kind] = parse_##kind,
+
+FIXED_KINDS(DEFINE_PARSER)
+
+static NOINLINE ucc_status_t parse_any_kind(request_t *request, ucc_coll_args_t *args)
+{
+    return parse(request, args, (coll_kind_t)__builtin_ctz(args->coll_type));
+}
 
 ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args)
 {
+    static ucc_status_t (*const parsers[COLL_KINDS])(request_t *, ucc_coll_args_t *) = {
+        FIXED_KINDS(LIST_PARSER)};
     unsigned type = args->coll_type;
 
-    switch (type) {
-    case UCC_COLL_TYPE_ALLREDUCE:
-        return parse_an_allreduce(request, args);
-    case UCC_COLL_TYPE_ALLGATHER:
-        return parse_an_allgather(request, args);
-    case UCC_COLL_TYPE_BARRIER:
-        return parse_a_barrier(request, args);
-    case UCC_COLL_TYPE_BCAST:
-        return parse_a_bcast(request, args);
-    default:
-        return likely(type & COLLS_ALL && !(type & (type - 1)))
-                   ? parse_any_kind(request, args)
-                   : args_refuse(UCC_ERR_INVALID_PARAM, args, "coll_type %#x is not one collective",
-                                 type);
+    if (unlikely(!(type & COLLS_ALL) || type & (type - 1))) {
+        return args_refuse(UCC_ERR_INVALID_PARAM, args, "coll_type %#x is not one collective",
+                           type);
     }
+    return parsers[__builtin_ctz(type)] ? parsers[__builtin_ctz(type)](request, args)
+                                        : parse_any_kind(request, args);
 }

@@ -46,6 +46,16 @@ static inline size_t size_round_up(size_t value, size_t multiple)
     return (value + multiple - 1) / multiple * multiple;
 }
 
+/* Starts to take a cache line from the other cores. Compilers emit this on x86 only if told to. */
+static inline void cpu_prefetch_to_write(const void *address)
+{
+#if defined(__x86_64__)
+    __asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 /* Tells the processor that this is a polling loop. */
 static inline void cpu_relax(void)
 {

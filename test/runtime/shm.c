@@ -26,6 +26,28 @@ TEST(shm, results_written_past_the_caches)
               NULL);
 }
 
+/* Strips are cut to the result's cache lines, but never through an element. */
+static void reduce_in_strips(test_rank_t *self)
+{
+    static const ucc_datatype_t datatypes[] = {UCC_DT_INT8, UCC_DT_FLOAT16, UCC_DT_FLOAT32,
+                                               UCC_DT_INT128, UCC_DT_FLOAT128_COMPLEX};
+    static const ucc_coll_type_t kinds[] = {UCC_COLL_TYPE_ALLREDUCE, UCC_COLL_TYPE_REDUCE,
+                                            UCC_COLL_TYPE_REDUCE_SCATTERV};
+
+    for (unsigned i = 0; i < 4 * TEST_LENGTH(datatypes) * TEST_LENGTH(kinds); i++) {
+        test_suite_case(NULL, self,
+                        &(suite_case_t){kinds[i % TEST_LENGTH(kinds)],
+                                        datatypes[i % TEST_LENGTH(datatypes)], .count = 20011 + i,
+                                        .misaligned = i % 4 > 0, .seed = i});
+    }
+}
+
+TEST(shm, reductions_past_the_caches_at_odd_addresses)
+{
+    test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TL_SHM_BYPASS_CACHE_MIN=1"}},
+              reduce_in_strips);
+}
+
 TEST(shm, the_narrowest_and_the_widest_pipeline)
 {
     run_suite(3, 0, "UCC_TL_SHM_WINDOW=1", "UCC_TL_SHM_CELL_SIZE=8K");

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #define BATCH_SHARE 0.04
+#define CACHE_LINE_BYTES 64
+#define REWRITE_FROM_BYTES 16384 /* below this, the barrier after it would weigh too much */
 
 /* In CPU time, so that a progress thread which takes the core from us hides nothing. */
 static double compute(double seconds)
@@ -14,13 +16,33 @@ static double compute(double seconds)
     return spent;
 }
 
+/*
+ * Applications send what they have just written. An input that never changes stays in its readers'
+ * caches, which would win the tuning for a single copy where it is really the slower.
+ */
+static bool rewrite_input(const problem_t *problem)
+{
+    const options_t *options = problem->options;
+    volatile char *input = problem->inputs[0];
+    size_t bytes = problem_has_input(problem) ? problem->input_count * problem->element_size : 0;
+
+    if (!options->tune_file || options->memory != UCC_MEMORY_TYPE_HOST ||
+        problem->load.count * problem->element_size < REWRITE_FROM_BYTES) {
+        return false;
+    }
+    for (size_t at = 0; at < bytes; at += CACHE_LINE_BYTES) {
+        input[at] = input[at];
+    }
+    return true;
+}
+
 /* Returns the time that it took, less the computation's. */
 static double iterate(runner_t *runner, double busy)
 {
     problem_t *problem = runner->problem;
     const options_t *options = problem->options;
 
-    if (!options->streaming && !(problem->traits & OPERATION_LOCAL)) {
+    if (rewrite_input(problem) || (!options->streaming && !(problem->traits & OPERATION_LOCAL))) {
         team_barrier(runner->team);
     }
     if (options->lateness > 0 && problem->rank == problem->size - 1) {

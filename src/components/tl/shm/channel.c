@@ -8,6 +8,7 @@
 /* One system call reads this much, so that a large message does not hold up other requests. */
 #define PULL_BYTES (2 * MIB)
 #define AUDITED_RECORDS 64
+#define SHUTTLED_READERS 3
 
 typedef struct {
     list_t link;
@@ -175,13 +176,26 @@ static bool has_shuttle(shm_endpoint_t *endpoint)
     return endpoint->n_spare_shuttles > 0;
 }
 
-static bool send_by_shuttle(const shm_message_t *message, shm_endpoint_t *endpoint, size_t bytes,
-                            size_t *cursor)
+/* A few copies into warm shuttles cost less than one into a cell that other cores have read. */
+static bool suits_shuttles(shm_endpoint_t *const *endpoints, unsigned count, size_t bytes)
 {
-    if (!all_have_room(&endpoint, 1, 0)) {
+    bool suits = count == 1 || (count <= SHUTTLED_READERS && bytes <= SHM_SHUTTLE_BYTES);
+
+    for (unsigned i = 0; suits && i < count; i++) {
+        suits = has_shuttle(endpoints[i]);
+    }
+    return suits;
+}
+
+static bool send_by_shuttles(const shm_message_t *message, shm_endpoint_t *const *endpoints,
+                             unsigned count, size_t bytes, size_t *cursor)
+{
+    if (!all_have_room(endpoints, count, 0)) {
         return false;
     }
-    shm_write_shuttle(endpoint, message, *cursor, bytes);
+    for (unsigned i = 0; i < count; i++) {
+        shm_write_shuttle(endpoints[i], message, *cursor, bytes);
+    }
     return move_cursor(message, bytes, cursor);
 }
 
@@ -271,9 +285,9 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
     ready = size_min(ready, bytes);
     bool lends_buffer =
         message->single_copy && ready - *cursor == bytes && all_can_pull(endpoints, n_endpoints);
-    if (!lends_buffer && n_endpoints == 1 && has_shuttle(endpoints[0])) {
-        return send_by_shuttle(message, endpoints[0], size_min(ready - *cursor, SHM_SHUTTLE_BYTES),
-                               cursor);
+    if (!lends_buffer && suits_shuttles(endpoints, n_endpoints, bytes)) {
+        return send_by_shuttles(message, endpoints, n_endpoints,
+                                size_min(ready - *cursor, SHM_SHUTTLE_BYTES), cursor);
     }
     if (bytes * n_endpoints < CELL_MIN) {
         return send_through_rings(message, endpoints, n_endpoints, bytes, cursor);
@@ -503,7 +517,7 @@ ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, si
     }
     size_t bytes = size_min(piece.bytes, room - *cursor);
     if (piece.data && message->past_cache && bytes) {
-        shm_copy_past_cache(message->data + *cursor, piece.data, bytes);
+        shm_copy_past_cache(message->data + *cursor, piece.data, bytes, piece.data);
     } else if (piece.data) {
         shm_copy(message->data + *cursor, piece.data, bytes);
     } else if ((status = pull(message, endpoint, piece.record, *cursor, &bytes)) != UCC_OK) {

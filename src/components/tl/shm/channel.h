@@ -128,6 +128,7 @@ static ALWAYS_INLINE void shm_write_shuttle(shm_endpoint_t *endpoint, const shm_
     shm_record_t *record = shm_next_record(endpoint);
     uint8_t shuttle = endpoint->spare_shuttles[--endpoint->n_spare_shuttles];
 
+    cpu_prefetch_to_write(record); /* or its trip would begin only after the data's stores */
     memcpy(endpoint->shuttles[shuttle], message->data + offset, bytes);
     record->cell = shuttle;
     shm_publish_piece(endpoint, record, message, SHM_IN_SHUTTLE, offset, bytes);

@@ -76,6 +76,18 @@ static NOINLINE ucc_status_t peek_slowly(const task_t *task, shm_endpoint_t *end
     return shm_peek(&(shm_message_t){.task = task, .bytes = task->coll.bytes}, endpoint, 0, piece);
 }
 
+/* Its first lines travel while the kernel or the copy is being called. */
+static ALWAYS_INLINE const char *call_shuttle(const shm_endpoint_t *endpoint,
+                                              const shm_record_t *record)
+{
+    const char *data = endpoint->shuttles[record->cell];
+
+    for (size_t at = 0; at < size_min(record->bytes, 8 * SHM_LINE); at += SHM_LINE) {
+        cpu_prefetch_to_write(data + at);
+    }
+    return data;
+}
+
 /* As shm_peek, with the common cases inline. */
 static ALWAYS_INLINE ucc_status_t peek(const task_t *task, shm_endpoint_t *endpoint,
                                        shm_piece_t *piece)
@@ -90,7 +102,7 @@ static ALWAYS_INLINE ucc_status_t peek(const task_t *task, shm_endpoint_t *endpo
             piece->record = record;
             piece->stashed = false;
             piece->data =
-                record->where == SHM_IN_RECORD ? record->data : endpoint->shuttles[record->cell];
+                record->where == SHM_IN_RECORD ? record->data : call_shuttle(endpoint, record);
             return UCC_OK;
         }
     }
@@ -105,6 +117,9 @@ static ALWAYS_INLINE void release(shm_endpoint_t *endpoint, const shm_piece_t *p
     }
     if (piece->record->where == SHM_IN_SHUTTLE) {
         shm_keep_shuttle(endpoint, piece->record);
+    } else {
+        /* A reply is likely, and its line can travel while the caller makes the next call. */
+        cpu_prefetch_to_write(&endpoint->out->records[endpoint->written % SHM_RECORDS]);
     }
     shm_pop(endpoint);
 }
@@ -130,13 +145,6 @@ static ALWAYS_INLINE ucc_status_t copy_arrivals(task_t *task, coll_kind_t kind)
     return eager->unread ? UCC_INPROGRESS : UCC_OK;
 }
 
-static ALWAYS_INLINE ucc_status_t reduce(const coll_t *coll, const void *const *sources)
-{
-    return coll->reduction.host_kernel(coll->dst.base, sources, coll->size,
-                                       coll->bytes >> __builtin_ctzll(coll->element_size),
-                                       coll->reduction.divisor, &coll->reduction);
-}
-
 static ALWAYS_INLINE ucc_status_t reduce_pair(task_t *task, coll_kind_t kind)
 {
     const coll_t *coll = &task->coll;
@@ -150,7 +158,7 @@ static ALWAYS_INLINE ucc_status_t reduce_pair(task_t *task, coll_kind_t kind)
     }
     sources[coll->rank] = src_block(coll, kind, coll->rank);
     sources[!coll->rank] = piece.data;
-    status = reduce(coll, sources);
+    status = shm_reduce(coll, coll->dst.base, sources, coll->bytes);
     release(endpoint, &piece);
     return status;
 }
@@ -179,7 +187,7 @@ static NOINLINE ucc_status_t reduce_arrivals(task_t *task)
         return status;
     }
     sources[coll->rank] = src_block(coll, kind, coll->rank);
-    status = reduce(coll, sources);
+    status = shm_reduce(coll, coll->dst.base, sources, coll->bytes);
     for_each_rank(rank, unread) {
         release(shm_task_endpoint(task, rank), &pieces[rank]);
     }

@@ -13,7 +13,8 @@
 #include <stdatomic.h>
 
 enum {
-    SHM_APART = 128,
+    SHM_LINE = 64,
+    SHM_APART = 2 * SHM_LINE,
     SHM_PAGE = 4096,
     SHM_RECORDS = 64,
     SHM_SHORT_BYTES = 96,
@@ -90,7 +91,7 @@ typedef struct {
     uint32_t cell_bytes;
     uint32_t n_pairs;
     _Atomic bool left;
-    _Atomic int cpu;                               /* where the owner last waited */
+    _Atomic int cpu;                               /* where the owner last waited, plus 1 */
     alignas(SHM_APART) _Atomic uint64_t withdrawn; /* by cell: its SHM_IN_SENDER record is void */
     alignas(SHM_APART) _Atomic uint32_t futex;     /* odd while the owner sleeps; any peer writes */
     alignas(SHM_APART) _Atomic uint32_t doorbell;  /* counts notices; any peer writes */

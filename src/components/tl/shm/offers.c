@@ -71,11 +71,14 @@ static bool prefers_one_step(const group_t *group, coll_kind_t kind)
             coll_kind_in(kind, COLLS_SRC_BLOCKS | COLLS_DST_BLOCKS));
 }
 
-/* The size from which reading every rank's whole vector costs more than splitting it. */
+/*
+ * The size from which reading every rank's whole vector costs more than splitting it, which adds a
+ * step, and on a crowded host a turn for every rank.
+ */
 static size_t direct_limit(const group_t *group, coll_kind_t kind)
 {
     if (kind == COLL_ALLREDUCE && group->size > 2) {
-        return DIRECT_ALLREDUCE_BYTES / (group->size - 1) + 1;
+        return DIRECT_ALLREDUCE_BYTES * (group->crowded ? 4 : 1) / (group->size - 1) + 1;
     }
     return kind == COLL_REDUCE && group->size > 4 && !group->crowded ? DIRECT_ALLREDUCE_BYTES
                                                                      : SIZE_MAX;
@@ -83,7 +86,8 @@ static size_t direct_limit(const group_t *group, coll_kind_t kind)
 
 /*
  * One copy by the kernel beats two through shared memory where a sender would copy for each reader,
- * from where the buffers leave the core's own cache until they need streaming stores. Only rank 0's
+ * from where the buffers leave the core's own cache until they need streaming stores. Below that
+ * it wins only on a source that never changes. Only rank 0's
  * caches are known alike on all ranks.
  */
 static void add_single_copy(offers_t *offers, shm_team_t *team, coll_kind_t kind)
@@ -95,7 +99,6 @@ static void add_single_copy(offers_t *offers, shm_team_t *team, coll_kind_t kind
         from = 0; /* it is decided for each message */
         to = SIZE_MAX;
     } else if (kind == COLL_SCATTER) {
-        from /= SHM_SCATTER_ADVANTAGE;
         to = SIZE_MAX;
     } else if (kind == COLL_ALLTOALL) {
         to = shm_bypass_min(place, team->group->size);

@@ -7,8 +7,6 @@
 enum {
     SHM_EAGER_MAX_RANKS = 64,
     SHM_STREAMED_MAX_RANKS = 16,
-    /* A scatter gains from single copy this much sooner: its readers work beside the root. */
-    SHM_SCATTER_ADVANTAGE = 3,
 };
 
 typedef uint64_t rank_set_t;

@@ -64,12 +64,11 @@ ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **tl)
     const shm_config_t *config = params->config;
     size_t cell_bytes = choose_cell_bytes(config, &params->self->place);
     size_t n_pairs = size_min(params->local_size + SPARE_PAIRS, SHM_MAX_PEERS);
-    shm_context_t *context = aligned_alloc(alignof(shm_context_t), sizeof *context);
+    shm_context_t *context = calloc(1, sizeof *context);
 
     if (!context) {
         return UCC_ERR_NO_MEMORY;
     }
-    memset(context, 0, offsetof(shm_context_t, piece));
     context->header = segment_create(shm_segment_bytes(cell_bytes, n_pairs), &context->segment_id);
     context->life = context->header ? segment_create(SHM_PAGE, &context->life_id) : NULL;
     if (!context->life || madvise(context->life, SHM_PAGE, MADV_DONTFORK) != 0) {

@@ -33,7 +33,8 @@ static const config_field_t fields[] = {
     {.name = "BYPASS_CACHE_MIN",
      .fallback = "auto",
      .doc = "The size of a result from which it is written past the caches, which it would not fit "
-            "in. With auto it follows the size of the L3 cache and the number of ranks.",
+            "in; twice that where no source shares them with it. With auto it follows the size of "
+            "the L3 cache and the number of ranks.",
      .type = CONFIG_SIZE,
      .offset = offsetof(shm_config_t, bypass_min)},
     {0},

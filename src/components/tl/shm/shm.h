@@ -39,7 +39,6 @@ typedef struct {
     uint32_t doorbell_seen;
     size_t n_stashed;
     uint64_t next_audit, next_drain;
-    alignas(SHM_APART) char piece[SHM_SHUTTLE_BYTES]; /* a result on its way past the caches */
 } shm_context_t;
 
 struct shm_endpoint {
@@ -88,13 +87,22 @@ static inline shm_endpoint_t *shm_task_endpoint(const task_t *task, rank_t rank)
 /* The sizes that the settings of the same names have with "auto". */
 static inline size_t shm_single_copy_min(const place_t *place)
 {
-    return place->l2_kib * KIB / 16;
+    return place->l2_kib * KIB / 4;
 }
 
 /* More than 16 ranks are taken to have several last-level caches. */
 static inline size_t shm_bypass_min(const place_t *place, rank_t local_size)
 {
     return place->l3_kib * KIB / 4 / size_min(local_size, 16);
+}
+
+/* From one source for each rank. The size of an element is a power of two. */
+static ALWAYS_INLINE ucc_status_t shm_reduce(const coll_t *coll, void *to,
+                                             const void *const *sources, size_t bytes)
+{
+    return coll->reduction.host_kernel(to, sources, coll->size,
+                                       bytes >> __builtin_ctzll(coll->element_size),
+                                       coll->reduction.divisor, &coll->reduction);
 }
 
 /* segment.c */
@@ -107,8 +115,13 @@ void shm_endpoint_destroy(tl_endpoint_t *tl_endpoint);
 peer_health_t shm_check(tl_endpoint_t *tl_endpoint);
 ucc_status_t shm_report(const void *settings, FILE *stream);
 
-/* bypass.c */
-void shm_copy_past_cache(char *to, const char *from, size_t bytes);
+/*
+ * bypass.c. Meanwhile as many bytes are prefetched from `upcoming`, so that memory is read and
+ * written at once. A reduction moves its sources on.
+ */
+void shm_copy_past_cache(char *to, const char *from, size_t bytes, const char *upcoming);
+ucc_status_t shm_reduce_past_cache(const coll_t *coll, char *to, const void **sources, size_t bytes,
+                                   const char *upcoming);
 
 /* transfer.c */
 void shm_transfer_send(transfer_t *transfer);

@@ -82,6 +82,18 @@ static size_t pace(const streamed_t *streamed, rank_t rank)
                                                            : SIZE_MAX;
 }
 
+/* What this rank will send next, or `otherwise`. */
+static const char *upcoming_input(const task_t *task, const char *otherwise)
+{
+    const streamed_t *streamed = streamed_of(task);
+
+    if (!streamed->unsent) {
+        return otherwise;
+    }
+    rank_t rank = sends_blocks(task) ? __builtin_ctzll(streamed->unsent) : 0;
+    return message_for(task, false, rank).data + streamed->sent[rank];
+}
+
 /* Each step below does at most one piece of each of its streams, and says whether it did any. */
 
 static bool send_inputs(task_t *task)
@@ -114,7 +126,8 @@ static bool keep_own_block(task_t *task)
         size_min(from.bytes - streamed->kept, from.single_copy ? MIB : SHM_SHUTTLE_BYTES);
 
     if (bytes && to.past_cache) {
-        shm_copy_past_cache(to.data + streamed->kept, from.data + streamed->kept, bytes);
+        shm_copy_past_cache(to.data + streamed->kept, from.data + streamed->kept, bytes,
+                            from.data + streamed->kept + bytes);
     } else if (bytes) {
         memcpy(to.data + streamed->kept, from.data + streamed->kept, bytes);
     }
@@ -144,20 +157,18 @@ static ucc_status_t copy_arrivals(task_t *task, rank_set_t *unread, bool *moved)
     return UCC_OK;
 }
 
-static ucc_status_t reduce_piece(task_t *task, const void *const *sources, size_t bytes)
+static ucc_status_t reduce_piece(task_t *task, const void **sources, size_t bytes)
 {
     const streamed_t *streamed = streamed_of(task);
     const coll_t *coll = &task->coll;
     char *dst = message_for(task, true, coll->rank).data + streamed->reduced;
-    bool past_cache = streamed->past_cache && !streamed->slice; /* a slice is read again at once */
-    char *result = past_cache ? context_of(task)->piece : dst;
-    ucc_status_t status = coll->reduction.host_kernel(result, sources, coll->size,
-                                                      bytes >> __builtin_ctzll(coll->element_size),
-                                                      coll->reduction.divisor, &coll->reduction);
-    if (past_cache) {
-        shm_copy_past_cache(dst, result, bytes);
-    }
-    return status;
+
+    /* A slice is read again at once. */
+    return streamed->past_cache && !streamed->slice
+               ? shm_reduce_past_cache(
+                     coll, dst, sources, bytes,
+                     upcoming_input(task, (const char *)sources[coll->rank] + bytes))
+               : shm_reduce(coll, dst, sources, bytes);
 }
 
 static ucc_status_t reduce_arrivals(task_t *task, bool *moved)
@@ -244,18 +255,20 @@ static ucc_status_t streamed_advance(task_t *task)
     return UCC_INPROGRESS;
 }
 
-/* What is written without having just been read. */
-static size_t result_bytes(const coll_t *coll)
+/* Whether the result is too large for the caches, and is written without having just been read. */
+static bool passes_cache(const task_t *task)
 {
+    const coll_t *coll = &task->coll;
     size_t bytes = coll_kind_in(coll->kind, COLLS_DST_BLOCKS) ? coll->total_bytes : coll->bytes;
 
     if (coll->in_place && coll_kind_in(coll->kind, COLLS_SRC_BLOCKS | COLLS_REDUCING)) {
-        return 0;
+        return false;
     }
     for (rank_t rank = 0; coll->dst.blocks && !coll->total_bytes && rank < coll->size; rank++) {
         bytes += coll->dst.blocks[rank].bytes;
     }
-    return bytes;
+    bool has_no_source = coll->in_place || coll->kind == COLL_BCAST;
+    return bytes / (has_no_source ? 2 : 1) >= context_of(task)->bypass_min;
 }
 
 static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_copy_min)
@@ -270,7 +283,7 @@ static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_cop
     streamed->ungathered = slice ? streamed->unread : 0;
     streamed->slice = slice;
     streamed->single_copy_min = single_copy_min;
-    streamed->past_cache = result_bytes(coll) >= context_of(task)->bypass_min;
+    streamed->past_cache = passes_cache(task);
     streamed->paced = !task->group->crowded && single_copy_min == SIZE_MAX && !coll->src.blocks &&
                       !coll->dst.blocks && !slice && (coll->size == 2 || sends_blocks(task));
     streamed->kept = pattern_keeps_block(coll, coll->kind) ? 0 : SHM_DONE;
@@ -278,6 +291,10 @@ static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_cop
     streamed->shared = streamed->ungathered ? 0 : SHM_DONE;
     for (rank_t rank = 0; rank < coll->size; rank++) {
         streamed->sent[rank] = streamed->received[rank] = 0;
+    }
+    /* A head start keeps ranks from looking at a piece that is being written; so does keeping. */
+    if (streamed->unsent && streamed->kept == SHM_DONE) {
+        send_inputs(task);
     }
     return streamed_advance(task);
 }
@@ -288,25 +305,27 @@ static ucc_status_t direct_start(task_t *task)
     /* With no block to keep, nothing else would bring the source into the sender's cache. */
     bool lends = coll->in_place && coll->size == 2 &&
                  coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV) &&
-                 coll->total_bytes < context_of(task)->bypass_min;
+                 !passes_cache(task);
 
     return streamed_start(task, 0, lends ? context_of(task)->single_copy_min : SIZE_MAX);
 }
 
-/* The sender alone decides, message by message; a buffer that is being overwritten is not lent. */
+/*
+ * The sender alone decides, message by message. It lends no buffer that is being overwritten, nor
+ * one whose only reader would then work while the sender idles.
+ */
 static ucc_status_t single_copy_start(task_t *task)
 {
     const coll_t *coll = &task->coll;
 
-    if (coll->in_place && coll_kind_in(coll->kind, COLLS_SRC_BLOCKS & COLLS_DST_BLOCKS)) {
+    if (coll->in_place && coll_kind_in(coll->kind, COLLS_SRC_BLOCKS) &&
+        (coll->size == 2 || coll_kind_in(coll->kind, COLLS_DST_BLOCKS))) {
         return direct_start(task);
     }
-    if (coll->kind == COLL_ALLTOALLV && result_bytes(coll) >= context_of(task)->bypass_min) {
+    if (coll->kind == COLL_ALLTOALLV && passes_cache(task)) {
         return direct_start(task);
     }
-    size_t least = context_of(task)->single_copy_min /
-                   (coll->kind == COLL_SCATTERV ? SHM_SCATTER_ADVANTAGE : 1);
-    return streamed_start(task, 0, coll->total_bytes ? 0 : least);
+    return streamed_start(task, 0, coll->total_bytes ? 0 : context_of(task)->single_copy_min);
 }
 
 static ucc_status_t sliced_start(task_t *task)
