@@ -103,6 +103,7 @@ static ALWAYS_INLINE bool poll_transports(const context_t *context)
 
 typedef struct {
     const context_t *context;
+    bool assumed; /* of a peer whose transport cannot tell */
     bool needed;
 } cpu_claim_t;
 
@@ -112,7 +113,16 @@ static void claim_cpu(void *visit, const peer_t *peer)
     tl_endpoint_t *endpoint = context_route(claim->context, peer);
     const tl_iface_t *iface = endpoint ? endpoint->context->iface : NULL;
 
-    claim->needed = claim->needed || !iface || !iface->shares_cpu || iface->shares_cpu(endpoint);
+    claim->needed |= iface && iface->shares_cpu ? iface->shares_cpu(endpoint) : claim->assumed;
+}
+
+/* Whether the task waits for a rank that needs the caller's CPU. */
+static bool holds_up_peer(const context_t *context, task_t *task)
+{
+    cpu_claim_t claim = {context, context->crowded, false};
+
+    task_blockers(task, claim_cpu, &claim);
+    return claim.needed;
 }
 
 /*
@@ -121,12 +131,7 @@ static void claim_cpu(void *visit, const peer_t *peer)
  */
 static bool should_yield(const context_t *context, task_t *task, unsigned fruitless)
 {
-    cpu_claim_t claim = {context, false};
-
-    if (fruitless == 1) {
-        task_blockers(task, claim_cpu, &claim);
-    }
-    return claim.needed || fruitless >= CROWDED_POLLS;
+    return fruitless >= CROWDED_POLLS || (fruitless == 1 && holds_up_peer(context, task));
 }
 
 static NOINLINE ucc_status_t linger_crowded(context_t *context, task_t *task)
@@ -169,6 +174,7 @@ ucc_status_t progress_linger(request_t *request)
             return status;
         }
         poll_transports(context);
+        cpu_relax();
     }
     return UCC_INPROGRESS;
 }
@@ -282,7 +288,11 @@ static NOINLINE bool wait_longer(context_t *context, uint64_t longest_sleep, lis
     context->idle_polls = PATIENT_POLLS;
     uint64_t idle = now - context->idle_since;
     if (longest_sleep == 0 || idle < SPIN_BEFORE_SLEEP) {
-        return context->crowded || idle > SPIN_BEFORE_YIELD;
+        /* Even with CPUs to spare, the kernel may put two unbound ranks on one. */
+        request_t *oldest = container_of(context->pending.next, request_t, link);
+        return context->crowded || idle > SPIN_BEFORE_YIELD ||
+               (idle > SPIN_BEFORE_SLEEP && context->polls % PATIENT_POLLS == 0 &&
+                holds_up_peer(context, &oldest->task));
     }
     /* Nothing announces the end of work on a device, so sleep for a part of the time waited. */
     uint64_t until_deadline = context->next_deadline > now ? context->next_deadline - now : 0;

@@ -2,6 +2,7 @@
 #include "harness/suite.h"
 #include "runtime/calls.h"
 
+#include <sched.h>
 #include <time.h>
 
 static double cpu_seconds(void)
@@ -32,6 +33,28 @@ TEST(waiting, asleep_gives_right_results)
 {
     test_suite(&(test_suite_t){.job = {.ranks = 3, .env = {"UCC_WAIT=sleep"}},
                                .parts = SUITE_RANDOM | SUITE_OUTSTANDING});
+}
+
+/* Each barrier would otherwise be a whole time slice of polling. */
+static void meet_on_one_cpu(test_rank_t *self)
+{
+    int own = sched_getcpu(), cpus[2];
+    cpu_set_t first;
+
+    test_allgather(&own, cpus, sizeof own);
+    CPU_ZERO(&first);
+    CPU_SET(cpus[0], &first);
+    CHECK_EQ(sched_setaffinity(0, sizeof first, &first), 0);
+    double before = cpu_seconds();
+    for (unsigned round = 0; round < 1000; round++) {
+        CHECK_OK(run_one(self->team, UCC_COLL_TYPE_BARRIER, 0, 0, round));
+    }
+    CHECKF(cpu_seconds() - before < 0.3, "%.2f s of CPU", cpu_seconds() - before);
+}
+
+TEST(waiting, ranks_that_come_to_share_a_cpu_take_turns)
+{
+    test_team(&(test_job_t){.ranks = 2}, meet_on_one_cpu);
 }
 
 static void never_call_progress(test_rank_t *self)

@@ -116,8 +116,8 @@ struct tl_iface {
     void (*wake)(tl_context_t *context);
 
     /*
-     * Optional, for hosts with more ranks than CPUs: whether the peer last waited on the CPU that
-     * the caller has, and so is unlikely to act before the caller yields.
+     * Optional: whether the peer last waited on the CPU that the caller has, and so is unlikely to
+     * act before the caller yields.
      */
     bool (*shares_cpu)(tl_endpoint_t *endpoint);
 

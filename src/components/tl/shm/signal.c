@@ -97,7 +97,7 @@ bool shm_shares_cpu(tl_endpoint_t *tl_endpoint)
 {
     const shm_endpoint_t *endpoint = (const shm_endpoint_t *)tl_endpoint;
     shm_header_t *own = shm_context_of(endpoint)->header;
-    int cpu = sched_getcpu();
+    int cpu = sched_getcpu() + 1;
 
     if (atomic_load_explicit(&own->cpu, memory_order_relaxed) != cpu) {
         atomic_store_explicit(&own->cpu, cpu, memory_order_relaxed);
