@@ -1,5 +1,6 @@
 #include "bootstrap/process.h"
 
+#include "topo/place.h"
 #include "utils/hash.h"
 
 #include <errno.h>
@@ -49,18 +50,17 @@ static uint64_t hash_link(uint64_t seed, const char *path)
 
 void process_identify(process_t *self)
 {
-    char boot[64], own_pid[32] = "";
+    uint64_t machine = place_machine();
+    char own_pid[32] = "";
     bool has_exited;
 
     *self = (process_t){.pid = getpid()};
     gethostname(self->host, sizeof self->host - 1);
     /* /proc may belong to another pid namespace than ours; then it tells us nothing. */
     if (readlink("/proc/self", own_pid, sizeof own_pid - 1) > 0 &&
-        strtoll(own_pid, NULL, 10) == self->pid &&
-        read_text("/proc/sys/kernel/random/boot_id", boot, sizeof boot) &&
+        strtoll(own_pid, NULL, 10) == self->pid && machine != 0 &&
         read_stat(self->pid, &has_exited, &self->started)) {
-        self->pid_space =
-            hash_link(hash_link(hash_text(0, boot), "/proc/self/ns/pid"), "/proc/self/ns/time");
+        self->pid_space = hash_link(hash_link(machine, "/proc/self/ns/pid"), "/proc/self/ns/time");
     }
 }
 

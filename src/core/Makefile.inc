@@ -11,6 +11,7 @@ libucc_la_SOURCES += src/core/explain.c
 libucc_la_SOURCES += src/core/generic.c
 libucc_la_SOURCES += src/core/generic_pack.c
 libucc_la_SOURCES += src/core/group.c
+libucc_la_SOURCES += src/core/introduction.c
 libucc_la_SOURCES += src/core/lib.c
 libucc_la_SOURCES += src/core/log_writer.c
 libucc_la_SOURCES += src/core/mem_map.c

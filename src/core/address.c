@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static ucc_status_t append_record(const open_component_t *open, char **address, size_t *used)
+static ucc_status_t write_record(const open_component_t *open, char *packed, size_t *used)
 {
     component_context_attr_t attr = {.mask = COMPONENT_ATTR_ADDRESS_BYTES};
     ucc_status_t status = component_get_context_attr(open->component, open->tl, &attr);
@@ -17,37 +17,54 @@ static ucc_status_t append_record(const open_component_t *open, char **address, 
         return UCC_ERR_NO_RESOURCE;
     }
     address_record_t record = {component_code(open->component), (uint32_t)attr.address_bytes};
-    size_t added = sizeof record + size_round_up(record.bytes, 8);
-    char *longer = realloc(*address, *used + added + sizeof record);
-    if (!longer) {
-        return UCC_ERR_NO_MEMORY;
+    if (packed) {
+        memcpy(packed + *used, &record, sizeof record);
+        attr.mask |= COMPONENT_ATTR_ADDRESS;
+        attr.address = packed + *used + sizeof record;
+        status = component_get_context_attr(open->component, open->tl, &attr);
     }
-    *address = longer;
-    memset(longer + *used, 0, added + sizeof record);
-    memcpy(longer + *used, &record, sizeof record);
-    attr.mask |= COMPONENT_ATTR_ADDRESS;
-    attr.address = longer + *used + sizeof record;
-    *used += added;
-    return component_get_context_attr(open->component, open->tl, &attr);
+    *used += sizeof record + size_round_up(record.bytes, 8);
+    return status;
+}
+
+/* Into zeroed memory; with NULL it only counts the bytes. */
+static ucc_status_t write_records(const context_t *context, char *packed, size_t *bytes)
+{
+    ucc_status_t status = UCC_OK;
+
+    *bytes = 0;
+    for (unsigned i = 0; i < context->n_tls && status == UCC_OK; i++) {
+        if (context->tls[i].component->flags & COMPONENT_FLAG_MESSAGES) {
+            status = write_record(&context->tls[i], packed, bytes);
+        }
+    }
+    *bytes += sizeof(address_record_t);
+    return status;
+}
+
+size_t address_size(const context_t *context)
+{
+    size_t bytes;
+
+    write_records(context, NULL, &bytes);
+    return bytes;
 }
 
 ucc_status_t address_pack(const context_t *context, void **address, size_t *bytes)
 {
-    const size_t end_bytes = sizeof(address_record_t);
-    char *packed = calloc(1, end_bytes);
-    ucc_status_t status = packed ? UCC_OK : UCC_ERR_NO_MEMORY;
-    size_t used = 0;
+    size_t used;
+    ucc_status_t status = write_records(context, NULL, &used);
 
-    for (unsigned i = 0; i < context->n_tls && status == UCC_OK; i++) {
-        if (context->tls[i].component->flags & COMPONENT_FLAG_MESSAGES) {
-            status = append_record(&context->tls[i], &packed, &used);
-        }
+    if (status != UCC_OK) {
+        return status;
     }
+    char *packed = calloc(1, used);
+    status = packed ? write_records(context, packed, &used) : UCC_ERR_NO_MEMORY;
     if (status != UCC_OK) {
         free(packed);
         return status;
     }
     *address = packed;
-    *bytes = used + end_bytes;
+    *bytes = used;
     return UCC_OK;
 }

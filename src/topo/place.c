@@ -17,7 +17,7 @@
 
 #define PLACE_CPUS (64 * PLACE_CPU_WORDS)
 
-static uint64_t identify_machine(void)
+uint64_t place_machine(void)
 {
     FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
     char boot_id[40] = "";
@@ -26,7 +26,7 @@ static uint64_t identify_machine(void)
         boot_id[fread(boot_id, 1, sizeof boot_id - 1, file)] = '\0';
         fclose(file);
     }
-    return hash_text(0, boot_id);
+    return *boot_id ? hash_text(0, boot_id) : 0;
 }
 
 static uint64_t identify_host(const place_t *place)
@@ -145,7 +145,7 @@ void place_detect(place_t *place)
                        .l3_kib = 32 * 1024};
     uname(&system);
     snprintf(place->host_name, sizeof place->host_name, "%.63s", system.nodename);
-    place->machine = identify_machine();
+    place->machine = place_machine();
     place->host = identify_host(place);
     place->gpu = gpu_current_address();
     read_affinity(place);

@@ -21,6 +21,8 @@ typedef struct {
 } place_t;
 
 void place_detect(place_t *place);
+/* Its `machine` alone; 0 if that is unknown. */
+uint64_t place_machine(void);
 
 /* Counts processes and the CPUs that any of them may use. Starts as all zero. */
 typedef struct {

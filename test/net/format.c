@@ -40,7 +40,7 @@ TEST(format, address_out_of_range_is_refused)
     bad[1].lifeline.port = 65536;
     bad[2].packet_bytes = PACKET_LEAST_BYTES - 1;
     bad[3].packet_bytes = PACKET_MOST_BYTES + 1;
-    bad[4].wire_bytes = 0;
+    bad[4].wire_bytes = bad[4].lifeline.port = 0;
     CHECK(survives(good));
     for (size_t i = 0; i < TEST_LENGTH(bad); i++) {
         CHECKF(!survives(bad[i]), "address %zu was accepted", i);

@@ -39,8 +39,7 @@ static void build_plugin(const char *peer)
     setenv("UCC_COMPONENT_PATH", "plugins", 1);
 }
 
-/* Returns the ranks' stderr. */
-static const char *launch(const char *launcher, int ranks, const char *how)
+static void prepare_to_launch(void)
 {
     static const char *const settings[][2] = {
         {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
@@ -56,6 +55,12 @@ static const char *launch(const char *launcher, int ranks, const char *how)
     /* MPI's leaks are its own, as is the overlong read in MPICH's start-up. */
     test_write_file("theirs", "interceptor_via_fun:MPIDI_UCX_comm_addr_exchange\n");
     setenv("TMPDIR", getcwd((char[PATH_MAX]){0}, PATH_MAX), 1);
+}
+
+/* Returns the ranks' stderr. */
+static const char *launch(const char *launcher, int ranks, const char *how)
+{
+    prepare_to_launch();
     test_output_t result = TEST_RUN(launcher, "-n", test_format("%d", ranks), "./rank", how);
     check_ran(result);
     CHECK_EQ(test_count(result.out, "all right"), ranks);
@@ -90,6 +95,30 @@ TEST(mpi, suite_and_refusals_under_mpich)
     CHECK_CONTAINS(launch(launcher, 2, "threads"), "need MPI_THREAD_MULTIPLE");
     build_plugin("ompi");
     CHECK_CONTAINS(launch(launcher, 2, "other_family"), "built for Open MPI, but this process");
+}
+
+/*
+ * Without such an option, a launcher ends the whole job at the first death. MPICH's does so even
+ * with it if it sees a rank end by a signal, and otherwise sends SIGUSR1; hence the shell.
+ */
+static void survive_a_death(const char *peer, const char *option, const char *value)
+{
+    build_rank(peer);
+    build_plugin(peer);
+    prepare_to_launch();
+    test_output_t result = TEST_RUN(peer_path(peer, "bin/mpiexec"), option, value, "-n", "3", "sh",
+                                    "-c", "trap '' USR1; ./rank die; exit 0");
+    CHECKF(test_count(result.out, "all right") == 2, "%s%s", result.out, result.err);
+}
+
+TEST(mpi, survivors_name_the_dead_under_open_mpi)
+{
+    survive_a_death("ompi", "--runtime-options", "continuous");
+}
+
+TEST(mpi, survivors_name_the_dead_under_mpich)
+{
+    survive_a_death("mpich", "-disable-auto-cleanup", "-genvall");
 }
 
 #if HAVE_MPI

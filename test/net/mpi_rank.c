@@ -4,6 +4,8 @@
 #include <ucc/api/uccx.h>
 
 #include <mpi.h>
+#include <signal.h>
+#include <unistd.h>
 
 static ucc_status_t oob_allgather(void *mine, void *all, size_t bytes, void *unused, void **request)
 {
@@ -68,6 +70,45 @@ static void leave_in_every_order(test_rank_t *self)
     MPI_Barrier(MPI_COMM_WORLD);
 }
 
+/* MPI cannot be finalized without the dead rank, so the survivors just end. */
+static void outlive_rank_1(test_rank_t *self)
+{
+    enum { COUNT = 1 << 18 };
+    int32_t *values = test_alloc(COUNT * sizeof *values);
+    ucc_coll_args_t args = {.mask = UCC_COLL_ARGS_FIELD_FLAGS,
+                            .flags = UCC_COLL_ARGS_FLAG_IN_PLACE,
+                            .coll_type = UCC_COLL_TYPE_ALLREDUCE,
+                            .dst.info = {values, COUNT, UCC_DT_INT32, UCC_MEMORY_TYPE_HOST}};
+    suite_case_t sum = {UCC_COLL_TYPE_ALLREDUCE, UCC_DT_INT32, .count = COUNT};
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    self->context = test_context_create(self->lib, &self->oob);
+    self->team = test_team_from_oob(self->context, self->oob);
+    test_suite_case(NULL, self, &sum);
+    if (self->rank == 1) {
+        ucc_coll_req_h request;
+        CHECK_OK(ucc_collective_init_and_post(&args, &request, self->team));
+        raise(SIGKILL);
+    }
+    double start = test_now();
+    CHECK_STATUS(test_collective(self, &args), UCC_ERR_NO_MESSAGE);
+    CHECK(test_now() - start < 5);
+    CHECK_CONTAINS(uccx_team_error(self->team), "rank 1 on");
+
+    test_rank_t survivor = *self;
+    CHECK_OK(uccx_team_shrink(self->team, &survivor.team));
+    survivor.rank = (int)uccx_team_rank(survivor.team);
+    survivor.size = (int)uccx_team_size(survivor.team);
+    CHECK_EQ(survivor.size, self->size - 1);
+    test_suite_case(NULL, &survivor, &sum);
+    puts("all right");
+    fflush(stdout);
+    test_team_destroy(self->context, survivor.team);
+    test_team_destroy(self->context, self->team);
+    CHECK_OK(ucc_context_destroy(self->context));
+    _exit(0);
+}
+
 int main(int argc, char **argv)
 {
     const char *how = argv[1];
@@ -89,6 +130,8 @@ int main(int argc, char **argv)
     } else if (strcmp(how, "leave") == 0) {
         leave_in_every_order(&self);
         CHECK_OK(ucc_finalize(self.lib));
+    } else if (strcmp(how, "die") == 0) {
+        outlive_rank_1(&self);
     } else {
         expect_refusal(&self);
     }

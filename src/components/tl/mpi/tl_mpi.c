@@ -288,8 +288,9 @@ static void tl_mpi_context_destroy(tl_context_t *context)
     free(wire);
 }
 
-static ucc_status_t wire_open(mpi_wire_t *wire, const tl_params_t *params)
+static ucc_status_t wire_start(net_context_t *context, const tl_params_t *params)
 {
+    mpi_wire_t *wire = wire_of(context);
     int *bound, has_bound = 0;
     wire->comm = *(const MPI_Comm *)services->attachment("tl/mpi");
     MPI_Comm_set_errhandler(wire->comm, MPI_ERRORS_RETURN);
@@ -322,18 +323,8 @@ static ucc_status_t tl_mpi_context_create(const tl_params_t *params, tl_context_
         log_warn("cannot be used: %s", obstacle);
         return UCC_ERR_NOT_SUPPORTED;
     }
-    mpi_wire_t *wire = calloc(1, sizeof *wire);
-    if (!wire) {
-        return UCC_ERR_NO_MEMORY;
-    }
-    net_context_init(&wire->net, params);
-    ucc_status_t status = wire_open(wire, params);
-    if (status != UCC_OK) {
-        tl_mpi_context_destroy(&wire->net.base);
-        return status;
-    }
-    *context = &wire->net.base;
-    return UCC_OK;
+    return net_context_create(params, sizeof(mpi_wire_t), wire_start, tl_mpi_context_destroy,
+                              context);
 }
 
 static ucc_status_t tl_mpi_report(const void *config, FILE *stream)

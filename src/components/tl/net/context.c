@@ -17,6 +17,7 @@
 #define LINK_TIMEOUT_LEAST 2.0             /* two keep-alives */
 #define LEAVE_NS NS_PER_SECOND
 #define NAP_NS NS_PER_MS
+#define TICKET_NAP (UINT64_C(1) << 32)
 
 static net_context_t *context_of(tl_context_t *base)
 {
@@ -80,6 +81,7 @@ static void link_unwatch(net_link_t *link)
 static void link_destroy(net_link_t *link)
 {
     link_unwatch(link);
+    lookup_end(link);
     arrivals_destroy(link->context, &link->unexpected);
     arrivals_destroy(link->context, &link->early);
     free((void *)link->address.wire);
@@ -92,6 +94,7 @@ void net_link_break(net_link_t *link, const char *reason)
         log_debug("the connection to peer %016llx broke: %s", (unsigned long long)link->id, reason);
         link->broken = reason;
         link_unwatch(link); /* what the lifeline knew is out of date */
+        lookup_end(link);
     }
 }
 
@@ -105,13 +108,9 @@ ucc_status_t net_endpoint_create(tl_context_t *base, const peer_t *peer, const v
         return UCC_ERR_INVALID_PARAM;
     }
     net_link_t *link = link_get(context_of(base), peer->id);
-    void *wire = link ? malloc(address.wire_bytes) : NULL;
-    if (!wire) {
+    if (!link || !link_set_address(link, address)) {
         return UCC_ERR_NO_MEMORY;
     }
-    address.wire = memcpy(wire, address.wire, address.wire_bytes);
-    free((void *)link->address.wire);
-    link->address = address;
     *endpoint = &link->base;
     return UCC_OK;
 }
@@ -122,9 +121,16 @@ void net_endpoint_destroy(tl_endpoint_t *endpoint)
     endpoint->peer = NULL;
 }
 
+static bool link_has_endpoint(const net_link_t *link)
+{
+    return link->address.packet_bytes > 0;
+}
+
 static bool link_send(net_link_t *link, packet_kind_t kind, const void *payload, size_t bytes)
 {
-    net_op_t *op = link->address.wire ? op_get_packet(link, bytes) : NULL;
+    net_op_t *op = link_has_endpoint(link) && context_is_usable(link->context)
+                       ? op_get_packet(link, bytes)
+                       : NULL;
     if (!op) {
         return false;
     }
@@ -196,7 +202,9 @@ void net_receive(net_context_t *context, const void *data, size_t bytes)
 static COLD void context_sweep(net_context_t *context, uint64_t now)
 {
     context->swept_at = now;
-    lifeline_sweep(&context->listener);
+    if (!context->opens_late || context->stage == NET_UNOPENED) {
+        lifeline_sweep(&context->listener, NULL, 0);
+    }
     list_for_each_safe(member, &context->watched) {
         net_link_t *link = container_of(member, net_link_t, watched);
         if (now > link->checked_at + UNWATCH_NS) {
@@ -205,12 +213,8 @@ static COLD void context_sweep(net_context_t *context, uint64_t now)
     }
 }
 
-bool net_progress(tl_context_t *base)
+static bool context_move(net_context_t *context)
 {
-    net_context_t *context = context_of(base);
-    if (unlikely(context->busy)) {
-        return false;
-    }
     context->busy = true;
     bool moved = context->setup.wire->progress(context);
     context->busy = false;
@@ -223,7 +227,23 @@ bool net_progress(tl_context_t *base)
             moved = true;
         }
     }
+    return moved;
+}
+
+bool net_progress(tl_context_t *base)
+{
+    net_context_t *context = context_of(base);
+    if (unlikely(context->busy)) {
+        return false;
+    }
+    bool moved = likely(context->stage == NET_OPEN) && context_move(context);
     uint64_t now = clock_coarse();
+    /* Ranks that make a team ask each other at the same time. */
+    if (context->opens_late && context->stage != NET_UNOPENED &&
+        (now != context->answered_at || context->n_lookups > 0)) {
+        context->answered_at = now;
+        lookups_answer(context);
+    }
     if (unlikely(now - context->swept_at > SWEEP_NS)) {
         context_sweep(context, now);
     }
@@ -273,26 +293,28 @@ peer_health_t net_check(tl_endpoint_t *endpoint)
     }
     link->health = health;
     link_unwatch(link);
+    lookup_end(link);
     transfers_fail(link);
     return health;
 }
 
+/* The ticket is the wire's descriptor, which another thread may be opening during the wait. */
 bool net_arm(tl_context_t *base, uint64_t *ticket)
 {
     net_context_t *context = context_of(base);
-    /* Nothing announces room for a refused send, so the ticket asks for a nap. */
-    *ticket = context->setup.wake_fd < 0 || !list_is_empty(&context->backlog);
-    return list_is_empty(&context->notices) &&
-           (context->setup.wake_fd < 0 || context->setup.wire->arm(context));
+    int fd = context->stage == NET_OPEN ? context->setup.wake_fd : -1;
+    /* Nothing announces room for a refused send. */
+    *ticket = (uint32_t)fd | (fd < 0 || !list_is_empty(&context->backlog) ? TICKET_NAP : 0);
+    return list_is_empty(&context->notices) && (fd < 0 || context->setup.wire->arm(context));
 }
 
 void net_wait(tl_context_t *base, uint64_t ticket, uint64_t nanoseconds)
 {
     net_context_t *context = context_of(base);
-    nanoseconds = ticket && nanoseconds > NAP_NS ? NAP_NS : nanoseconds;
+    nanoseconds = ticket & TICKET_NAP && nanoseconds > NAP_NS ? NAP_NS : nanoseconds;
     struct timespec span = {nanoseconds / NS_PER_SECOND, nanoseconds % NS_PER_SECOND};
     struct pollfd events[] = {{.fd = context->wake_event, .events = POLLIN},
-                              {.fd = context->setup.wake_fd, .events = POLLIN}};
+                              {.fd = (int32_t)ticket, .events = POLLIN}};
     if (ppoll(events, ARRAY_LENGTH(events), &span, NULL) > 0 && events[0].revents) {
         eventfd_read(context->wake_event, &(eventfd_t){0});
     }
@@ -301,14 +323,6 @@ void net_wait(tl_context_t *base, uint64_t ticket, uint64_t nanoseconds)
 void net_wake(tl_context_t *base)
 {
     eventfd_write(context_of(base)->wake_event, 1);
-}
-
-static net_address_t context_address(const net_context_t *context)
-{
-    return (net_address_t){.lifeline = context->listener.address,
-                           .packet_bytes = context->setup.packet_bytes,
-                           .wire_bytes = context->setup.address_bytes,
-                           .wire = context->setup.address};
 }
 
 ucc_status_t net_context_attr(tl_context_t *base, component_context_attr_t *attr)
@@ -330,7 +344,10 @@ void net_context_init(net_context_t *context, const tl_params_t *params)
     context->id = params->self->id;
     context->link_timeout =
         params->link_timeout > LINK_TIMEOUT_LEAST ? params->link_timeout : LINK_TIMEOUT_LEAST;
+    context->may_sleep = params->may_sleep;
+    context->opens_late = context->config->lifeline && !params->for_team;
     context->wake_event = context->listener.fd = -1;
+    context->listener.address.network = lifeline_network(); /* it may dial without listening */
     list_t *const lists[] = {&context->backlog, &context->streaming, &context->watched,
                              &context->notices, &context->ops,       &context->holding};
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
@@ -350,20 +367,31 @@ ucc_status_t net_context_start(net_context_t *context, const net_setup_t *setup)
         log_info("cannot open a descriptor: %s", strerror(errno));
         return UCC_ERR_NO_RESOURCE;
     }
-    for (unsigned i = 0; i < setup->n_receives; i++) {
-        net_op_t *op = net_op_for_packet(context);
-        if (!op) {
-            return UCC_ERR_NO_MEMORY;
-        }
-        op_submit(op, NET_RECV_PACKET);
+    context->opens_late &= setup->wire->open != NULL;
+    return context->opens_late ? UCC_OK : net_open(&context->base);
+}
+
+ucc_status_t net_context_create(const tl_params_t *params, size_t bytes,
+                                ucc_status_t (*start)(net_context_t *, const tl_params_t *),
+                                void (*destroy)(tl_context_t *), tl_context_t **made)
+{
+    net_context_t *context = calloc(1, bytes);
+    if (!context) {
+        return UCC_ERR_NO_MEMORY;
     }
-    ops_flush(context);
+    net_context_init(context, params);
+    ucc_status_t status = start(context, params);
+    if (status != UCC_OK) {
+        destroy(&context->base);
+        return status;
+    }
+    *made = &context->base;
     return UCC_OK;
 }
 
 static bool link_is_open(const net_link_t *link)
 {
-    return link->met && link->address.wire && !link->broken && link->health == PEER_ALIVE;
+    return link->met && link_has_endpoint(link) && !link->broken && link->health == PEER_ALIVE;
 }
 
 /* A link that is closed while packets are on their way may lose them. */

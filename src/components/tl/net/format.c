@@ -37,7 +37,7 @@ void net_address_pack(const net_address_t *address, void *packed)
 
 bool net_address_parse(const void *packed, size_t bytes, net_address_t *address)
 {
-    if (bytes <= ADDRESS_HEAD_BYTES) {
+    if (bytes < ADDRESS_HEAD_BYTES) {
         return false;
     }
     uint64_t sum;
@@ -45,8 +45,10 @@ bool net_address_parse(const void *packed, size_t bytes, net_address_t *address)
     memcpy(&sum, packed, sizeof sum);
     memcpy(&parsed, (const char *)packed + sizeof sum, ADDRESS_FIELD_BYTES);
     if (net_address_size(&parsed) != bytes || parsed.lifeline.n_ips > LIFELINE_MAX_IPS ||
-        parsed.lifeline.port > UINT16_MAX || parsed.packet_bytes < PACKET_LEAST_BYTES ||
-        parsed.packet_bytes > PACKET_MOST_BYTES || sum != checksum_of(packed, bytes)) {
+        parsed.lifeline.port > UINT16_MAX ||
+        (parsed.wire_bytes == 0 && parsed.lifeline.port == 0) ||
+        parsed.packet_bytes < PACKET_LEAST_BYTES || parsed.packet_bytes > PACKET_MOST_BYTES ||
+        sum != checksum_of(packed, bytes)) {
         return false;
     }
     *address = parsed;

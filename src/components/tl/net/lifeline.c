@@ -1,6 +1,7 @@
 #include "components/tl/net/lifeline.h"
 
 #include "components/tl/net/devices.h"
+#include "topo/place.h"
 #include "utils/clock.h"
 #include "utils/hash.h"
 
@@ -11,7 +12,6 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -75,16 +75,11 @@ static int socket_for(const struct in6_addr *ip, unsigned port, socket_address_t
     return socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
-static uint64_t network_identity(void)
+uint64_t lifeline_network(void)
 {
-    char boot[64] = "";
-    struct stat space = {0};
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    bool known = file && fgets(boot, sizeof boot, file) && stat("/proc/self/ns/net", &space) == 0;
-    if (file) {
-        fclose(file);
-    }
-    return known ? hash_text(space.st_ino, boot) : 0;
+    uint64_t machine = place_machine();
+    struct stat space;
+    return machine && stat("/proc/self/ns/net", &space) == 0 ? hash_mix(machine, space.st_ino) : 0;
 }
 
 /* IPv4 first, as it is the more often routed. */
@@ -117,7 +112,7 @@ static bool address_find_ips(const char *devices, lifeline_address_t *address)
 bool lifeline_listen(const char *devices, lifeline_listener_t *listener)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    lifeline_address_t address = {.network = network_identity()};
+    lifeline_address_t address = {.network = lifeline_network()};
     if (!address_find_ips(devices, &address)) {
         return false;
     }
@@ -165,11 +160,15 @@ static void socket_abort(int fd)
     close(fd);
 }
 
-void lifeline_sweep(const lifeline_listener_t *listener)
+void lifeline_sweep(const lifeline_listener_t *listener, const void *answer, size_t bytes)
 {
     for (int fd;
          listener->fd >= 0 && (fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
-        socket_abort(fd);
+        if (bytes > 0 && send(fd, answer, bytes, MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)bytes) {
+            close(fd);
+        } else {
+            socket_abort(fd);
+        }
     }
 }
 
@@ -217,8 +216,8 @@ static bool address_has(const lifeline_address_t *address, const struct in6_addr
     return false;
 }
 
-static bool lifeline_dial(lifeline_t *lifeline, const lifeline_address_t *own,
-                          const lifeline_address_t *peer, uint64_t now)
+bool lifeline_dial(lifeline_t *lifeline, const lifeline_address_t *own,
+                   const lifeline_address_t *peer, uint64_t now)
 {
     lifeline_hang_up(lifeline);
     lifeline->refused = false;
@@ -236,6 +235,24 @@ static bool lifeline_dial(lifeline_t *lifeline, const lifeline_address_t *own,
         }
     }
     return dialled;
+}
+
+size_t lifeline_read(lifeline_t *lifeline, void *answer, size_t room)
+{
+    for (unsigned i = lifeline->n_fds; i-- > 0;) {
+        struct pollfd event = {.fd = lifeline->fds[i], .events = POLLRDHUP};
+        if (poll(&event, 1, 0) <= 0) {
+            continue;
+        }
+        ssize_t bytes = recv(event.fd, answer, room, MSG_DONTWAIT);
+        lifeline->refused |= bytes < 0 && errno == ECONNREFUSED;
+        socket_abort(event.fd);
+        lifeline->fds[i] = lifeline->fds[--lifeline->n_fds];
+        if (bytes > 0) {
+            return (size_t)bytes;
+        }
+    }
+    return 0;
 }
 
 /* Keeps only this connection. The kernel knows when the peer last answered a keep-alive. */
@@ -259,7 +276,7 @@ lifeline_state_t lifeline_probe(lifeline_t *lifeline, const lifeline_address_t *
     if (own->port == 0 || peer->port == 0) {
         return LIFELINE_UNKNOWN;
     }
-    bool redial = now - lifeline->dialled_at > REDIAL_NS;
+    bool answered = false, redial = now - lifeline->dialled_at > REDIAL_NS;
     for (unsigned i = lifeline->n_fds; i-- > 0;) {
         struct pollfd event = {.fd = lifeline->fds[i], .events = POLLOUT | POLLRDHUP};
         if (poll(&event, 1, 0) <= 0) {
@@ -274,7 +291,8 @@ lifeline_state_t lifeline_probe(lifeline_t *lifeline, const lifeline_address_t *
         lifeline->fds[i] = lifeline->fds[--lifeline->n_fds];
         lifeline->refused |= error == ECONNREFUSED;
         if (error == 0 || error == ECONNRESET || error == EPIPE) {
-            /* Swept, or the process has just ended. The next call tells which. */
+            /* Answered; or else swept or just ended, and the next call tells which. */
+            answered = error == 0;
             lifeline_drop(lifeline);
             redial = true;
             break;
@@ -288,5 +306,5 @@ lifeline_state_t lifeline_probe(lifeline_t *lifeline, const lifeline_address_t *
         lifeline_drop(lifeline);
         return LIFELINE_UNKNOWN;
     }
-    return LIFELINE_SILENT;
+    return answered ? LIFELINE_HELD : LIFELINE_SILENT;
 }

@@ -210,7 +210,15 @@ static const char *link_obstacle(net_link_t *link, const net_op_t *op)
     if (link->health != PEER_ALIVE || (link->left && !is_reply)) {
         return "the peer is gone";
     }
-    if (unlikely(!link->connected)) {
+    if (unlikely(!link->address.wire)) {
+        return link->refused_in_round == link->context->round ? NULL : lookup_advance(link);
+    }
+    return NULL;
+}
+
+static const char *link_connect(net_link_t *link)
+{
+    if (unlikely(!link->connected && link->address.wire)) {
         const char *reason = link->context->setup.wire->connect(link);
         link->connected = !reason;
         return reason;
@@ -223,7 +231,7 @@ static bool op_post(net_op_t *op)
     net_context_t *context = op->context;
     net_link_t *link = op_is_send(op) ? op->link : NULL;
     const char *obstacle = link ? link_obstacle(link, op) : NULL;
-    if (unlikely(obstacle)) {
+    if (unlikely(obstacle || (link && (obstacle = link_connect(link))))) {
         net_op_done(op, obstacle);
         return true;
     }
@@ -231,7 +239,7 @@ static bool op_post(net_op_t *op)
         return false;
     }
     op->posted = true;
-    if (context->setup.wire->post(op)) {
+    if ((!link || link->connected) && context->setup.wire->post(op)) {
         return true;
     }
     op->posted = false;

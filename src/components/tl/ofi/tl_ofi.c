@@ -24,6 +24,8 @@ typedef struct {
     char name[NAME_MOST_BYTES + 1];
 } ofi_address_t;
 
+_Static_assert(sizeof(ofi_address_t) <= NET_LATE_ADDRESS_BYTES, "the lifeline gives it out");
+
 typedef struct {
     net_context_t net;
     provider_t provider;
@@ -183,24 +185,18 @@ static uint64_t wire_new_tag(net_context_t *context)
     return fits && context->last_tag < format ? ++context->last_tag : 0;
 }
 
-static const net_wire_t ofi_wire = {.connect = wire_connect,
-                                    .post = wire_post,
-                                    .cancel = wire_cancel,
-                                    .progress = wire_progress,
-                                    .arm = wire_arm,
-                                    .register_buffer = wire_register,
-                                    .deregister_buffer = wire_deregister,
-                                    .new_tag = wire_new_tag};
-
-static bool step_failed(const char *call, int result)
+/* Until the ranks have met, the job can still do without this transport. */
+static bool step_failed(const ofi_wire_t *wire, const char *call, int result)
 {
-    if (result != 0) {
+    if (result != 0 && wire->net.opens_late) {
+        log_error("%s failed: %s", call, fi_strerror(-result));
+    } else if (result != 0) {
         log_info("%s failed: %s", call, fi_strerror(-result));
     }
     return result != 0;
 }
 
-#define FAILS(call, ...) step_failed(#call, call(__VA_ARGS__))
+#define FAILS(call, ...) step_failed(wire, #call, call(__VA_ARGS__))
 
 /* A provider that has no descriptor to wait on is polled between naps. */
 static bool queue_open(ofi_wire_t *wire, bool may_sleep, int *wake_fd)
@@ -233,15 +229,17 @@ static bool endpoint_confirm_gpu(ofi_wire_t *wire)
     return !error;
 }
 
-static bool endpoint_open(ofi_wire_t *wire, bool may_sleep, net_setup_t *setup)
+static bool wire_open(net_context_t *context)
 {
+    ofi_wire_t *wire = wire_of(context);
+    net_setup_t *setup = &context->setup;
     struct fi_info *info = wire->provider.info;
     size_t name_bytes = NAME_MOST_BYTES;
     if (FAILS(fi_fabric, info->fabric_attr, &wire->fabric, NULL) ||
         FAILS(fi_domain, wire->fabric, info, &wire->domain, NULL) ||
         FAILS(fi_av_open, wire->domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &wire->vector,
               NULL) ||
-        !queue_open(wire, may_sleep, &setup->wake_fd) ||
+        !queue_open(wire, context->may_sleep, &setup->wake_fd) ||
         FAILS(fi_endpoint, wire->domain, info, &wire->endpoint, NULL) ||
         !endpoint_confirm_gpu(wire) || FAILS(fi_ep_bind, wire->endpoint, &wire->vector->fid, 0) ||
         FAILS(fi_ep_bind, wire->endpoint, &wire->queue->fid, FI_TRANSMIT | FI_RECV) ||
@@ -257,6 +255,16 @@ static bool endpoint_open(ofi_wire_t *wire, bool may_sleep, net_setup_t *setup)
     return true;
 }
 
+static const net_wire_t ofi_wire = {.open = wire_open,
+                                    .connect = wire_connect,
+                                    .post = wire_post,
+                                    .cancel = wire_cancel,
+                                    .progress = wire_progress,
+                                    .arm = wire_arm,
+                                    .register_buffer = wire_register,
+                                    .deregister_buffer = wire_deregister,
+                                    .new_tag = wire_new_tag};
+
 static void tl_ofi_context_destroy(tl_context_t *context)
 {
     ofi_wire_t *wire = container_of(context, ofi_wire_t, net.base);
@@ -271,8 +279,9 @@ static void tl_ofi_context_destroy(tl_context_t *context)
     free(wire);
 }
 
-static ucc_status_t wire_open(ofi_wire_t *wire, const tl_params_t *params)
+static ucc_status_t wire_start(net_context_t *context, const tl_params_t *params)
 {
+    ofi_wire_t *wire = wire_of(context);
     const char *lack = provider_choose(params, &wire->provider);
     if (lack) {
         log_info("%s", lack);
@@ -289,7 +298,7 @@ static ucc_status_t wire_open(ofi_wire_t *wire, const tl_params_t *params)
                          .interfaces = wire->provider.device,
                          .gpu = wire->provider.gpu,
                          .flush = wire->provider.flush};
-    if (net_gpu_accept(setup.gpu) != UCC_OK || !endpoint_open(wire, params->may_sleep, &setup)) {
+    if (net_gpu_accept(setup.gpu) != UCC_OK) {
         return UCC_ERR_NO_RESOURCE;
     }
     return net_context_start(&wire->net, &setup);
@@ -297,18 +306,8 @@ static ucc_status_t wire_open(ofi_wire_t *wire, const tl_params_t *params)
 
 static ucc_status_t tl_ofi_context_create(const tl_params_t *params, tl_context_t **context)
 {
-    ofi_wire_t *wire = calloc(1, sizeof *wire);
-    if (!wire) {
-        return UCC_ERR_NO_MEMORY;
-    }
-    net_context_init(&wire->net, params);
-    ucc_status_t status = wire_open(wire, params);
-    if (status != UCC_OK) {
-        tl_ofi_context_destroy(&wire->net.base);
-        return status;
-    }
-    *context = &wire->net.base;
-    return UCC_OK;
+    return net_context_create(params, sizeof(ofi_wire_t), wire_start, tl_ofi_context_destroy,
+                              context);
 }
 
 static ucc_status_t tl_ofi_report(const void *config, FILE *stream)
@@ -333,7 +332,8 @@ static const tl_iface_t tl_ofi = {
     .component = {.layer = LAYER_TL,
                   .name = "tl/ofi",
                   .score = 8,
-                  .flags = COMPONENT_FLAG_NETWORK | COMPONENT_FLAG_MESSAGES,
+                  .flags =
+                      COMPONENT_FLAG_NETWORK | COMPONENT_FLAG_MESSAGES | COMPONENT_FLAG_OPENS_LATE,
                   .config = {net_config_fields, sizeof(net_config_t)},
                   .report = tl_ofi_report},
     .context_create = tl_ofi_context_create,

@@ -238,8 +238,9 @@ static void tl_ucp_context_destroy(tl_context_t *context)
     free(wire);
 }
 
-static ucc_status_t wire_open(ucp_wire_t *wire, const tl_params_t *params)
+static ucc_status_t wire_start(net_context_t *context, const tl_params_t *params)
 {
+    ucp_wire_t *wire = wire_of(context);
     net_setup_t setup;
     ucs_status_t status = ucx_open(params, &wire->ucx);
     if (status == UCS_OK && net_gpu_accept(wire->ucx.gpu) != UCC_OK) {
@@ -255,18 +256,8 @@ static ucc_status_t wire_open(ucp_wire_t *wire, const tl_params_t *params)
 
 static ucc_status_t tl_ucp_context_create(const tl_params_t *params, tl_context_t **context)
 {
-    ucp_wire_t *wire = calloc(1, sizeof *wire);
-    if (!wire) {
-        return UCC_ERR_NO_MEMORY;
-    }
-    net_context_init(&wire->net, params);
-    ucc_status_t status = wire_open(wire, params);
-    if (status != UCC_OK) {
-        tl_ucp_context_destroy(&wire->net.base);
-        return status;
-    }
-    *context = &wire->net.base;
-    return UCC_OK;
+    return net_context_create(params, sizeof(ucp_wire_t), wire_start, tl_ucp_context_destroy,
+                              context);
 }
 
 static ucc_status_t tl_ucp_report(const void *config, FILE *stream)
