@@ -13,7 +13,7 @@
 
 ucc_status_t channel_fail(channel_t *channel, ucc_status_t status, const char *format, ...)
 {
-    failure_t *failure = &channel->failure;
+    start_failure_t *failure = &channel->failure;
     if (failure->status == UCC_OK) {
         va_list arguments;
         va_start(arguments, format);
@@ -25,7 +25,8 @@ ucc_status_t channel_fail(channel_t *channel, ucc_status_t status, const char *f
     return failure->status;
 }
 
-ucc_status_t channel_adopt_failure(channel_t *channel, uint32_t from, const failure_t *failure)
+ucc_status_t channel_adopt_failure(channel_t *channel, uint32_t from,
+                                   const start_failure_t *failure)
 {
     char text[sizeof failure->text] = "";
     for (size_t i = 0; i + 1 < sizeof text && failure->text[i]; i++) {

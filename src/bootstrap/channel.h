@@ -11,7 +11,7 @@
 typedef struct {
     int32_t status;
     char text[252];
-} failure_t;
+} start_failure_t;
 
 typedef struct channel channel_t;
 
@@ -29,7 +29,7 @@ struct channel {
     uint32_t rank, size;
     double timeout;
     uint64_t deadline;
-    failure_t failure;
+    start_failure_t failure;
 };
 
 /* How long a rank that has already failed waits for the others, in order to tell them. */
@@ -38,7 +38,8 @@ struct channel {
 /* Record and log the first failure only, and return its status. */
 ucc_status_t channel_fail(channel_t *channel, ucc_status_t status, const char *format, ...)
     PRINTF_LIKE(3);
-ucc_status_t channel_adopt_failure(channel_t *channel, uint32_t from, const failure_t *failure);
+ucc_status_t channel_adopt_failure(channel_t *channel, uint32_t from,
+                                   const start_failure_t *failure);
 
 /* Fails with the list of ranks for which `came` is false. */
 ucc_status_t channel_time_out(channel_t *channel, const char *predicate,

@@ -167,7 +167,7 @@ static ucc_status_t publish(pmix_channel_t *self, const void *bytes, size_t size
 static ucc_status_t take(pmix_channel_t *self, uint32_t rank, void *bytes, size_t size)
 {
     channel_t *channel = &self->channel;
-    failure_t failure = {0};
+    start_failure_t failure = {0};
     pmix_value_t *value;
 
     pmix_status_t result = get_value(rank, self->key, NULL, &value);

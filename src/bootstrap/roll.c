@@ -11,7 +11,7 @@
 
 typedef struct {
     uint64_t ticket;
-    failure_t failure;
+    start_failure_t failure;
 } farewell_t;
 
 static store_key_t rank_key(const meeting_t *meeting, const char *kind, uint32_t rank)

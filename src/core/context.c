@@ -1,11 +1,11 @@
 #include "core/context.h"
 
-#include "core/address.h"
 #include "core/failure/watchdog.h"
 #include "core/mem_map.h"
 #include "core/progress.h"
-#include "core/stats.h"
-#include "core/wireup.h"
+#include "core/report/stats.h"
+#include "core/wireup/address.h"
+#include "core/wireup/wireup.h"
 #include "utils/clock.h"
 
 #include <errno.h>

@@ -8,8 +8,9 @@
 #include "core/generic.h"
 #include "core/mem_map.h"
 #include "core/progress.h"
+#include "core/report/stats.h"
+#include "core/report/trace.h"
 #include "core/select.h"
-#include "core/stats.h"
 
 static ALWAYS_INLINE request_t *request_take(team_t *team)
 {

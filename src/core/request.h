@@ -2,7 +2,7 @@
 #ifndef TUTTI_CORE_REQUEST_H
 #define TUTTI_CORE_REQUEST_H
 
-#include "core/team.h"
+#include "core/team/team.h"
 
 enum {
     /* These two have the values of the caller's flags, and are copied from them. */

@@ -1,7 +1,7 @@
 #include "core/select.h"
 
 #include "core/settings/tune.h"
-#include "core/team.h"
+#include "core/team/team.h"
 
 #include <stdlib.h>
 #include <string.h>

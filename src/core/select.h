@@ -2,7 +2,7 @@
 #ifndef TUTTI_CORE_SELECT_H
 #define TUTTI_CORE_SELECT_H
 
-#include "core/group.h"
+#include "core/team/group.h"
 
 #define SELECT_MAX_OFFERS 96
 

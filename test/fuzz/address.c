@@ -1,6 +1,6 @@
 /* Fuzzes the parser of the addresses that contexts exchange. */
-// sources: src/core/address_find.c
-#include "core/address.h"
+// sources: src/core/wireup/address_find.c
+#include "core/wireup/address.h"
 
 #include <assert.h>
 #include <string.h>

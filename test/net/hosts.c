@@ -219,6 +219,8 @@ TEST(hosts_ucp, defaults_yield_to_the_user)
 #if HAVE_OFI
 TEST(hosts_ofi, suite_on_a_second_provider)
 {
+    /* The long suite waits outside the library, where a lost acknowledgement is not sent again. */
+    setenv("UCC_PROGRESS_THREAD", test_is_long() ? "y" : "n", 1);
     suite_between_two("ofi", "FI_PROVIDER=udp;ofi_rxd", "FI_UDP_IFACE=eth0");
 }
 #endif

@@ -2,8 +2,8 @@
 #include "core/device/run.h"
 
 #include "core/failure/history.h"
+#include "core/report/stats.h"
 #include "core/select.h"
-#include "core/stats.h"
 
 ucc_status_t run_copy(task_t *task, const staging_t *staging, const staged_copies_t *list)
 {

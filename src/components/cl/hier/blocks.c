@@ -16,14 +16,15 @@ static const coll_buffer_t *all_side(const coll_t *coll)
 }
 
 /* What this fragment holds of the block at a position, in the caller's buffer. */
-static block_t slice_at(const plan_t *plan, const pipeline_lane_t *lane, rank_t position)
+static block_t slice_at(const hier_plan_t *plan, const pipeline_lane_t *lane, rank_t position)
 {
     block_t block = coll_block(plan->coll, all_side(plan->coll), plan->hierarchy->order[position]);
     return (block_t){block.offset + lane->offset,
                      cut_clamp(block.bytes, lane->offset, plan->slice)};
 }
 
-static size_t packed_bytes(const plan_t *plan, const pipeline_lane_t *lane, rank_t from, rank_t to)
+static size_t packed_bytes(const hier_plan_t *plan, const pipeline_lane_t *lane, rank_t from,
+                           rank_t to)
 {
     if (!all_side(plan->coll)->blocks) {
         return (to - from) * slice_at(plan, lane, 0).bytes;
@@ -36,7 +37,7 @@ static size_t packed_bytes(const plan_t *plan, const pipeline_lane_t *lane, rank
 }
 
 /* Copies between the caller's blocks and the lane's buffer. */
-static ucc_status_t repack(const plan_t *plan, pipeline_lane_t *lane)
+static ucc_status_t repack(const hier_plan_t *plan, pipeline_lane_t *lane)
 {
     const coll_t *coll = plan->coll;
     const coll_buffer_t *side = all_side(coll);
@@ -58,7 +59,7 @@ static ucc_status_t repack(const plan_t *plan, pipeline_lane_t *lane)
 }
 
 /* Moves each member's share to or from the level's leader, or at the top among all members. */
-static ucc_status_t share(const plan_t *plan, pipeline_lane_t *lane, unsigned index,
+static ucc_status_t share(const hier_plan_t *plan, pipeline_lane_t *lane, unsigned index,
                           coll_kind_t kind, coll_buffer_t all)
 {
     const coll_t *coll = plan->coll;
@@ -78,7 +79,7 @@ static ucc_status_t share(const plan_t *plan, pipeline_lane_t *lane, unsigned in
 
 static ucc_status_t allgather_stage(const void *state, pipeline_lane_t *lane)
 {
-    const plan_t *plan = state;
+    const hier_plan_t *plan = state;
     const level_t *levels = plan->hierarchy->levels;
     unsigned n_levels = plan->hierarchy->n_levels, stage = lane->stage;
     coll_buffer_t all = plan->unpacked ? side_at(&plan->coll->dst, 0) : lane_buffer(lane);
@@ -95,7 +96,7 @@ static ucc_status_t allgather_stage(const void *state, pipeline_lane_t *lane)
 
 static ucc_status_t reduce_scatter_stage(const void *state, pipeline_lane_t *lane)
 {
-    const plan_t *plan = state;
+    const hier_plan_t *plan = state;
     const level_t *levels = plan->hierarchy->levels;
     unsigned n_levels = plan->hierarchy->n_levels, stage = lane->stage;
     if (stage == 0) {
@@ -112,7 +113,7 @@ static ucc_status_t reduce_scatter_stage(const void *state, pipeline_lane_t *lan
                              : share(plan, lane, index, COLL_SCATTERV, sums);
 }
 
-ucc_status_t plan_blocks(plan_t *plan, size_t fragment_size, pipeline_params_t *params)
+ucc_status_t plan_blocks(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params)
 {
     const coll_t *coll = plan->coll;
     const hierarchy_t *hierarchy = plan->hierarchy;

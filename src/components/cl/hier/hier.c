@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     pipeline_t pipeline;
-    plan_t plan;
+    hier_plan_t plan;
 } hier_state_t;
 
 _Static_assert(sizeof(hier_state_t) <= TASK_STATE_BYTES, "the pipeline lives in the task");
@@ -77,8 +77,8 @@ static ucc_status_t hier_prepare(task_t *task)
     }
 
     const hier_method_t *method = task->offer->detail;
-    plan_t *plan = &((hier_state_t *)task->state)->plan;
-    *plan = (plan_t){.coll = &task->coll, .hierarchy = team->hierarchy};
+    hier_plan_t *plan = &((hier_state_t *)task->state)->plan;
+    *plan = (hier_plan_t){.coll = &task->coll, .hierarchy = team->hierarchy};
     pipeline_params_t params = {.plan = plan, .window = config->fragment_window};
     ucc_status_t status = method->planner(plan, config->fragment_size, &params);
     plan->slice = params.cut.slice;

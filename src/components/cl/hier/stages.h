@@ -14,15 +14,16 @@ typedef struct {
     rank_t roots[HIERARCHY_MAX_LEVELS];
     /* Kinds with blocks: the caller's buffer is laid out by position already. */
     bool unpacked;
-} plan_t;
+} hier_plan_t;
 
 /* Fills in the plan, and all of params but the window. May decline the call. */
-typedef ucc_status_t (*planner_t)(plan_t *plan, size_t fragment_size, pipeline_params_t *params);
+typedef ucc_status_t (*planner_t)(hier_plan_t *plan, size_t fragment_size,
+                                  pipeline_params_t *params);
 
-ucc_status_t plan_leaders(plan_t *plan, size_t fragment_size, pipeline_params_t *params);
-ucc_status_t plan_rooted(plan_t *plan, size_t fragment_size, pipeline_params_t *params);
-ucc_status_t plan_rails(plan_t *plan, size_t fragment_size, pipeline_params_t *params);
-ucc_status_t plan_blocks(plan_t *plan, size_t fragment_size, pipeline_params_t *params);
+ucc_status_t plan_leaders(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params);
+ucc_status_t plan_rooted(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params);
+ucc_status_t plan_rails(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params);
+ucc_status_t plan_blocks(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params);
 
 static inline bool coll_is_users_reduction(const coll_t *coll)
 {

@@ -6,7 +6,7 @@ typedef struct {
     size_t bytes;
 } fragment_t;
 
-static fragment_t lane_fragment(const plan_t *plan, const pipeline_lane_t *lane)
+static fragment_t lane_fragment(const hier_plan_t *plan, const pipeline_lane_t *lane)
 {
     const coll_t *coll = plan->coll;
     return (fragment_t){side_at(&coll->src, lane->offset), side_at(&coll->dst, lane->offset),
@@ -16,7 +16,7 @@ static fragment_t lane_fragment(const plan_t *plan, const pipeline_lane_t *lane)
 /* Up to the leaders, across the top, and down again. */
 static ucc_status_t leaders_stage(const void *state, pipeline_lane_t *lane)
 {
-    const plan_t *plan = state;
+    const hier_plan_t *plan = state;
     unsigned n_levels = plan->hierarchy->n_levels;
     bool up = lane->stage < n_levels;
     const level_t *level =
@@ -33,7 +33,7 @@ static ucc_status_t leaders_stage(const void *state, pipeline_lane_t *lane)
     return stage_run(lane, stage, lane->stage == 0 ? part.src : part.dst, part.dst, part.bytes);
 }
 
-ucc_status_t plan_leaders(plan_t *plan, size_t fragment_size, pipeline_params_t *params)
+ucc_status_t plan_leaders(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params)
 {
     params->begin = leaders_stage;
     params->n_stages = 2 * plan->hierarchy->n_levels;
@@ -43,7 +43,7 @@ ucc_status_t plan_leaders(plan_t *plan, size_t fragment_size, pipeline_params_t 
 
 static ucc_status_t from_root_stage(const void *state, pipeline_lane_t *lane)
 {
-    const plan_t *plan = state;
+    const hier_plan_t *plan = state;
     unsigned index = plan->route[plan->hierarchy->n_levels - 1 - lane->stage];
     fragment_t part = lane_fragment(plan, lane);
     stage_t stage = {plan->hierarchy->levels[index].group, COLL_BCAST, plan->roots[index], false};
@@ -52,7 +52,7 @@ static ucc_status_t from_root_stage(const void *state, pipeline_lane_t *lane)
 
 static ucc_status_t to_root_stage(const void *state, pipeline_lane_t *lane)
 {
-    const plan_t *plan = state;
+    const hier_plan_t *plan = state;
     const coll_t *coll = plan->coll;
     unsigned index = plan->route[lane->stage];
     const level_t *level = &plan->hierarchy->levels[index];
@@ -70,7 +70,7 @@ static ucc_status_t to_root_stage(const void *state, pipeline_lane_t *lane)
  * The levels form a tree, whichever rank is taken as its root. A rank other than that is the root
  * of all its levels but one, which leads on to the real root; so no root pays an extra hop.
  */
-ucc_status_t plan_rooted(plan_t *plan, size_t fragment_size, pipeline_params_t *params)
+ucc_status_t plan_rooted(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params)
 {
     const coll_t *coll = plan->coll;
     const hierarchy_t *hierarchy = plan->hierarchy;
@@ -96,7 +96,7 @@ ucc_status_t plan_rooted(plan_t *plan, size_t fragment_size, pipeline_params_t *
 /* Each rank of a node reduces one share, and takes it across on a rail of its own. */
 static ucc_status_t rails_stage(const void *state, pipeline_lane_t *lane)
 {
-    const plan_t *plan = state;
+    const hier_plan_t *plan = state;
     const group_t *node = plan->hierarchy->node;
     fragment_t part = lane_fragment(plan, lane);
     if (lane->stage == 0) {
@@ -119,7 +119,7 @@ static ucc_status_t rails_stage(const void *state, pipeline_lane_t *lane)
     return stage_run_blocks(lane, (stage_t){node, COLL_ALLGATHERV, 0, false}, own, part.dst);
 }
 
-ucc_status_t plan_rails(plan_t *plan, size_t fragment_size, pipeline_params_t *params)
+ucc_status_t plan_rails(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params)
 {
     const group_t *node = plan->hierarchy->node;
     if (!node) {

@@ -1,6 +1,6 @@
 plugin_LTLIBRARIES += libtutti_tl_shm.la
 libtutti_tl_shm_la_SOURCES = src/components/tl/shm/shm.c src/components/tl/shm/segment.c \
-	src/components/tl/shm/channel.c src/components/tl/shm/transfer.c \
+	src/components/tl/shm/receive.c src/components/tl/shm/send.c src/components/tl/shm/transfer.c \
 	src/components/tl/shm/signal.c src/components/tl/shm/offers.c \
 	src/components/tl/shm/eager.c src/components/tl/shm/streamed.c \
 	src/components/tl/shm/bypass.c

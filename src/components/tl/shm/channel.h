@@ -53,6 +53,12 @@ void shm_drain(shm_endpoint_t *endpoint);
 void shm_stash_clear(shm_endpoint_t *endpoint);
 void shm_stash_audit(shm_endpoint_t *endpoint);
 
+static inline bool shm_move_cursor(const shm_message_t *message, size_t bytes, size_t *cursor)
+{
+    *cursor = *cursor + bytes == message->bytes ? SHM_DONE : *cursor + bytes;
+    return true;
+}
+
 /* ---- The short way, for a message that fits in its record ---- */
 
 /* After anything that a sleeping peer may be waiting for. */

@@ -2,10 +2,10 @@
  * A transport that opens late has no address when contexts meet. The first team to join two such
  * strangers gathers its members' addresses, in the rounds of its agreement. Under the lock.
  */
-#ifndef TUTTI_CORE_INTRODUCTION_H
-#define TUTTI_CORE_INTRODUCTION_H
+#ifndef TUTTI_CORE_TEAM_INTRODUCTION_H
+#define TUTTI_CORE_TEAM_INTRODUCTION_H
 
-#include "core/team.h"
+#include "core/team/team.h"
 
 /* Opens what the team needs to reach its members, or fails the team. */
 ucc_status_t introduction_open(team_t *team);

@@ -1,6 +1,6 @@
 /* A group's transports, layers and selection table. */
-#ifndef TUTTI_CORE_GROUP_H
-#define TUTTI_CORE_GROUP_H
+#ifndef TUTTI_CORE_TEAM_GROUP_H
+#define TUTTI_CORE_TEAM_GROUP_H
 
 #include "core/context.h"
 

@@ -1,6 +1,6 @@
 /* A context's address: one record for each open transport that carries messages. */
-#ifndef TUTTI_CORE_ADDRESS_H
-#define TUTTI_CORE_ADDRESS_H
+#ifndef TUTTI_CORE_WIREUP_ADDRESS_H
+#define TUTTI_CORE_WIREUP_ADDRESS_H
 
 #include "core/context.h"
 

@@ -8,7 +8,7 @@
 #include "core/generic.h"
 #include "core/mem_map.h"
 #include "core/memory.h"
-#include "core/wrapper.h"
+#include "core/wrappers/wrapper.h"
 
 #define PLACES_LABEL UINT64_C(0x706c61636573)
 

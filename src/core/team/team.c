@@ -1,13 +1,13 @@
 /* Making and destroying teams. */
-#include "core/team.h"
+#include "core/team/team.h"
 
 #include "core/counter_map.h"
 #include "core/device/engine.h"
 #include "core/failure/failure.h"
 #include "core/failure/watchdog.h"
-#include "core/introduction.h"
 #include "core/progress.h"
-#include "core/wireup.h"
+#include "core/team/introduction.h"
+#include "core/wireup/wireup.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -43,6 +43,29 @@ team_t *team_new(context_t *context)
     team->setup_deadline = clock_after(clock_now(), config->connect_timeout);
     list_append(&context->teams, &team->link);
     return team;
+}
+
+team_t *team_new_child(const team_t *parent)
+{
+    team_t *team = team_new(parent->context);
+
+    if (team) {
+        team->ordering = parent->ordering;
+        team->sync_type = parent->sync_type;
+    }
+    return team;
+}
+
+ucc_status_t team_check_parent(const char *call, const team_t *parent, const void *result)
+{
+    const char *fault = !parent || !result           ? "an argument is NULL"
+                        : parent->context->destroyed ? "the team's context has been destroyed"
+                        : !parent->group             ? "the team has no members"
+                                                     : NULL;
+    if (fault) {
+        log_error("%s: %s", call, fault);
+    }
+    return fault ? UCC_ERR_INVALID_PARAM : UCC_OK;
 }
 
 static ucc_status_t fail_for_memory(team_t *team)

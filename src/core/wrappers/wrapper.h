@@ -2,8 +2,8 @@
  * A wrapper is a task that runs child tasks one at a time, with steps of its own between them. Its
  * state begins with a wrapper_t.
  */
-#ifndef TUTTI_CORE_WRAPPER_H
-#define TUTTI_CORE_WRAPPER_H
+#ifndef TUTTI_CORE_WRAPPERS_WRAPPER_H
+#define TUTTI_CORE_WRAPPERS_WRAPPER_H
 
 #include "components/task.h"
 

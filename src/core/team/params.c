@@ -1,6 +1,6 @@
 /* A team's parameters and attributes. */
-#include "core/team.h"
-#include "core/wireup.h"
+#include "core/team/team.h"
+#include "core/wireup/wireup.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

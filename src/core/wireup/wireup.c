@@ -1,7 +1,7 @@
-#include "core/wireup.h"
+#include "core/wireup/wireup.h"
 
-#include "core/address.h"
-#include "core/team.h"
+#include "core/team/team.h"
+#include "core/wireup/address.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* UCC_CHECK: a barrier that carries the signature goes before the collective. */
 #include "core/request.h"
-#include "core/wrapper.h"
+#include "core/wrappers/wrapper.h"
 
 #define CHECK_LABEL UINT64_C(0x636865636b)
 

@@ -5,7 +5,7 @@
 #include "core/args.h"
 #include "core/failure/failure.h"
 #include "core/generic.h"
-#include "core/wrapper.h"
+#include "core/wrappers/wrapper.h"
 
 enum { SRC, DST, SIDES };
 

@@ -1,5 +1,5 @@
 /* The reading side of address.h, which depends on nothing so that it can be fuzzed alone. */
-#include "core/address.h"
+#include "core/wireup/address.h"
 
 #include <string.h>
 

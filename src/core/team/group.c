@@ -1,7 +1,7 @@
-#include "core/group.h"
+#include "core/team/group.h"
 
 #include "core/select.h"
-#include "core/team.h"
+#include "core/team/team.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* A team: a group with a sequence of collectives and, perhaps, a failure. */
-#ifndef TUTTI_CORE_TEAM_H
-#define TUTTI_CORE_TEAM_H
+#ifndef TUTTI_CORE_TEAM_TEAM_H
+#define TUTTI_CORE_TEAM_TEAM_H
 
-#include "core/group.h"
+#include "core/team/group.h"
 
 #define TEAM_MAX_SIZE (1u << 24)
 #define TEAM_MAX_REQUESTS (1u << 20)
@@ -69,6 +69,9 @@ static inline void team_drop_and_unlock(team_t *team)
 
 /* The rest is for making teams, under the lock. */
 team_t *team_new(context_t *context);
+team_t *team_new_child(const team_t *parent);
+/* Logs why this call cannot make a team from that one. Needs no lock. */
+ucc_status_t team_check_parent(const char *call, const team_t *parent, const void *result);
 /* Gives the team its members (as for group_new), and starts the agreement among them. */
 ucc_status_t team_form(team_t *team, peer_t *const *peers, const rank_t *ranks, rank_t size,
                        uint64_t key);

@@ -4,7 +4,7 @@
 #include "core/device/engine.h"
 #include "core/failure/failure.h"
 #include "core/memory.h"
-#include "core/wrapper.h"
+#include "core/wrappers/wrapper.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "core/address.h"
+#include "core/wireup/address.h"
 
 #include <stdlib.h>
 #include <string.h>

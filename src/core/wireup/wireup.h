@@ -2,8 +2,8 @@
  * Introduces the members of an out-of-band channel to each other: who they are, then, unless they
  * have met, their addresses, until one transport is known to work for all of them.
  */
-#ifndef TUTTI_CORE_WIREUP_H
-#define TUTTI_CORE_WIREUP_H
+#ifndef TUTTI_CORE_WIREUP_WIREUP_H
+#define TUTTI_CORE_WIREUP_WIREUP_H
 
 #include "core/context.h"
 

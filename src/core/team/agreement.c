@@ -3,9 +3,9 @@
  * a dissemination over the core's own routes, since selection is what has yet to be agreed on. If
  * some are strangers, the same neighbours then gather everyone's address, in doubling runs.
  */
-#include "core/address.h"
 #include "core/failure/failure.h"
-#include "core/introduction.h"
+#include "core/team/introduction.h"
+#include "core/wireup/address.h"
 
 #include <stdlib.h>
 #include <string.h>

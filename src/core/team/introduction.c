@@ -1,7 +1,7 @@
-#include "core/introduction.h"
+#include "core/team/introduction.h"
 
-#include "core/address.h"
 #include "core/failure/failure.h"
+#include "core/wireup/address.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,5 @@
-/* Teams made from another: of the ranks that ask to be included, or of those that survive. */
+/* ucc_team_create_from_parent: a team of the ranks that ask to be included. */
 #include "core/failure/failure.h"
-#include "core/failure/watchdog.h"
 #include "core/progress.h"
 
 #include <stdlib.h>
@@ -15,31 +14,6 @@ typedef struct split {
     request_t *allgather;
     wish_t wishes[]; /* by rank in the parent */
 } split_t;
-
-static team_t *child_of(const team_t *parent)
-{
-    team_t *team = team_new(parent->context);
-
-    if (team) {
-        team->ordering = parent->ordering;
-        team->sync_type = parent->sync_type;
-    }
-    return team;
-}
-
-static ucc_status_t check_parent(const char *call, const team_t *parent, const void *result)
-{
-    const char *fault = !parent || !result           ? "an argument is NULL"
-                        : parent->context->destroyed ? "the team's context has been destroyed"
-                        : !parent->group             ? "the team has no members"
-                                                     : NULL;
-    if (fault) {
-        log_error("%s: %s", call, fault);
-    }
-    return fault ? UCC_ERR_INVALID_PARAM : UCC_OK;
-}
-
-/* ---- ucc_team_create_from_parent ---- */
 
 static int compare_wishes(const void *a, const void *b)
 {
@@ -160,7 +134,7 @@ static ucc_status_t split_begin(team_t *team, team_t *parent, uint64_t ep, bool 
 ucc_status_t ucc_team_create_from_parent(uint64_t my_ep, uint32_t included, ucc_team_h parent_team,
                                          ucc_team_h *new_team)
 {
-    ucc_status_t status = check_parent("ucc_team_create_from_parent", parent_team, new_team);
+    ucc_status_t status = team_check_parent("ucc_team_create_from_parent", parent_team, new_team);
 
     if (status != UCC_OK) {
         return status;
@@ -170,7 +144,7 @@ ucc_status_t ucc_team_create_from_parent(uint64_t my_ep, uint32_t included, ucc_
         return UCC_ERR_INVALID_PARAM;
     }
     context_lock(parent_team->context);
-    team_t *team = child_of(parent_team);
+    team_t *team = team_new_child(parent_team);
     status = team ? split_begin(team, parent_team, my_ep, included != 0) : UCC_ERR_NO_MEMORY;
     context_unlock(parent_team->context);
     if (status == UCC_OK) {
@@ -178,101 +152,5 @@ ucc_status_t ucc_team_create_from_parent(uint64_t my_ep, uint32_t included, ucc_
     } else if (team) {
         ucc_team_destroy(team);
     }
-    return status;
-}
-
-/* ---- uccx_team_shrink ---- */
-
-static rank_t list_survivors(const team_t *team, rank_t *ranks)
-{
-    rank_t count = 0;
-
-    for (rank_t rank = 0; rank < team->size; rank++) {
-        if (watchdog_peer_survives(team->context, team->group->peers[rank])) {
-            ranks[count++] = rank;
-        }
-    }
-    return count;
-}
-
-/*
- * A team's key depends on its ancestor and its members alone, so that ranks meet as soon as they
- * know of the same deaths, whatever attempts or teams each has been through.
- */
-static team_t *attempt_shrink(const team_t *old, const rank_t *ranks, rank_t size)
-{
-    team_t *team = child_of(old);
-
-    if (!team) {
-        return NULL;
-    }
-    team->tentative = true;
-    team->lineage = old->lineage;
-    team->generation = size == old->size ? old->generation + 1 : 0;
-    uint64_t key = hash_mix(team->lineage, team->generation);
-    for (rank_t i = 0; i < size; i++) {
-        key = hash_mix(key, old->group->peers[ranks[i]]->id);
-    }
-    team_form(team, old->group->peers, ranks, size, key);
-    return team;
-}
-
-/* UCC_INPROGRESS if the attempt lost a member, so that a smaller one is due. */
-static ucc_status_t await_attempt(team_t *team, rank_t *ranks)
-{
-    uint64_t next_check = clock_now() + WATCHDOG_PERIOD;
-    ucc_status_t status;
-    bool complete = true;
-
-    do {
-        status = ucc_team_create_test(team);
-        if (status < 0 || (status == UCC_INPROGRESS && clock_now() > next_check)) {
-            next_check = clock_now() + WATCHDOG_PERIOD;
-            context_lock(team->context);
-            complete = !team->group || list_survivors(team, ranks) == team->size;
-            for (rank_t rank = 0; !complete && rank < team->size; rank++) {
-                if (!watchdog_peer_survives(team->context, team->group->peers[rank])) {
-                    team_fail_lost(team, "uccx_team_shrink", team->group->peers[rank]);
-                }
-            }
-            context_unlock(team->context);
-        }
-    } while (status == UCC_INPROGRESS && complete);
-    /* Where a quicker rank has had the team and lost it again, this one must follow it there. */
-    if (status < 0 && team->failure && team->failure->was_ready) {
-        return UCC_OK;
-    }
-    return complete ? status : UCC_INPROGRESS;
-}
-
-ucc_status_t uccx_team_shrink(ucc_team_h team, ucc_team_h *survivors)
-{
-    ucc_status_t status = check_parent("uccx_team_shrink", team, survivors);
-
-    if (status != UCC_OK) {
-        return status;
-    }
-    if (team->shrunk) {
-        log_error("uccx_team_shrink: team %u has been shrunk already; shrink the team it gave",
-                  team->number);
-        return UCC_ERR_INVALID_PARAM;
-    }
-    rank_t *ranks = calloc(team->size, sizeof *ranks);
-    for (status = UCC_INPROGRESS; status == UCC_INPROGRESS;) {
-        context_lock(team->context);
-        team_tell_peers(team);
-        team_t *attempt = ranks ? attempt_shrink(team, ranks, list_survivors(team, ranks)) : NULL;
-        context_unlock(team->context);
-        status = attempt ? await_attempt(attempt, ranks) : UCC_ERR_NO_MEMORY;
-        if (status == UCC_OK) {
-            attempt->tentative = false;
-            team->shrunk = true;
-            *survivors = attempt;
-        } else if (attempt) {
-            log_at(status < 0 ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "%s", uccx_team_error(attempt));
-            ucc_team_destroy(attempt);
-        }
-    }
-    free(ranks);
     return status;
 }
