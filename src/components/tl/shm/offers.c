@@ -102,6 +102,10 @@ static void add_single_copy(offers_t *offers, shm_team_t *team, coll_kind_t kind
         to = SIZE_MAX;
     } else if (kind == COLL_ALLTOALL) {
         to = shm_bypass_min(place, team->group->size);
+    } else if (team->group->size == 2 && (kind == COLL_ALLGATHER || kind == COLL_ALLGATHERV)) {
+        /* The sender reads its block anyway, so the gain is only for blocks of about L2's size. */
+        to = size_min(8 * from, shm_bypass_min(place, 2));
+        from *= 3;
     }
     add(offers, team, SINGLE_COPY, &shm_single_copy_ops, from, to);
 }

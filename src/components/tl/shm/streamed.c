@@ -116,7 +116,6 @@ static bool send_inputs(task_t *task)
     return moved;
 }
 
-/* In step with the sending, while the source is in the cache. */
 static bool keep_own_block(task_t *task)
 {
     streamed_t *streamed = streamed_of(task);
@@ -227,12 +226,16 @@ static ucc_status_t take_pass(task_t *task, bool *moved)
     ucc_status_t status = UCC_OK;
 
     *moved = streamed->unsent && send_inputs(task);
-    *moved |= streamed->kept != SHM_DONE && keep_own_block(task);
+    /* In an exchange, keeping fills the time that a piece travels; a root serves its peers first.
+     */
+    bool keeps_in_step = !coll_kind_in(task->coll.kind, COLLS_ROOTED);
+    *moved |= keeps_in_step && streamed->kept != SHM_DONE && keep_own_block(task);
     if (streamed->reduced != SHM_DONE) {
         status = reduce_arrivals(task, moved);
     } else if (streamed->unread) {
         status = copy_arrivals(task, &streamed->unread, moved);
     }
+    *moved = *moved || (streamed->kept != SHM_DONE && keep_own_block(task));
     *moved |= status == UCC_OK && streamed->shared != SHM_DONE && share_result(task);
     return status == UCC_OK ? copy_arrivals(task, &streamed->ungathered, moved) : status;
 }
