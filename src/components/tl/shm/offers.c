@@ -99,7 +99,7 @@ static void add_single_copy(offers_t *offers, shm_team_t *team, coll_kind_t kind
         from = 0; /* it is decided for each message */
         to = SIZE_MAX;
     } else if (kind == COLL_SCATTER) {
-        to = SIZE_MAX;
+        to = team->group->size > 2 ? SIZE_MAX : 2 * shm_bypass_min(place, 2);
     } else if (kind == COLL_ALLTOALL) {
         to = shm_bypass_min(place, team->group->size);
     } else if (team->group->size == 2 && (kind == COLL_ALLGATHER || kind == COLL_ALLGATHERV)) {

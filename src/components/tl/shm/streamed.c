@@ -315,7 +315,7 @@ static ucc_status_t direct_start(task_t *task)
 
 /*
  * The sender alone decides, message by message. It lends no buffer that is being overwritten, nor
- * one whose only reader would then work while the sender idles.
+ * one whose only reader would then work while the sender idles, or could use streaming stores.
  */
 static ucc_status_t single_copy_start(task_t *task)
 {
@@ -325,7 +325,9 @@ static ucc_status_t single_copy_start(task_t *task)
         (coll->size == 2 || coll_kind_in(coll->kind, COLLS_DST_BLOCKS))) {
         return direct_start(task);
     }
-    if (coll->kind == COLL_ALLTOALLV && passes_cache(task)) {
+    bool streams_to_one = coll->kind == COLL_SCATTERV && coll->size == 2 && coll->src.blocks &&
+                          coll->src.blocks[!coll->rank].bytes >= context_of(task)->bypass_min;
+    if (streams_to_one || (coll->kind == COLL_ALLTOALLV && passes_cache(task))) {
         return direct_start(task);
     }
     return streamed_start(task, 0, coll->total_bytes ? 0 : context_of(task)->single_copy_min);
