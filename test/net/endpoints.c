@@ -159,15 +159,19 @@ static void fail_to_make_a_team(test_rank_t *self)
 {
     ucc_team_params_t params = params_of(self, 0, self->size);
     ucc_status_t status;
-    refuses_endpoints = self->rank == 1;
+    refuses_endpoints = self->rank == 1 && !self->arg;
     start(self);
+    if (self->rank == 1 && self->arg) {
+        test_link_cut(1);
+    }
+    test_barrier();
     CHECK_OK(ucc_team_create_post(&self->context, 1, &params, &self->team));
     while ((status = ucc_team_create_test(self->team)) == UCC_INPROGRESS) {
     }
     CHECK(status < 0);
     CHECK_CONTAINS(uccx_team_error(self->team), "rank");
     /* Its context lives on, so that the others cannot learn of the failure from its end. */
-    for (double until = test_now() + 1.5; self->rank == 1 && test_now() < until;) {
+    for (double until = test_now() + 1.5; refuses_endpoints && test_now() < until;) {
         ucc_context_progress(self->context);
     }
     test_team_destroy(self->context, self->team);
@@ -180,6 +184,12 @@ TEST(hosts_ofi, an_endpoint_that_cannot_open_fails_the_team_on_every_rank)
     CHECK_CONTAINS(log, "fi_endpoint failed: No space left");
     CHECK_CONTAINS(log, "rank 1 cannot open tl/ofi");
     CHECK_CONTAINS(log, "it cannot open its network endpoint");
+}
+
+TEST(hosts_ofi, a_blocked_lifeline_is_named)
+{
+    test_job_t job = {.ranks = 2, .hosts = 2, .env = {"UCC_LINK_TIMEOUT=2s"}, .arg = "blocked"};
+    CHECK_EQ(test_count(count_in(job, fail_to_make_a_team), "set UCC_LIFELINE=n"), 2);
 }
 
 #endif

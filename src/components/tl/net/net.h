@@ -150,8 +150,7 @@ struct net_context {
     net_link_t *links[NET_LINK_BUCKETS];
 };
 
-/* Makes a zeroed context of this size. `start` calls net_context_start; `destroy` undoes a failure.
- */
+/* Of this size, and zeroed. `start` calls net_context_start; `destroy` undoes a failure. */
 ucc_status_t net_context_create(const tl_params_t *params, size_t bytes,
                                 ucc_status_t (*start)(net_context_t *, const tl_params_t *),
                                 void (*destroy)(tl_context_t *), tl_context_t **made);

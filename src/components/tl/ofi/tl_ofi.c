@@ -185,7 +185,7 @@ static uint64_t wire_new_tag(net_context_t *context)
     return fits && context->last_tag < format ? ++context->last_tag : 0;
 }
 
-/* Until the ranks have met, the job can still do without this transport. */
+/* Only before the ranks have met can the job turn to another transport. */
 static bool step_failed(const ofi_wire_t *wire, const char *call, int result)
 {
     if (result != 0 && wire->net.opens_late) {
