@@ -129,7 +129,9 @@ static const char *count_in(test_job_t job, test_rank_fn *body)
 
 TEST(hosts_ofi, the_first_team_that_spans_hosts_opens_the_endpoint_on_its_thread)
 {
-    CHECK_STREQ(count_in((test_job_t){.ranks = 4, .hosts = 2}, start_step_by_step), "");
+    /* The report would load UCX, whose hook on madvise crashes ThreadSanitizer as a thread ends. */
+    test_job_t job = {.ranks = 4, .hosts = 2, .env = {"UCC_MODULES=^tl_ucp"}};
+    CHECK_STREQ(count_in(job, start_step_by_step), "");
 }
 
 static void start_and_use(test_rank_t *self)
