@@ -91,3 +91,17 @@ TEST(container, without_shared_memory_on_one_rank)
     expect_transport((container_t){.forbidden_call = SYS_shmget}, "tl/ucp", 1);
     expect_transport((container_t){.setting = "^tl_shm"}, "tl/ucp", 1);
 }
+
+/* After the trial at start-up, as when only some memory is out of the kernel's reach. */
+static void lose_single_copy(test_rank_t *self)
+{
+    forbid(SYS_process_vm_readv);
+    for (unsigned round = 0; round < 600; round++) {
+        CHECK_OK(run_one(self->team, UCC_COLL_TYPE_BCAST, 10000, (int)(round % 2), round));
+    }
+}
+
+TEST(containers, an_advised_loan_that_cannot_be_read_is_copied)
+{
+    CHECK_STREQ(test_team(&(test_job_t){.ranks = 2}, lose_single_copy), "");
+}

@@ -54,6 +54,53 @@ TEST(shm, the_narrowest_and_the_widest_pipeline)
     run_suite(3, 0, "UCC_TL_SHM_WINDOW=64", "UCC_TL_SHM_CELL_SIZE=100000");
 }
 
+/* Readers advise lending from their 21st message of a size on, at least for a few. */
+enum { ADVISED_ROUNDS = 600, ADVISED_COUNT = 10000 };
+
+/* The root ends, and frees its buffer, before its reader comes. */
+static void read_after_the_root_has_ended(test_rank_t *self)
+{
+    for (unsigned round = 0; round < ADVISED_ROUNDS; round++) {
+        if (self->rank == 1) {
+            test_barrier();
+        }
+        CHECK_OK(run_one(self->team, UCC_COLL_TYPE_BCAST, ADVISED_COUNT, 0, round));
+        if (self->rank == 0) {
+            test_barrier();
+        }
+        test_barrier();
+    }
+}
+
+TEST(shm, an_advised_loan_never_makes_a_root_wait_for_its_reader)
+{
+    test_team(&(test_job_t){.ranks = 2}, read_after_the_root_has_ended);
+}
+
+/* Readers come up to twice as late as a sender's patience, so that taking races with revoking. */
+static void race_for_loans(test_rank_t *self)
+{
+    static const ucc_coll_type_t kinds[] = {UCC_COLL_TYPE_BCAST, UCC_COLL_TYPE_ALLTOALL,
+                                            UCC_COLL_TYPE_SCATTERV, UCC_COLL_TYPE_GATHER,
+                                            UCC_COLL_TYPE_ALLGATHER};
+
+    for (unsigned round = 0; round < 5 * ADVISED_ROUNDS; round++) {
+        call_t *call = call_new(self->team, kinds[round % TEST_LENGTH(kinds)], ADVISED_COUNT,
+                                (int)(round / 3 % 2), round);
+        test_barrier();
+        double until = test_now() + (round / 7 % 2 == (unsigned)self->rank) * (round % 41) * 1e-6;
+        while (test_now() < until) {
+        }
+        CHECK_OK(call_run(call, self->team));
+    }
+}
+
+TEST(shm, advised_loans_are_taken_or_revoked_but_not_both)
+{
+    test_team(&(test_job_t){.ranks = 2}, race_for_loans);
+    test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TL_SHM_WINDOW=1"}}, race_for_loans);
+}
+
 enum { HOGS = 200 };
 
 /* Rank 2 looks away while all of rank 0's cells wait for it; ranks 0 and 1 must still get on. */

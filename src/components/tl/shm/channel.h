@@ -18,6 +18,7 @@ typedef struct {
     size_t bytes;
     uint32_t slot;
     bool single_copy; /* the sender may leave the data in its buffer until the receiver has it */
+    bool advised;     /* or may do so if its one receiver advises it; all the data is ready */
     bool past_cache;  /* the receiver writes it straight to memory */
 } shm_message_t;
 
@@ -42,7 +43,7 @@ ucc_status_t shm_peek(const shm_message_t *message, shm_endpoint_t *endpoint, si
                       shm_piece_t *piece);
 /* Gives a whole piece back. */
 void shm_release(shm_endpoint_t *endpoint, const shm_piece_t *piece);
-/* Copies one piece into the first `room` bytes of the message. UCC_OK if the cursor moved. */
+/* Copies one piece into the first `room` bytes of the message. UCC_OK if it took a record. */
 ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, size_t room,
                       size_t *cursor);
 bool shm_recv_waits_for(const shm_message_t *message, shm_endpoint_t *endpoint, size_t cursor);

@@ -23,6 +23,7 @@ enum {
     SHM_SHUTTLES = 8, /* for each end of a pair to begin with */
     SHM_SHUTTLE_BYTES = 16 * 1024,
     SHM_CELLS = 64,
+    SHM_SIZE_CLASSES = 7,
     SHM_NOTICES = 8,
     SHM_MAX_PEERS = 2048,
 };
@@ -40,6 +41,10 @@ typedef enum {
     SHM_IN_SENDER, /* the whole message, to be read from the sender's buffer; lends an unused cell
                     */
 } shm_where_t;
+
+/* A loan of the sender's buffer. One that is merely advised goes to the end that first changes it.
+ */
+enum { SHM_LOAN_FIRM, SHM_LOAN_ADVISED, SHM_LOAN_TAKEN, SHM_LOAN_REVOKED };
 
 typedef struct {
     _Atomic uint16_t stamp; /* its number in the channel, plus 1; written last */
@@ -74,7 +79,12 @@ typedef struct {
     alignas(SHM_APART) _Atomic uint32_t consumed;
     _Atomic uint64_t returned; /* a cell's bit flips each time it is returned */
     _Atomic uint32_t notices_read;
-    _Atomic bool can_pull; /* the reader is allowed to read the writer's memory */
+
+    /* Also the reader's, but seldom written. */
+    alignas(SHM_APART) _Atomic bool can_pull; /* it is allowed to read the writer's memory */
+    _Atomic bool advice[SHM_SIZE_CLASSES];    /* see advice.h */
+
+    alignas(SHM_APART) _Atomic uint8_t loans[SHM_CELLS]; /* by cell; both ends write */
 
     alignas(SHM_APART) _Atomic uint32_t notices_written;
     shm_notice_t notices[SHM_NOTICES];

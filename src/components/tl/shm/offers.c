@@ -87,7 +87,7 @@ static size_t direct_limit(const group_t *group, coll_kind_t kind)
 /*
  * One copy by the kernel beats two through shared memory where a sender would copy for each reader,
  * from where the buffers leave the core's own cache until they need streaming stores. Below that
- * it wins only on a source that never changes. Only rank 0's
+ * it wins only on a source that hardly changes, which advice.h looks for. Only rank 0's
  * caches are known alike on all ranks.
  */
 static void add_single_copy(offers_t *offers, shm_team_t *team, coll_kind_t kind)

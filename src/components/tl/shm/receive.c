@@ -1,5 +1,7 @@
 /* The reading end of a channel, and its stash. */
+#include "components/tl/shm/advice.h"
 #include "components/tl/shm/channel.h"
+#include "utils/clock.h"
 
 #include <errno.h>
 #include <sys/uio.h>
@@ -189,7 +191,7 @@ static bool is_withdrawn(const shm_endpoint_t *endpoint, const shm_record_t *rec
 
 /* What was read counts only if the sender still stood by its buffer afterwards. */
 static ucc_status_t pull(const shm_message_t *message, shm_endpoint_t *endpoint,
-                         const shm_record_t *record, size_t cursor, size_t *bytes)
+                         const shm_record_t *record, uint8_t loan, size_t cursor, size_t *bytes)
 {
     void *address = (void *)(uintptr_t)(record->position + cursor); // NOLINT(performance-*)
     struct iovec local = {message->data + cursor, size_min(*bytes, PULL_BYTES)};
@@ -203,6 +205,11 @@ static ucc_status_t pull(const shm_message_t *message, shm_endpoint_t *endpoint,
     if (is_withdrawn(endpoint, record) || (got < 0 && error == ESRCH)) {
         return UCC_INPROGRESS; /* the watchdog will find out what became of the sender */
     }
+    if (got <= 0 && loan == SHM_LOAN_ADVISED) {
+        /* The kernel cannot read every kind of memory. Left untaken, the loan will be revoked. */
+        atomic_store(&endpoint->in->loans[record->cell], SHM_LOAN_ADVISED);
+        return UCC_INPROGRESS;
+    }
     if (got <= 0) {
         return services->task_fail(message->task, peer, UCC_ERR_IO_ERROR,
                                    "process_vm_readv: %s; set UCC_TL_SHM_SINGLE_COPY=n",
@@ -210,6 +217,21 @@ static ucc_status_t pull(const shm_message_t *message, shm_endpoint_t *endpoint,
     }
     *bytes = (size_t)got;
     return UCC_OK;
+}
+
+/* Returns the state that it had. The message of a revoked loan follows it, as copies. */
+static uint8_t take_loan(const shm_message_t *message, shm_endpoint_t *endpoint,
+                         const shm_piece_t *piece)
+{
+    uint8_t loan = atomic_exchange(&endpoint->in->loans[piece->record->cell], SHM_LOAN_TAKEN);
+
+    if (loan == SHM_LOAN_REVOKED) {
+        if (message->advised) {
+            advice_missed(endpoint, message->bytes);
+        }
+        shm_release(endpoint, piece);
+    }
+    return loan;
 }
 
 ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, size_t room,
@@ -224,13 +246,24 @@ ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, si
     if (status != UCC_OK) {
         return status;
     }
+    uint8_t loan = piece.data || *cursor ? SHM_LOAN_TAKEN : take_loan(message, endpoint, &piece);
+    if (loan == SHM_LOAN_REVOKED) {
+        return UCC_OK;
+    }
     size_t bytes = size_min(piece.bytes, room - *cursor);
+    bool timed =
+        message->advised && *cursor == 0 && advice_begin(endpoint, message->bytes, !piece.data);
+    uint64_t start = timed ? clock_now() : 0;
+
     if (piece.data && message->past_cache && bytes) {
         shm_copy_past_cache(message->data + *cursor, piece.data, bytes, piece.data);
     } else if (piece.data) {
         shm_copy(message->data + *cursor, piece.data, bytes);
-    } else if ((status = pull(message, endpoint, piece.record, *cursor, &bytes)) != UCC_OK) {
+    } else if ((status = pull(message, endpoint, piece.record, loan, *cursor, &bytes)) != UCC_OK) {
         return status;
+    }
+    if (timed) {
+        advice_timed(endpoint, message->bytes, !piece.data, bytes, clock_now() - start);
     }
     if (bytes == piece.bytes) {
         shm_release(endpoint, &piece);

@@ -1,9 +1,13 @@
 /* The writing end of a channel: choosing where a piece goes, and lending cells. */
+#include "components/tl/shm/advice.h"
 #include "components/tl/shm/channel.h"
+#include "utils/clock.h"
 
 /* Less than this, counted over all its readers, is not worth a cell. */
 #define CELL_MIN 2048
 #define SHUTTLED_READERS 3
+/* A late reader holds up for this long a sender that could have copied its message and gone on. */
+#define LOAN_PATIENCE_NS 20000
 
 /* ---- Cells ---- */
 
@@ -231,16 +235,54 @@ static bool send_through_cell(const shm_message_t *message, shm_endpoint_t *cons
     for (unsigned i = 0; i < count; i++) {
         shm_record_t *record = shm_next_record(endpoints[i]);
         lend_cell(endpoints[i], cell);
+        if (lends_buffer) {
+            atomic_store_explicit(&endpoints[i]->out->loans[cell],
+                                  message->single_copy ? SHM_LOAN_FIRM : SHM_LOAN_ADVISED,
+                                  memory_order_relaxed);
+        }
         record->cell = (uint8_t)cell;
         record->position = (uintptr_t)message->data;
         shm_publish_piece(endpoints[i], record, message, lends_buffer ? SHM_IN_SENDER : SHM_IN_CELL,
                           *cursor, bytes);
     }
     if (lends_buffer) {
+        context->due[cell] = clock_now() + LOAN_PATIENCE_NS;
         *cursor = message->bytes;
         return true;
     }
     return shm_move_cursor(message, bytes, cursor);
+}
+
+/* A lent message ends when every receiver has read it, or starts afresh if the loan is revoked. */
+static bool await_loan(const shm_message_t *message, shm_endpoint_t *const *endpoints,
+                       unsigned count, size_t *cursor)
+{
+    shm_context_t *context = shm_context_of(endpoints[0]);
+    uint64_t name = message_name(message);
+    uint8_t advised = SHM_LOAN_ADVISED;
+
+    if (all_hold_fewer(endpoints, count, name, 1)) {
+        return shm_move_cursor(message, 0, cursor);
+    }
+    if (message->single_copy) {
+        return false;
+    }
+    int cell = __builtin_ctzll(cells_of(context, endpoints[0]->held, name));
+    if (clock_now() < context->due[cell] ||
+        !atomic_compare_exchange_strong(&endpoints[0]->out->loans[cell], &advised,
+                                        SHM_LOAN_REVOKED)) {
+        return false;
+    }
+    *cursor = 0;
+    return context->moved = true;
+}
+
+/* Not while the reader has yet to see that the last loan of this message was revoked. */
+static bool follows_advice(const shm_message_t *message, shm_endpoint_t *endpoint)
+{
+    return message->advised && !message->single_copy &&
+           advice_is_to_lend(endpoint, message->bytes) &&
+           count_held(endpoint, message_name(message)) == 0;
 }
 
 bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, unsigned n_endpoints,
@@ -261,13 +303,13 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
         return shm_move_cursor(message, bytes, cursor);
     }
     if (*cursor == bytes) {
-        /* The buffer is lent, and the message ends when every receiver has read it. */
-        return all_hold_fewer(endpoints, n_endpoints, message_name(message), 1) &&
-               shm_move_cursor(message, 0, cursor);
+        return await_loan(message, endpoints, n_endpoints, cursor);
     }
     ready = size_min(ready, bytes);
-    bool lends_buffer =
-        message->single_copy && ready - *cursor == bytes && all_can_pull(endpoints, n_endpoints);
+    bool lends_buffer = *cursor == 0 &&
+                        ((message->single_copy && ready == bytes) ||
+                         (n_endpoints == 1 && follows_advice(message, endpoints[0]))) &&
+                        all_can_pull(endpoints, n_endpoints);
     if (!lends_buffer && suits_shuttles(endpoints, n_endpoints, bytes)) {
         return send_by_shuttles(message, endpoints, n_endpoints,
                                 size_min(ready - *cursor, SHM_SHUTTLE_BYTES), cursor);

@@ -26,7 +26,8 @@ static const config_field_t fields[] = {
      .offset = offsetof(shm_config_t, single_copy)},
     {.name = "SINGLE_COPY_MIN",
      .fallback = "auto",
-     .doc = "The smallest message that is copied once, where the algorithm leaves the choice open. "
+     .doc = "The smallest message that is always copied once, where the algorithm leaves the "
+            "choice open. "
             "With auto it follows the size of the L2 cache.",
      .type = CONFIG_SIZE,
      .offset = offsetof(shm_config_t, single_copy_min)},

@@ -15,6 +15,12 @@ typedef struct {
 
 typedef struct shm_endpoint shm_endpoint_t;
 
+/* What a reader has learnt about messages of one size. */
+typedef struct {
+    unsigned messages, misses;
+    float copy_rate; /* bytes in a nanosecond; 0 if unknown */
+} shm_trial_t;
+
 typedef struct {
     tl_context_t base;
     bool moved; /* since progress was last called */
@@ -24,6 +30,7 @@ typedef struct {
     unsigned window;           /* cells that one message may have lent to one peer */
     uint64_t busy;             /* cells that were lent when last looked at */
     uint64_t users[SHM_CELLS]; /* the message that each was last lent for */
+    uint64_t due[SHM_CELLS];   /* when an advised loan that is not taken is revoked */
     list_t borrowers;          /* endpoints that may hold cells */
     list_t endpoints;
     unsigned shuttle_budget;
@@ -57,6 +64,7 @@ struct shm_endpoint {
     uint64_t ring_written;
     uint32_t ring_starts[SHM_RECORDS];
     unsigned n_transfers[2]; /* pending receives and sends */
+    shm_trial_t trials[SHM_SIZE_CLASSES];
 
     shm_header_t *header;
     const char *cells;

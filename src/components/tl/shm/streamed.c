@@ -1,9 +1,11 @@
 /*
  * Collectives of any size, as pipelines through the cells:
- *   direct       everyone streams to everyone who needs it, who copies or reduces from the cells;
+ *   direct       everyone streams to everyone who needs it, who copies or reduces from the cells,
+ *                unless it has advised the sender to lend its buffer (advice.h);
  *   single_copy  the same, but receivers read large messages from the senders' own buffers;
  *   sliced       allreduce: each rank reduces one slice, and streams it to all as it comes.
  */
+#include "components/tl/shm/advice.h"
 #include "components/tl/shm/pattern.h"
 
 /* One call does this many pieces of each stream, and then lets other requests have their turn. */
@@ -15,7 +17,7 @@ typedef struct {
     rank_set_t unsent, unread, ungathered;
     size_t slice;           /* 0 unless sliced */
     size_t single_copy_min; /* SIZE_MAX for never */
-    bool past_cache;
+    bool advised, past_cache;
     bool paced; /* each peer sends this rank as much as it is sent */
     size_t kept, reduced, shared;
     size_t sent[SHM_STREAMED_MAX_RANKS]; /* only [0] when all get the same message */
@@ -39,6 +41,12 @@ static bool sends_blocks(const task_t *task)
     return streamed_of(task)->slice || coll_kind_in(task->coll.kind, COLLS_SRC_BLOCKS);
 }
 
+/* In place, a block arrives where one still has to leave from. */
+static bool swaps_blocks(const coll_t *coll)
+{
+    return coll->in_place && coll_kind_in(coll->kind, COLLS_SRC_BLOCKS & COLLS_DST_BLOCKS);
+}
+
 /* The part of a side that belongs to a rank, as a message. */
 static shm_message_t message_for(const task_t *task, bool is_dst, rank_t rank)
 {
@@ -58,6 +66,7 @@ static shm_message_t message_for(const task_t *task, bool is_dst, rank_t rank)
                            block.bytes,
                            streamed->slice && is_dst ? SLOT_RESULT : SLOT_INPUT,
                            block.bytes >= streamed->single_copy_min,
+                           streamed->advised && advice_covers(block.bytes),
                            streamed->past_cache};
 }
 
@@ -138,9 +147,7 @@ static bool keep_own_block(task_t *task)
 static ucc_status_t copy_arrivals(task_t *task, rank_set_t *unread, bool *moved)
 {
     streamed_t *streamed = streamed_of(task);
-    /* In place, a block arrives where one still has to leave from. */
-    bool swaps =
-        task->coll.in_place && coll_kind_in(task->coll.kind, COLLS_SRC_BLOCKS & COLLS_DST_BLOCKS);
+    bool swaps = swaps_blocks(&task->coll);
 
     for_each_rank(rank, *unread) {
         shm_message_t message = message_for(task, true, rank);
@@ -287,6 +294,11 @@ static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_cop
     streamed->slice = slice;
     streamed->single_copy_min = single_copy_min;
     streamed->past_cache = passes_cache(task);
+    /* A sender that reads the block for its own copy takes it out of the reader's cache. */
+    bool rereads = !coll->in_place &&
+                   coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV);
+    streamed->advised = !coll_kind_in(coll->kind, COLLS_REDUCING) && !rereads &&
+                        !swaps_blocks(coll) && !streamed->past_cache && !task->group->crowded;
     streamed->paced = !task->group->crowded && single_copy_min == SIZE_MAX && !coll->src.blocks &&
                       !coll->dst.blocks && !slice && (coll->size == 2 || sends_blocks(task));
     streamed->kept = pattern_keeps_block(coll, coll->kind) ? 0 : SHM_DONE;

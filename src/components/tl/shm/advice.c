@@ -1,0 +1,49 @@
+#include "components/tl/shm/advice.h"
+
+/* In each period a few copies are timed. Loans follow until some in a row have been slower. */
+enum { PERIOD = 256, FIRST_TIMED = 16, TIMED = 4, MISSES = 3 };
+
+/* A loan also spares the sender its copy. */
+#define LOAN_ALLOWANCE 1.25f
+
+static void advise(shm_endpoint_t *endpoint, size_t total, bool lend)
+{
+    atomic_store_explicit(&endpoint->in->advice[advice_class(total)], lend, memory_order_relaxed);
+}
+
+bool advice_begin(shm_endpoint_t *endpoint, size_t total, bool pulls)
+{
+    shm_trial_t *trial = &endpoint->trials[advice_class(total)];
+    unsigned turn = trial->messages++ % PERIOD;
+
+    if (turn == FIRST_TIMED) {
+        trial->copy_rate = 0;
+        advise(endpoint, total, false);
+    } else if (turn == FIRST_TIMED + TIMED) {
+        trial->misses = 0;
+        advise(endpoint, total, trial->copy_rate > 0);
+    }
+    return pulls || turn - FIRST_TIMED < TIMED;
+}
+
+void advice_timed(shm_endpoint_t *endpoint, size_t total, bool pulled, size_t bytes,
+                  uint64_t nanoseconds)
+{
+    shm_trial_t *trial = &endpoint->trials[advice_class(total)];
+    float rate = (float)bytes / (float)(nanoseconds + 1);
+
+    if (!pulled) {
+        trial->copy_rate = rate > trial->copy_rate ? rate : trial->copy_rate;
+    } else if (rate * LOAN_ALLOWANCE >= trial->copy_rate) {
+        trial->misses = 0;
+    } else {
+        advice_missed(endpoint, total);
+    }
+}
+
+void advice_missed(shm_endpoint_t *endpoint, size_t total)
+{
+    if (++endpoint->trials[advice_class(total)].misses == MISSES) {
+        advise(endpoint, total, false);
+    }
+}
