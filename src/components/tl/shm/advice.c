@@ -3,9 +3,6 @@
 /* In each period a few copies are timed. Loans follow until some in a row have been slower. */
 enum { PERIOD = 256, FIRST_TIMED = 16, TIMED = 4, MISSES = 3 };
 
-/* A loan also spares the sender its copy. */
-#define LOAN_ALLOWANCE 1.25f
-
 static void advise(shm_endpoint_t *endpoint, size_t total, bool lend)
 {
     atomic_store_explicit(&endpoint->in->advice[advice_class(total)], lend, memory_order_relaxed);
@@ -31,10 +28,12 @@ void advice_timed(shm_endpoint_t *endpoint, size_t total, bool pulled, size_t by
 {
     shm_trial_t *trial = &endpoint->trials[advice_class(total)];
     float rate = (float)bytes / (float)(nanoseconds + 1);
+    /* A loan also saves the wait for the sender's first copy. */
+    float allowance = 1 + (float)size_min(SHM_SHUTTLE_BYTES, total / 4) / (float)total;
 
     if (!pulled) {
         trial->copy_rate = rate > trial->copy_rate ? rate : trial->copy_rate;
-    } else if (rate * LOAN_ALLOWANCE >= trial->copy_rate) {
+    } else if (rate * allowance >= trial->copy_rate) {
         trial->misses = 0;
     } else {
         advice_missed(endpoint, total);

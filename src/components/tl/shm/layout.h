@@ -23,7 +23,7 @@ enum {
     SHM_SHUTTLES = 8, /* for each end of a pair to begin with */
     SHM_SHUTTLE_BYTES = 16 * 1024,
     SHM_CELLS = 64,
-    SHM_SIZE_CLASSES = 7,
+    SHM_SIZE_CLASSES = 6,
     SHM_NOTICES = 8,
     SHM_MAX_PEERS = 2048,
 };
