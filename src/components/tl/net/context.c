@@ -287,7 +287,7 @@ peer_health_t net_check(tl_endpoint_t *endpoint)
     if (health == PEER_ALIVE || now - link->suspected_at < VERDICT_GRACE_NS) {
         return PEER_ALIVE;
     }
-    if (link->met && !link->address.wire && (health == PEER_CUT || link->lifeline.refused)) {
+    if (link->met && !link->address.wire && health == PEER_CUT) {
         log_warn("a rank on %s never gave its address over TCP; if a firewall is in the way, set "
                  "UCC_LIFELINE=n",
                  endpoint->peer->place.host_name);
