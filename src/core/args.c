@@ -44,7 +44,8 @@ const char *uccx_last_error(void)
     return last_error;
 }
 
-ucc_status_t args_refuse(ucc_status_t status, const ucc_coll_args_t *args, const char *format, ...)
+ucc_status_t args_refuse_at(log_level_t level, ucc_status_t status, const ucc_coll_args_t *args,
+                            const char *format, ...)
 {
     bool named = args && __builtin_popcount(args->coll_type) == 1 && args->coll_type & COLLS_ALL;
     int used = snprintf(last_error, sizeof last_error, "%s refused: ",
@@ -54,7 +55,7 @@ ucc_status_t args_refuse(ucc_status_t status, const ucc_coll_args_t *args, const
     va_start(list, format);
     vsnprintf(last_error + used, sizeof last_error - used, format, list);
     va_end(list);
-    log_error("%s", last_error);
+    log_at(level, "%s", last_error);
     return status;
 }
 

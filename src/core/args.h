@@ -25,7 +25,9 @@ static inline uint64_t args_element(const void *array, rank_t index, bool wide)
 ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args);
 
 /* Logs why a call is refused, keeps that for uccx_last_error, and returns status. */
-COLD ucc_status_t args_refuse(ucc_status_t status, const ucc_coll_args_t *args, const char *format,
-                              ...) PRINTF_LIKE(3);
+COLD ucc_status_t args_refuse_at(log_level_t level, ucc_status_t status,
+                                 const ucc_coll_args_t *args, const char *format, ...)
+    PRINTF_LIKE(4);
+#define args_refuse(...) args_refuse_at(LOG_LEVEL_ERROR, __VA_ARGS__)
 
 #endif

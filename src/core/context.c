@@ -15,6 +15,41 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+static list_t contexts = {&contexts, &contexts};
+static pthread_mutex_t contexts_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static void contexts_lock(void)
+{
+    pthread_mutex_lock(&contexts_mutex);
+}
+
+static void contexts_unlock(void)
+{
+    pthread_mutex_unlock(&contexts_mutex);
+}
+
+/* The child shares its parent's channels, and lacks any thread that held a lock at the fork. */
+static void contexts_disown(void)
+{
+    list_for_each(link, &contexts) {
+        context_t *context = container_of(link, context_t, link);
+        context->inherited = context->locking = true;
+        pthread_mutex_init(&context->lock, NULL);
+    }
+    contexts_unlock();
+}
+
+static __attribute__((constructor)) void contexts_watch_forks(void)
+{
+    pthread_atfork(contexts_lock, contexts_unlock, contexts_disown);
+}
+
+ucc_status_t context_refuse_child(const char *call)
+{
+    log_error("%s: " FORKED_CHILD, call);
+    return UCC_ERR_INVALID_PARAM;
+}
+
 const open_component_t *context_find_component(const context_t *context,
                                                const component_t *component)
 {
@@ -158,6 +193,9 @@ ucc_status_t ucc_context_create(ucc_lib_h lib_handle, const ucc_context_params_t
     list_init(&made->pending);
     list_init(&made->teams);
     pthread_mutex_init(&made->lock, NULL);
+    contexts_lock();
+    list_append(&contexts, &made->link);
+    contexts_unlock();
 
     ucc_status_t status =
         context_open(made, params, config ? config->settings : lib_handle->settings);
@@ -186,7 +224,7 @@ static void release_resources(context_t *context)
 
 bool context_is_inherited(const context_t *context)
 {
-    return context->self.peer.place.pid != getpid();
+    return context->inherited || context->self.peer.place.pid != getpid();
 }
 
 void context_unlock_and_collect(context_t *context)
@@ -198,6 +236,9 @@ void context_unlock_and_collect(context_t *context)
     }
     context_unlock(context);
     if (unused) {
+        contexts_lock();
+        list_remove(&context->link);
+        contexts_unlock();
         pthread_mutex_destroy(&context->lock);
         free(context);
     }

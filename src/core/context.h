@@ -52,8 +52,9 @@ typedef struct {
 typedef struct ucc_context {
     /* What every collective touches comes first. */
     bool locking;
-    bool crowded; /* this host has more ranks than CPUs for them */
-    bool sleeps;  /* ucc_context_progress may sleep */
+    bool inherited; /* this is a forked child's copy, and `locking` is set so that calls look */
+    bool crowded;   /* this host has more ranks than CPUs for them */
+    bool sleeps;    /* ucc_context_progress may sleep */
     atomic_uint n_pending;
     atomic_uint idle_calls;
     list_t pending; /* posted requests, oldest first */
@@ -76,12 +77,14 @@ typedef struct ucc_context {
     ucc_context_type_t type;
     ucc_coll_sync_type_t sync_type;
     bool destroyed; /* by the caller; it lingers while teams do */
+    list_t link;    /* among the process's contexts */
     list_t teams;
     unsigned n_groups, n_teams_made;
 
     open_component_t cls[CONTEXT_MAX_CLS], tls[CONTEXT_MAX_TLS];
     unsigned n_cls, n_tls;
-    uint32_t tls_tried; /* by plug-in index */
+    uint32_t tls_tried;      /* by plug-in index */
+    unsigned unserved_kinds; /* whose refusal has been logged */
 
     known_peer_t self;
     peer_t **peers; /* by the context's out-of-band rank, then any that teams brought */
@@ -119,8 +122,23 @@ static inline void context_unlock(context_t *context)
     }
 }
 
+/* context_lock for a call that may reach a peer. False, without the lock, in a forked child. */
+static inline bool context_enter(context_t *context)
+{
+    if (context->locking) {
+        if (unlikely(context->inherited)) {
+            return false;
+        }
+        pthread_mutex_lock(&context->lock);
+    }
+    return true;
+}
+
 /* In a forked child everything still belongs to the parent, so cleaning up must do nothing. */
 bool context_is_inherited(const context_t *context);
+/* Logs that a forked child made this call, and returns the error for it. */
+COLD ucc_status_t context_refuse_child(const char *call);
+#define FORKED_CHILD "this process is a forked child, and the context belongs to its parent"
 
 /* Unlocks, and frees as much of a destroyed context as nothing uses any more. */
 void context_unlock_and_collect(context_t *context);

@@ -300,13 +300,16 @@ static NOINLINE bool wait_longer(context_t *context, uint64_t longest_sleep, lis
     return false;
 }
 
-static NOINLINE void progress_busy(context_t *context, uint64_t longest_sleep)
+/* False in a forked child. */
+static NOINLINE bool progress_busy(context_t *context, uint64_t longest_sleep)
 {
     bool yields = false;
     list_t ended;
 
     list_init(&ended);
-    context_lock(context);
+    if (!context_enter(context)) {
+        return false;
+    }
     if (poll(context, &ended)) {
         context->idle_polls = 0;
     } else if (unlikely(++context->idle_polls >= PATIENT_POLLS) && context->n_pending) {
@@ -319,14 +322,16 @@ static NOINLINE void progress_busy(context_t *context, uint64_t longest_sleep)
     if (yields) {
         sched_yield();
     }
+    return true;
 }
 
 void progress_idle(context_t *context)
 {
-    context_lock(context);
-    poll_transports(context);
-    poll_notices(context);
-    context_unlock(context);
+    if (context_enter(context)) {
+        poll_transports(context);
+        poll_notices(context);
+        context_unlock(context);
+    }
 }
 
 void progress_patiently(context_t *context)
@@ -340,8 +345,8 @@ ucc_status_t ucc_context_progress(ucc_context_h context)
         return UCC_ERR_INVALID_PARAM;
     }
     if (atomic_load_explicit(&context->n_pending, memory_order_relaxed)) {
-        progress_busy(context, context->sleeps ? SHORT_SLEEP : 0);
-        return UCC_OK;
+        return progress_busy(context, context->sleeps ? SHORT_SLEEP : 0) ? UCC_OK
+                                                                         : UCC_ERR_INVALID_PARAM;
     }
     /* Threads may lose a count here, which is harmless and saves an atomic addition. */
     unsigned calls = atomic_load_explicit(&context->idle_calls, memory_order_relaxed) + 1;
@@ -364,6 +369,9 @@ ucc_status_t uccx_wait(ucc_coll_req_h request)
         return status;
     }
     context_t *context = request_of(request)->team->context;
+    if (context->inherited) {
+        return context_refuse_child("uccx_wait");
+    }
     progress_thread_relieve(context);
     while ((status = ucc_collective_test(request)) == UCC_INPROGRESS) {
         progress_busy(context, context->sleeps ? LONGEST_SLEEP : 0);

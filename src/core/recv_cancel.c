@@ -79,7 +79,9 @@ ucc_status_t uccx_recv_cancel(ucc_coll_req_h request)
     context_t *context = receive->team->context;
 
     list_init(&ended);
-    context_lock(context);
+    if (!context_enter(context)) {
+        return context_refuse_child(__func__);
+    }
     ucc_status_t status = cancel_locked(receive, &ended);
     context_unlock(context);
     progress_announce(&ended);

@@ -80,9 +80,9 @@ static COLD ucc_status_t refuse_team(const team_t *team, const ucc_coll_args_t *
         return args_refuse(UCC_ERR_INVALID_PARAM, args, "the context of team %u has been destroyed",
                            team->number);
     }
-    if (team->status < 0) {
-        return args_refuse(team->status, args, "team %u has failed: %s", team->number,
-                           team_failure_reason(team));
+    if (team->status < 0) { /* which was logged when it happened */
+        return args_refuse_at(LOG_LEVEL_DEBUG, team->status, args, "team %u has failed: %s",
+                              team->number, team_failure_reason(team));
     }
     if (team->status != UCC_OK) {
         return args_refuse(UCC_ERR_INVALID_PARAM, args,
@@ -94,15 +94,21 @@ static COLD ucc_status_t refuse_team(const team_t *team, const ucc_coll_args_t *
                        team->number, TEAM_MAX_REQUESTS);
 }
 
-static COLD ucc_status_t refuse_unserved(const ucc_coll_args_t *args, const coll_t *coll,
+/* Open MPI falls back and asks again at every call, so each kind is logged once. */
+static COLD ucc_status_t refuse_unserved(const ucc_coll_args_t *args, const task_t *task,
                                          ucc_status_t status)
 {
-    return status == UCC_ERR_NOT_SUPPORTED
-               ? args_refuse(status, args,
-                             "no component takes %zu bytes on %u ranks; see UCC_TLS and the TUNE "
-                             "settings",
-                             coll->total_bytes, coll->size)
-               : args_refuse(status, args, "%s", ucc_status_string(status));
+    context_t *context = task->group->context;
+    bool logged = coll_kind_in(task->coll.kind, context->unserved_kinds);
+
+    if (status != UCC_ERR_NOT_SUPPORTED) {
+        return args_refuse(status, args, "%s", ucc_status_string(status));
+    }
+    context->unserved_kinds |= 1u << task->coll.kind;
+    return args_refuse_at(
+        logged ? LOG_LEVEL_DEBUG : LOG_LEVEL_ERROR, status, args,
+        "no component takes %zu bytes on %u ranks; see UCC_TLS and the TUNE settings",
+        task->coll.total_bytes, task->coll.size);
 }
 
 static ALWAYS_INLINE ucc_status_t build_task(request_t *request, ucc_coll_args_t *args)
@@ -120,7 +126,7 @@ static ALWAYS_INLINE ucc_status_t build_task(request_t *request, ucc_coll_args_t
     } else {
         status = task_prepare(task);
     }
-    return likely(status == UCC_OK) ? UCC_OK : refuse_unserved(args, &task->coll, status);
+    return likely(status == UCC_OK) ? UCC_OK : refuse_unserved(args, task, status);
 }
 
 ucc_status_t request_build(request_t *request, ucc_coll_args_t *args)
@@ -216,7 +222,9 @@ static ALWAYS_INLINE ucc_status_t create(team_t *team, ucc_coll_args_t *args,
         return args_refuse(UCC_ERR_INVALID_PARAM, args, "%s is NULL",
                            !team ? "team" : (!args ? "coll_args" : "request"));
     }
-    context_lock(team->context);
+    if (unlikely(!context_enter(team->context))) {
+        return args_refuse(UCC_ERR_INVALID_PARAM, args, FORKED_CHILD);
+    }
     ucc_status_t status = create_locked(team, args, builder, data, made);
     if (unlikely(status != UCC_OK) && team->watched & REQUEST_COUNTED) {
         stats_count_refused(args->coll_type);
@@ -257,7 +265,8 @@ static COLD ucc_status_t refuse_post(request_t *request)
                                                            : "it has run, and is not persistent");
         return UCC_ERR_INVALID_PARAM;
     }
-    log_error("%s cannot be posted: %s", name, team_failure_reason(team));
+    log_at(team->failure ? LOG_LEVEL_DEBUG : LOG_LEVEL_ERROR, "%s cannot be posted: %s", name,
+           team_failure_reason(team));
     request_publish(request, team->status);
     return team->status;
 }
@@ -342,7 +351,9 @@ ucc_status_t ucc_collective_post(ucc_coll_req_h request)
     request_t *posted = request_of(request);
     context_t *context = posted->team->context;
 
-    context_lock(context);
+    if (unlikely(!context_enter(context))) {
+        return context_refuse_child("ucc_collective_post");
+    }
     ucc_status_t status = start_locked(posted, &outcome);
     context_unlock(context);
     if (outcome != UCC_INPROGRESS) {
@@ -373,7 +384,9 @@ ucc_status_t ucc_collective_finalize(ucc_coll_req_h request)
     request_t *ended = request_of(request);
     team_t *team = ended->team;
 
-    context_lock(team->context);
+    if (unlikely(!context_enter(team->context))) {
+        return UCC_OK;
+    }
     if (unlikely(ended->flags & REQUEST_TRACED)) {
         trace_request(ended, TRACE_FINALIZE);
     }

@@ -105,3 +105,35 @@ TEST(containers, an_advised_loan_that_cannot_be_read_is_copied)
 {
     CHECK_STREQ(test_team(&(test_job_t){.ranks = 2}, lose_single_copy), "");
 }
+
+/* Rank 2 keeps its rights, so that one sender serves both kinds of receiver. */
+static void lose_rights(test_rank_t *self)
+{
+    const ucc_coll_type_t *kind = self->arg;
+
+    CHECK_OK(run_one(self->team, *kind, 1500000, 0, 1));
+    if (self->rank != 2) {
+        forbid(SYS_process_vm_readv);
+    }
+    for (unsigned round = 0; round < 3; round++) {
+        CHECK_OK(run_one(self->team, *kind, 1500000, (int)round, round));
+    }
+}
+
+TEST(containers, single_copy_that_is_forbidden_later_falls_back_to_two)
+{
+    static const ucc_coll_type_t kinds[] = {UCC_COLL_TYPE_BCAST, UCC_COLL_TYPE_ALLGATHER,
+                                            UCC_COLL_TYPE_ALLTOALL, UCC_COLL_TYPE_SCATTERV};
+
+    for (unsigned i = 0; i <= TEST_LENGTH(kinds); i++) {
+        bool native = i < TEST_LENGTH(kinds);
+        test_job_t job = {
+            .ranks = 3,
+            .env = {native ? "UCC_TL_SHM_TUNE=@single_copy" : "UCC_TL_SHM_TUNE=bcast:@knomial",
+                    "UCC_TL_SHM_LOG_LEVEL=info", "UCC_TL_SHM_SINGLE_COPY_MIN=64K"},
+            .arg = (void *)&kinds[native ? i : 0]};
+        const char *log = test_team(&job, lose_rights);
+        CHECK_CONTAINS(log, "copied twice from now on");
+        CHECK_LACKS(log, " error");
+    }
+}

@@ -71,3 +71,26 @@ TEST(selection, is_explained)
     CHECK_STATUS(uccx_explain(UCC_COLL_TYPE_BCAST, UCC_MEMORY_TYPE_HOST, 8, 2, 3, &text),
                  UCC_ERR_INVALID_PARAM);
 }
+
+static void repeat_refused_calls(test_rank_t *self)
+{
+    for (unsigned round = 0; round < 50; round++) {
+        CHECK_STATUS(run_one(self->team, UCC_COLL_TYPE_BCAST, 4, 0, round), UCC_ERR_NOT_SUPPORTED);
+        CHECK_CONTAINS(uccx_last_error(), "no component takes");
+    }
+    test_barrier();
+    CHECK_OK(uccx_team_abort(self->team, "enough"));
+    for (unsigned round = 0; round < 50; round++) {
+        CHECK_STATUS(run_one(self->team, UCC_COLL_TYPE_BARRIER, 0, 0, round), UCC_ERR_NO_MESSAGE);
+        CHECK_CONTAINS(uccx_last_error(), "enough");
+    }
+}
+
+TEST(selection, a_disabled_call_and_a_failed_team_log_once)
+{
+    test_job_t job = {.ranks = 2, .env = {"UCC_CL_BASIC_TUNE=bcast:0"}};
+    const char *log = test_team(&job, repeat_refused_calls);
+
+    CHECK_EQ(test_count(log, "no component takes"), 2);
+    CHECK_EQ(test_count(log, "enough"), 2);
+}

@@ -218,6 +218,60 @@ TEST(teardown, in_a_forked_child_does_not_touch_the_parent)
     test_team(&(test_job_t){.ranks = 2}, fork_and_clean_up);
 }
 
+/* As a data loader's worker might. Returns how many calls were not refused. */
+static int act_as_parent(const test_rank_t *self, ucc_coll_req_h unposted, ucc_coll_req_h pending)
+{
+    call_t *call = call_new(self->team, UCC_COLL_TYPE_ALLREDUCE, 4, 0, 7);
+    ucc_team_params_t params = {0};
+    ucc_context_h context = self->context;
+    ucc_coll_req_h request;
+    ucc_team_h team;
+    const ucc_status_t statuses[] = {
+        ucc_collective_init(&call->args, &request, self->team),
+        ucc_collective_post(unposted),
+        uccx_wait(pending),
+        ucc_context_progress(context),
+        ucc_team_create_post(&context, 1, &params, &team),
+        ucc_team_create_from_parent(0, 1, self->team, &team),
+        uccx_team_shrink(self->team, &team),
+        uccx_team_abort(self->team, "by a child"),
+    };
+    int accepted = !strstr(uccx_last_error(), "forked child");
+
+    for (unsigned i = 0; i < TEST_LENGTH(statuses); i++) {
+        accepted += statuses[i] != UCC_ERR_INVALID_PARAM;
+    }
+    return accepted;
+}
+
+static void fork_and_communicate(test_rank_t *self)
+{
+    call_t *first = call_new(self->team, UCC_COLL_TYPE_ALLREDUCE, 4, 0, 1);
+    call_t *second = call_new(self->team, UCC_COLL_TYPE_ALLREDUCE, 4, 0, 2);
+    ucc_coll_req_h pending = self->rank == 0 ? call_post(first, self->team) : NULL, unposted;
+
+    if (self->rank == 0) {
+        int status;
+        CHECK_OK(ucc_collective_init(&second->args, &unposted, self->team));
+        pid_t child = fork();
+        if (child == 0) {
+            _exit(act_as_parent(self, unposted, pending));
+        }
+        CHECK(waitpid(child, &status, 0) == child);
+        CHECK_EQ(status, 0);
+        CHECK_OK(ucc_collective_post(unposted));
+    }
+    test_barrier();
+    CHECK_OK(call_finish(first, pending ? pending : call_post(first, self->team)));
+    CHECK_OK(call_finish(second, pending ? unposted : call_post(second, self->team)));
+}
+
+TEST(fork, a_child_cannot_communicate_as_its_parent)
+{
+    test_team(&(test_job_t){.ranks = 2}, fork_and_communicate);
+    test_team(&(test_job_t){.ranks = 2, .env = {"UCC_PROGRESS_THREAD=y"}}, fork_and_communicate);
+}
+
 static void leave_with_a_request(test_rank_t *self)
 {
     call_t *call = call_new(self->team, UCC_COLL_TYPE_ALLREDUCE, 4, 0, 0);

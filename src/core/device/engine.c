@@ -148,7 +148,9 @@ ucc_status_t ucc_ee_wait(ucc_ee_h ee, ucc_ev_t *ev)
     }
     context_t *context = ee->team->context;
 
-    context_lock(context);
+    if (!context_enter(context)) {
+        return REFUSE(FORKED_CHILD);
+    }
     while (ee->n_outgoing == 0 &&
            (count_signalled(ee) ||
             (context->lib->thread_mode == UCC_THREAD_MULTIPLE && ee->team->status == UCC_OK))) {
@@ -204,6 +206,9 @@ ucc_status_t ucc_collective_triggered_post(ucc_ee_h ee, ucc_ev_t *ee_event)
     context_t *context = ee->team->context;
     mc_stream_t stream = {0};
 
+    if (context->inherited) {
+        return REFUSE(FORKED_CHILD);
+    }
     if (request->team->context != context || ucc_collective_test(ee_event->req) == UCC_INPROGRESS) {
         return REFUSE("the request is in progress, or of another context than the engine");
     }
@@ -298,7 +303,9 @@ ucc_status_t ucc_ee_destroy(ucc_ee_h ee)
     team_t *team = ee->team;
     context_t *context = team->context;
 
-    context_lock(context);
+    if (!context_enter(context)) {
+        return UCC_OK;
+    }
     if (!ee->mc && count_signalled(ee) < ee->n_triggers) {
         context_unlock(context);
         return REFUSE("a collective still waits for its event; call ucc_ee_set_event first");

@@ -212,7 +212,9 @@ ucc_status_t uccx_team_abort(ucc_team_h team, const char *reason)
         return UCC_ERR_INVALID_PARAM;
     }
     list_init(&ended);
-    context_lock(team->context);
+    if (!context_enter(team->context)) {
+        return context_refuse_child(__func__);
+    }
     team_fail(team, UCC_ERR_NO_MESSAGE, NULL, "rank %u on %s aborted team %u%s%s", team->rank,
               team->context->self.peer.place.host_name, team->number, reason ? ": " : "",
               reason ? reason : "");
@@ -231,7 +233,9 @@ ucc_status_t uccx_team_failed_ranks(ucc_team_h team, uint32_t *ranks, uint32_t c
         log_error("uccx_team_failed_ranks needs a team with a context, and room for its results");
         return UCC_ERR_INVALID_PARAM;
     }
-    context_lock(team->context);
+    if (!context_enter(team->context)) {
+        return context_refuse_child(__func__);
+    }
     for (rank_t rank = 0; rank < team->size; rank++) {
         if (!watchdog_peer_survives(team->context, team->group->peers[rank]) &&
             found++ < capacity) {

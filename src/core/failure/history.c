@@ -153,7 +153,10 @@ void uccx_context_dump(ucc_context_h context, FILE *stream)
         log_error("uccx_context_dump: %s is NULL", context ? "stream" : "context");
         return;
     }
-    context_lock(context);
+    if (!context_enter(context)) {
+        context_refuse_child(__func__);
+        return;
+    }
     fprintf(stream, "rank %u on %s has posted %" PRIu64 " operations, %u of them pending\n",
             context->rank, context->self.peer.place.host_name, context->n_posts,
             context->n_pending);

@@ -59,6 +59,7 @@ team_t *team_new_child(const team_t *parent)
 ucc_status_t team_check_parent(const char *call, const team_t *parent, const void *result)
 {
     const char *fault = !parent || !result           ? "an argument is NULL"
+                        : parent->context->inherited ? FORKED_CHILD
                         : parent->context->destroyed ? "the team's context has been destroyed"
                         : !parent->group             ? "the team has no members"
                                                      : NULL;
@@ -298,7 +299,9 @@ ucc_status_t ucc_team_create_post(ucc_context_h *contexts, uint32_t num_contexts
         log_error("ucc_team_create_post: contexts, team_params or new_team is missing");
         return UCC_ERR_INVALID_PARAM;
     }
-    context_lock(contexts[0]);
+    if (!context_enter(contexts[0])) {
+        return context_refuse_child(__func__);
+    }
     team_t *team = team_new(contexts[0]);
     ucc_status_t status = team ? team_begin(team, team_params) : UCC_ERR_NO_MEMORY;
     context_unlock(contexts[0]);
@@ -322,7 +325,9 @@ ucc_status_t ucc_team_create_test(ucc_team_h team)
         return UCC_ERR_INVALID_PARAM;
     }
     ucc_context_progress(context);
-    context_lock(context);
+    if (!context_enter(context)) {
+        return context_refuse_child(__func__);
+    }
     if (team->status == UCC_INPROGRESS && team->stage == TEAM_EXCHANGING) {
         advance_exchange(team);
     }

@@ -42,9 +42,11 @@ typedef enum {
                     */
 } shm_where_t;
 
-/* A loan of the sender's buffer. One that is merely advised goes to the end that first changes it.
+/*
+ * A loan of the sender's buffer. One that is merely advised goes to the end that first changes it.
+ * A receiver that cannot read the buffer refuses it, and the sender then revokes it.
  */
-enum { SHM_LOAN_FIRM, SHM_LOAN_ADVISED, SHM_LOAN_TAKEN, SHM_LOAN_REVOKED };
+enum { SHM_LOAN_FIRM, SHM_LOAN_ADVISED, SHM_LOAN_TAKEN, SHM_LOAN_REFUSED, SHM_LOAN_REVOKED };
 
 typedef struct {
     _Atomic uint16_t stamp; /* its number in the channel, plus 1; written last */

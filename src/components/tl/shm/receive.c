@@ -191,7 +191,7 @@ static bool is_withdrawn(const shm_endpoint_t *endpoint, const shm_record_t *rec
 
 /* What was read counts only if the sender still stood by its buffer afterwards. */
 static ucc_status_t pull(const shm_message_t *message, shm_endpoint_t *endpoint,
-                         const shm_record_t *record, uint8_t loan, size_t cursor, size_t *bytes)
+                         const shm_record_t *record, size_t cursor, size_t *bytes)
 {
     void *address = (void *)(uintptr_t)(record->position + cursor); // NOLINT(performance-*)
     struct iovec local = {message->data + cursor, size_min(*bytes, PULL_BYTES)};
@@ -205,33 +205,36 @@ static ucc_status_t pull(const shm_message_t *message, shm_endpoint_t *endpoint,
     if (is_withdrawn(endpoint, record) || (got < 0 && error == ESRCH)) {
         return UCC_INPROGRESS; /* the watchdog will find out what became of the sender */
     }
-    if (got <= 0 && loan == SHM_LOAN_ADVISED) {
-        /* The kernel cannot read every kind of memory. Left untaken, the loan will be revoked. */
-        atomic_store(&endpoint->in->loans[record->cell], SHM_LOAN_ADVISED);
-        return UCC_INPROGRESS;
-    }
     if (got <= 0) {
-        return services->task_fail(message->task, peer, UCC_ERR_IO_ERROR,
-                                   "process_vm_readv: %s; set UCC_TL_SHM_SINGLE_COPY=n",
-                                   strerror(error));
+        /* Rights can be dropped at any time, and the kernel cannot read every kind of memory. */
+        log_info("process_vm_readv from pid %d: %s; its data is copied twice from now on",
+                 peer->place.pid, strerror(error));
+        atomic_store(&endpoint->in->can_pull, false);
+        atomic_store(&endpoint->in->loans[record->cell], SHM_LOAN_REFUSED);
+        shm_signal(endpoint);
+        return UCC_INPROGRESS;
     }
     *bytes = (size_t)got;
     return UCC_OK;
 }
 
-/* Returns the state that it had. The message of a revoked loan follows it, as copies. */
+/* Returns the loan's new state. The whole message follows a revoked one, as copies. */
 static uint8_t take_loan(const shm_message_t *message, shm_endpoint_t *endpoint,
                          const shm_piece_t *piece)
 {
-    uint8_t loan = atomic_exchange(&endpoint->in->loans[piece->record->cell], SHM_LOAN_TAKEN);
+    _Atomic uint8_t *loan = &endpoint->in->loans[piece->record->cell];
+    uint8_t state = atomic_load(loan);
 
-    if (loan == SHM_LOAN_REVOKED) {
+    if (state < SHM_LOAN_TAKEN && atomic_compare_exchange_strong(loan, &state, SHM_LOAN_TAKEN)) {
+        return SHM_LOAN_TAKEN;
+    }
+    if (state == SHM_LOAN_REVOKED) {
         if (message->advised) {
             advice_missed(endpoint, message->bytes);
         }
         shm_release(endpoint, piece);
     }
-    return loan;
+    return state;
 }
 
 ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, size_t room,
@@ -246,9 +249,10 @@ ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, si
     if (status != UCC_OK) {
         return status;
     }
-    uint8_t loan = piece.data || *cursor ? SHM_LOAN_TAKEN : take_loan(message, endpoint, &piece);
-    if (loan == SHM_LOAN_REVOKED) {
-        return UCC_OK;
+    uint8_t loan = piece.data ? SHM_LOAN_TAKEN : take_loan(message, endpoint, &piece);
+    if (loan != SHM_LOAN_TAKEN) {
+        *cursor = 0;
+        return loan == SHM_LOAN_REVOKED ? UCC_OK : UCC_INPROGRESS;
     }
     size_t bytes = size_min(piece.bytes, room - *cursor);
     bool timed =
@@ -259,7 +263,7 @@ ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, si
         shm_copy_past_cache(message->data + *cursor, piece.data, bytes, piece.data);
     } else if (piece.data) {
         shm_copy(message->data + *cursor, piece.data, bytes);
-    } else if ((status = pull(message, endpoint, piece.record, loan, *cursor, &bytes)) != UCC_OK) {
+    } else if ((status = pull(message, endpoint, piece.record, *cursor, &bytes)) != UCC_OK) {
         return status;
     }
     if (timed) {

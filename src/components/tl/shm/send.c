@@ -186,16 +186,6 @@ static bool send_by_shuttles(const shm_message_t *message, shm_endpoint_t *const
     return shm_move_cursor(message, bytes, cursor);
 }
 
-static bool all_can_pull(shm_endpoint_t *const *endpoints, unsigned count)
-{
-    for (unsigned i = 0; i < count; i++) {
-        if (!atomic_load_explicit(&endpoints[i]->out->can_pull, memory_order_relaxed)) {
-            return false;
-        }
-    }
-    return true;
-}
-
 static bool all_hold_fewer(shm_endpoint_t *const *endpoints, unsigned count, uint64_t name,
                            unsigned limit)
 {
@@ -253,28 +243,26 @@ static bool send_through_cell(const shm_message_t *message, shm_endpoint_t *cons
     return shm_move_cursor(message, bytes, cursor);
 }
 
-/* A lent message ends when every receiver has read it, or starts afresh if the loan is revoked. */
-static bool await_loan(const shm_message_t *message, shm_endpoint_t *const *endpoints,
-                       unsigned count, size_t *cursor)
+/* A lent message ends when its receiver has read it, or starts afresh if the loan is revoked. */
+static bool await_loan(const shm_message_t *message, shm_endpoint_t *endpoint, size_t *cursor)
 {
-    shm_context_t *context = shm_context_of(endpoints[0]);
+    shm_context_t *context = shm_context_of(endpoint);
     uint64_t name = message_name(message);
-    uint8_t advised = SHM_LOAN_ADVISED;
 
-    if (all_hold_fewer(endpoints, count, name, 1)) {
+    if (holds_fewer(endpoint, name, 1)) {
         return shm_move_cursor(message, 0, cursor);
     }
-    if (message->single_copy) {
-        return false;
-    }
-    int cell = __builtin_ctzll(cells_of(context, endpoints[0]->held, name));
-    if (clock_now() < context->due[cell] ||
-        !atomic_compare_exchange_strong(&endpoints[0]->out->loans[cell], &advised,
-                                        SHM_LOAN_REVOKED)) {
+    int cell = __builtin_ctzll(cells_of(context, endpoint->held, name));
+    uint8_t loan = atomic_load_explicit(&endpoint->out->loans[cell], memory_order_relaxed);
+    bool revokes =
+        loan == SHM_LOAN_REFUSED || (loan == SHM_LOAN_ADVISED && clock_now() >= context->due[cell]);
+    if (!revokes ||
+        !atomic_compare_exchange_strong(&endpoint->out->loans[cell], &loan, SHM_LOAN_REVOKED)) {
         return false;
     }
     *cursor = 0;
-    return context->moved = true;
+    shm_signal(endpoint);
+    return true;
 }
 
 /* Not while the reader has yet to see that the last loan of this message was revoked. */
@@ -303,13 +291,13 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
         return shm_move_cursor(message, bytes, cursor);
     }
     if (*cursor == bytes) {
-        return await_loan(message, endpoints, n_endpoints, cursor);
+        return await_loan(message, endpoints[0], cursor);
     }
     ready = size_min(ready, bytes);
-    bool lends_buffer = *cursor == 0 &&
-                        ((message->single_copy && ready == bytes) ||
-                         (n_endpoints == 1 && follows_advice(message, endpoints[0]))) &&
-                        all_can_pull(endpoints, n_endpoints);
+    bool lends_buffer =
+        *cursor == 0 && n_endpoints == 1 &&
+        ((message->single_copy && ready == bytes) || follows_advice(message, endpoints[0])) &&
+        atomic_load_explicit(&endpoints[0]->out->can_pull, memory_order_relaxed);
     if (!lends_buffer && suits_shuttles(endpoints, n_endpoints, bytes)) {
         return send_by_shuttles(message, endpoints, n_endpoints,
                                 size_min(ready - *cursor, SHM_SHUTTLE_BYTES), cursor);

@@ -36,9 +36,13 @@ static shm_context_t *context_of(const task_t *task)
     return ((const shm_team_t *)task->offer->owner)->context;
 }
 
-static bool sends_blocks(const task_t *task)
+/* Whether each receiver has a stream of its own. In a single copy each may fall back on its own. */
+static bool sends_apart(const task_t *task)
 {
-    return streamed_of(task)->slice || coll_kind_in(task->coll.kind, COLLS_SRC_BLOCKS);
+    const streamed_t *streamed = streamed_of(task);
+
+    return streamed->slice || streamed->single_copy_min != SIZE_MAX ||
+           coll_kind_in(task->coll.kind, COLLS_SRC_BLOCKS);
 }
 
 /* In place, a block arrives where one still has to leave from. */
@@ -99,7 +103,7 @@ static const char *upcoming_input(const task_t *task, const char *otherwise)
     if (!streamed->unsent) {
         return otherwise;
     }
-    rank_t rank = sends_blocks(task) ? __builtin_ctzll(streamed->unsent) : 0;
+    rank_t rank = sends_apart(task) ? __builtin_ctzll(streamed->unsent) : 0;
     return message_for(task, false, rank).data + streamed->sent[rank];
 }
 
@@ -110,7 +114,7 @@ static bool send_inputs(task_t *task)
     streamed_t *streamed = streamed_of(task);
     bool moved = false;
 
-    if (!sends_blocks(task)) {
+    if (!sends_apart(task)) {
         shm_message_t message = message_for(task, false, 0);
         size_t ready = pace(streamed, __builtin_ctzll(streamed->unsent));
         moved = send_to_all(&message, streamed->unsent, ready, &streamed->sent[0]);
@@ -187,7 +191,7 @@ static ucc_status_t reduce_arrivals(task_t *task, bool *moved)
     size_t done = streamed->reduced, bytes = own.bytes - done;
     bool complete = true;
 
-    if (coll->in_place && streamed->unsent && !sends_blocks(task)) {
+    if (coll->in_place && streamed->unsent && !sends_apart(task)) {
         bytes = streamed->sent[0] - done;
         complete = bytes > 0;
     }
@@ -300,7 +304,7 @@ static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_cop
     streamed->advised = !coll_kind_in(coll->kind, COLLS_REDUCING) && !rereads &&
                         !swaps_blocks(coll) && !streamed->past_cache && !task->group->crowded;
     streamed->paced = !task->group->crowded && single_copy_min == SIZE_MAX && !coll->src.blocks &&
-                      !coll->dst.blocks && !slice && (coll->size == 2 || sends_blocks(task));
+                      !coll->dst.blocks && !slice && (coll->size == 2 || sends_apart(task));
     streamed->kept = pattern_keeps_block(coll, coll->kind) ? 0 : SHM_DONE;
     streamed->reduced = reduces ? 0 : SHM_DONE;
     streamed->shared = streamed->ungathered ? 0 : SHM_DONE;
@@ -365,7 +369,7 @@ static bool waits_for(task_t *task, rank_t rank)
     shm_message_t input = {.task = task, .slot = SLOT_INPUT};
 
     return (streamed->unsent >> rank & 1 &&
-            shm_send_waits_for(&out, endpoint, streamed->sent[sends_blocks(task) ? rank : 0])) ||
+            shm_send_waits_for(&out, endpoint, streamed->sent[sends_apart(task) ? rank : 0])) ||
            (streamed->unread >> rank & 1 && shm_recv_waits_for(&input, endpoint, 0)) ||
            (streamed->ungathered >> rank & 1 && !streamed->unread &&
             shm_recv_waits_for(&in, endpoint, 0)) ||
