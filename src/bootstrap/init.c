@@ -81,7 +81,8 @@ static ucc_status_t apply_params(const uccx_params_t *params, ucc_context_config
             return UCC_ERR_INVALID_PARAM;
         }
         if (params->connect_timeout < 1e9) { /* with no decimal point, which locales change */
-            snprintf(text, sizeof text, "%.0fms", params->connect_timeout * 1e3 + 0.49);
+            snprintf(text, sizeof text, "%zums",
+                     size_div_up(clock_nanoseconds(params->connect_timeout), NS_PER_MS));
         }
         status = ucc_context_config_modify(config, NULL, "CONNECT_TIMEOUT", text);
     }

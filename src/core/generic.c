@@ -2,6 +2,7 @@
 #include "core/generic.h"
 
 #include "core/args.h"
+#include "utils/fp_mode.h"
 
 #include <search.h>
 #include <stdalign.h>
@@ -186,6 +187,10 @@ static ucc_status_t reduce_generic(void *dst, const void *const *sources, unsign
     if (n_sources == 1) {
         memmove(dst, sources[0], count * type->ops.contig_size);
         return UCC_OK;
+    }
+    if (unlikely(!fp_mode_is_default())) {
+        USE_DEFAULT_FP_MODE();
+        return reduce_generic(dst, sources, n_sources, count, divisor, reduction);
     }
     if (needs_bounce(dst, sources, n_sources, type->ops.contig_size)) {
         return reduce_bounced(type, dst, sources, n_sources, count);

@@ -3,6 +3,7 @@
 #define TUTTI_UTILS_CLOCK_H
 
 #include <stdint.h>
+#include <string.h>
 #include <time.h>
 
 #define NS_PER_MS UINT64_C(1000000)
@@ -27,10 +28,22 @@ static inline uint64_t clock_coarse(void)
     return clock_read(CLOCK_MONOTONIC_COARSE);
 }
 
+/* In integers, since a caller may have asked for a trap on any arithmetic that rounds. */
+static inline uint64_t clock_nanoseconds(double seconds)
+{
+    const uint64_t leading_bit = UINT64_C(1) << 52;
+    uint64_t bits;
+
+    memcpy(&bits, &seconds, sizeof bits);
+    unsigned shift = 1023 + 52 - (unsigned)(bits >> 52 & 0x7ff);
+    unsigned __int128 mantissa = leading_bit | (bits & (leading_bit - 1));
+    return shift < 128 ? (uint64_t)(mantissa * NS_PER_SECOND >> shift) : 0;
+}
+
 /* Spans too long to represent, infinity included, never end. */
 static inline uint64_t clock_after(uint64_t start, double seconds)
 {
-    return seconds < 1e9 ? start + (uint64_t)(seconds * 1e9) : TIME_NEVER;
+    return seconds < 1e9 ? start + clock_nanoseconds(seconds) : TIME_NEVER;
 }
 
 #endif

@@ -1,4 +1,5 @@
 #include "utils/config_value.h"
+#include "utils/fp_mode.h"
 
 #include <ctype.h>
 #include <locale.h>
@@ -102,6 +103,7 @@ static bool parse_seconds(const char *text, double *seconds)
     if (!locale) {
         return false;
     }
+    USE_DEFAULT_FP_MODE();
     char *rest;
     double number = strtod_l(text, &rest, locale);
     freelocale(locale);

@@ -77,16 +77,16 @@ static void fail_finished(request_t *request)
 
 static void warn_if_stuck(request_t *request, uint64_t now)
 {
-    double waited = (double)(now - request->watch.since) / NS_PER_SECOND;
+    unsigned tenths = (unsigned)((now - request->watch.since) / (NS_PER_SECOND / 10));
     char name[NAME_BYTES], blockers[160];
 
-    if (waited >= request->team->context->config->stuck_warning &&
+    if (now >= clock_after(request->watch.since, request->team->context->config->stuck_warning) &&
         !(request->flags & REQUEST_WARNED)) {
         request->flags |= REQUEST_WARNED;
         request_name(request, name);
         request_list_blockers(request, blockers, sizeof blockers);
-        log_warn("%s: rank %u has been waiting for %s for %.1f s", name, request->team->rank,
-                 blockers, waited);
+        log_warn("%s: rank %u has been waiting for %s for %u.%u s", name, request->team->rank,
+                 blockers, tenths / 10, tenths % 10);
     }
 }
 

@@ -2,6 +2,7 @@
 #include "components/mc/cpu/kernels.h"
 
 #include "components/mc/cpu/half.h"
+#include "utils/fp_mode.h"
 
 #include <float.h>
 #include <math.h>
@@ -30,6 +31,21 @@ static NOINLINE ucc_status_t reduce_bulk(char *dst, const void *const *sources, 
     return kernels[datatype][op](dst + offset, rest, n_sources, count - done, divisor, NULL);
 }
 
+static NOINLINE ucc_status_t reduce_in_default_mode(void *dst, const void *const *sources,
+                                                    unsigned n_sources, size_t count,
+                                                    unsigned divisor, unsigned entry)
+{
+    USE_DEFAULT_FP_MODE();
+    return kernels[entry / UCC_OP_LAST][entry % UCC_OP_LAST](dst, sources, n_sources, count,
+                                                             divisor, NULL);
+}
+
+static ALWAYS_INLINE bool is_floating(ucc_datatype_t datatype)
+{
+    return datatype > UCC_DT_UINT128 && datatype != UCCX_DT_INT32_INDEX &&
+           datatype != UCCX_DT_INT64_INDEX;
+}
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): types are parameters. */
 
 /* An element is widened to an accumulator, combined with the others, and finished for storing. */
@@ -37,9 +53,12 @@ static NOINLINE ucc_status_t reduce_bulk(char *dst, const void *const *sources, 
     static ucc_status_t name(void *dst, const void *const *sources, unsigned n_sources,            \
                              size_t count, unsigned divisor, const reduction_t *reduction)         \
     {                                                                                              \
+        const unsigned entry = DATATYPE_INDEX(datatype) * UCC_OP_LAST + UCC_OP_##op;               \
+        if (is_floating(datatype) && unlikely(!fp_mode_is_default())) {                            \
+            return reduce_in_default_mode(dst, sources, n_sources, count, divisor, entry);         \
+        }                                                                                          \
         if (count >= BULK_BYTES / sizeof(element_t) && (vectorised)) {                             \
-            return reduce_bulk(dst, sources, n_sources, count, divisor,                            \
-                               DATATYPE_INDEX(datatype) * UCC_OP_LAST + UCC_OP_##op);              \
+            return reduce_bulk(dst, sources, n_sources, count, divisor, entry);                    \
         }                                                                                          \
         for (size_t at = 0; at < count * sizeof(element_t); at += sizeof(element_t)) {             \
             element_t element;                                                                     \

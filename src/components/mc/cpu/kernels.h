@@ -1,7 +1,7 @@
 /*
- * Host reductions. Their bits do not depend on the instruction set, the alignment or the place in
- * the buffer: every NaN result is the default quiet NaN, a NaN wins any minimum or maximum, and -0
- * is less than +0.
+ * Host reductions. Their bits do not depend on the instruction set, the floating-point mode, the
+ * alignment or the place in the buffer: every NaN result is the default quiet NaN, a NaN wins any
+ * minimum or maximum, and -0 is less than +0.
  */
 #ifndef TUTTI_COMPONENTS_MC_CPU_KERNELS_H
 #define TUTTI_COMPONENTS_MC_CPU_KERNELS_H

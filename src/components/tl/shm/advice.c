@@ -27,13 +27,13 @@ void advice_timed(shm_endpoint_t *endpoint, size_t total, bool pulled, size_t by
                   uint64_t nanoseconds)
 {
     shm_trial_t *trial = &endpoint->trials[advice_class(total)];
-    float rate = (float)bytes / (float)(nanoseconds + 1);
+    uint32_t rate = (uint32_t)(bytes * 1000 / (nanoseconds + 1)); /* integers never trap */
     /* A loan also saves the wait for the sender's first copy. */
-    float allowance = 1 + (float)size_min(SHM_SHUTTLE_BYTES, total / 4) / (float)total;
+    uint64_t allowance = rate * size_min(SHM_SHUTTLE_BYTES, total / 4) / total;
 
     if (!pulled) {
         trial->copy_rate = rate > trial->copy_rate ? rate : trial->copy_rate;
-    } else if (rate * allowance >= trial->copy_rate) {
+    } else if (rate + allowance >= trial->copy_rate) {
         trial->misses = 0;
     } else {
         advice_missed(endpoint, total);

@@ -18,7 +18,7 @@ typedef struct shm_endpoint shm_endpoint_t;
 /* What a reader has learnt about messages of one size. */
 typedef struct {
     unsigned messages, misses;
-    float copy_rate; /* bytes in a nanosecond; 0 if unknown */
+    uint32_t copy_rate; /* bytes in a microsecond; 0 if unknown */
 } shm_trial_t;
 
 typedef struct {
