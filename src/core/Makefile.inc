@@ -56,5 +56,7 @@ libucc_la_SOURCES += src/core/wireup/transports.c
 libucc_la_SOURCES += src/core/wireup/wireup.c
 libucc_la_SOURCES += src/core/wrappers/checked.c
 libucc_la_SOURCES += src/core/wrappers/generic_pack.c
+libucc_la_SOURCES += src/core/wrappers/loose_counts.c
 libucc_la_SOURCES += src/core/wrappers/multi.c
 libucc_la_SOURCES += src/core/wrappers/one_sided.c
+libucc_la_SOURCES += src/core/wrappers/overlap.c

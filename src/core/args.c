@@ -3,7 +3,9 @@
 #include "core/generic.h"
 #include "core/memory.h"
 #include "core/signature.h"
+#include "core/wrappers/overlap.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
@@ -57,6 +59,49 @@ ucc_status_t args_refuse_at(log_level_t level, ucc_status_t status, const ucc_co
     va_end(list);
     log_at(level, "%s", last_error);
     return status;
+}
+
+/* ---- Open MPI ---- */
+
+static ALWAYS_INLINE const core_config_t *config_of(const request_t *request)
+{
+    return request->team->context->config;
+}
+
+static ALWAYS_INLINE bool is_open_mpi(const request_t *request)
+{
+    return config_of(request)->client == CLIENT_OPEN_MPI;
+}
+
+/* Leaves a call to the client's own implementation, which is no error. All ranks must do so. */
+static NOINLINE ucc_status_t decline(coll_kind_t kind, const char *why)
+{
+    log_debug("%s is left to the caller: %s", coll_kind_names[kind], why);
+    return UCC_ERR_NOT_SUPPORTED;
+}
+
+/*
+ * A rank with a derived datatype runs Open MPI's own collective, and never tells us. UCC declines
+ * these calls on every rank, or ignores them, so programs exist that mix datatypes in them.
+ */
+static ALWAYS_INLINE bool may_mix_datatypes(const parser_t *parser, coll_kind_t kind)
+{
+    bool swaps = coll_kind_in(kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV) &&
+                 parser->flags & UCC_COLL_ARGS_FLAG_IN_PLACE;
+    bool empty = coll_kind_in(kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLTOALL |
+                                        UCC_COLL_TYPE_BCAST | UCC_COLL_TYPE_GATHER) &&
+                 unlikely(parser->coll->total_bytes == 0);
+
+    return (kind == COLL_SCATTER || swaps || empty) && is_open_mpi(parser->request) &&
+           config_of(parser->request)->mpi_derived_types;
+}
+
+/* Open MPI passes both long double and Fortran's REAL*16 as float128. */
+static ALWAYS_INLINE bool is_ambiguous(const parser_t *parser, const side_t *side)
+{
+    return LDBL_MANT_DIG != 113 && unlikely(side->element_size >= sizeof(long double)) &&
+           (side->datatype == UCC_DT_FLOAT128 || side->datatype == UCC_DT_FLOAT128_COMPLEX) &&
+           config_of(parser->request)->client != CLIENT_OTHER;
 }
 
 /* ---- One side ---- */
@@ -156,13 +201,23 @@ static block_t *new_blocks(const parser_t *parser, const coll_buffer_t *buffer)
                                                            : request->blocks;
 }
 
+/* Open MPI's 32-bit displacements are ints. A negative offset wraps around, as addresses do. */
+static size_t read_displacement(const parser_t *parser, const void *displacements, rank_t index)
+{
+    bool wide = parser->flags & UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
+    uint64_t displacement = args_element(displacements, index, wide);
+
+    return !wide && unlikely(displacement > INT32_MAX) && is_open_mpi(parser->request)
+               ? (size_t)(int32_t)displacement
+               : displacement;
+}
+
 /* With `packed`, the displacements are not read. */
 static ucc_status_t read_vector(const parser_t *parser, const char *name,
                                 ucc_coll_buffer_info_v_t *info, bool packed, coll_buffer_t *buffer,
                                 side_t *side)
 {
     bool wide_counts = parser->flags & UCC_COLL_ARGS_FLAG_COUNT_64BIT;
-    bool wide_displacements = parser->flags & UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
     const void *first_address = NULL;
 
     TRY(read_datatype(parser, name, info->datatype, side));
@@ -180,7 +235,7 @@ static ucc_status_t read_vector(const parser_t *parser, const char *name,
         block_t *block = &blocks[i];
         block->offset =
             packed ? side->bytes
-                   : args_element(info->displacements, i, wide_displacements) * side->element_size;
+                   : read_displacement(parser, info->displacements, i) * side->element_size;
         if (__builtin_mul_overflow(args_element(info->counts, i, wide_counts), side->element_size,
                                    &block->bytes) ||
             __builtin_add_overflow(side->bytes, block->bytes, &side->bytes) ||
@@ -260,6 +315,9 @@ static ALWAYS_INLINE ucc_status_t read_reduction(const parser_t *parser, const s
     if (unlikely(op >= UCC_OP_LAST)) {
         return REFUSE(parser, "op %d is not a reduction", (int)op);
     }
+    if (is_ambiguous(parser, side)) {
+        return decline(parser->coll->kind, "its 16-byte reals may be in either of two formats");
+    }
     reduction->host_kernel = memory_registry.host_kernels[index][op];
     if (unlikely(!reduction->host_kernel)) {
         return args_refuse(UCC_ERR_NOT_SUPPORTED, parser->args,
@@ -280,6 +338,66 @@ static ALWAYS_INLINE bool asks_in_place(const parser_t *parser)
 static ALWAYS_INLINE void set_whole_size(parser_t *parser, size_t bytes)
 {
     parser->agreed_size = parser->coll->bytes = parser->coll->total_bytes = bytes;
+}
+
+/* The collective has a dst on this rank, and is of fixed size. */
+static ALWAYS_INLINE void note_overlap(coll_t *coll, size_t src_bytes, size_t dst_bytes)
+{
+    uintptr_t src = (uintptr_t)coll->src.base, dst = (uintptr_t)coll->dst.base;
+
+    if (!coll->in_place && unlikely(dst - src < src_bytes || src - dst < dst_bytes)) {
+        coll->detours |= COLL_OVERLAPS;
+    }
+}
+
+/* The root's counts for a gather leave more room than its own block fills, so presumably any. */
+static ucc_status_t space_blocks(parser_t *parser, size_t bytes)
+{
+    coll_t *coll = parser->coll;
+    block_t *blocks = new_blocks(parser, &coll->dst);
+
+    if (!blocks) {
+        return args_refuse(UCC_ERR_NO_MEMORY, parser->args, "no memory for the block sizes");
+    }
+    for (rank_t i = 0; i < coll->size; i++) {
+        blocks[i] = (block_t){i * coll->bytes, bytes};
+    }
+    coll->dst.blocks = blocks;
+    coll->detours |= COLL_SPACED_DST;
+    coll->total_bytes = bytes * coll->size;
+    parser->agreed_size = coll->bytes = bytes;
+    return UCC_OK;
+}
+
+/*
+ * This rank's own buffer and its block of the whole differ in size. MPI programs often receive into
+ * more room than is sent, and a refusal would make this rank alone fall back.
+ */
+static COLD ucc_status_t fit_own_block(parser_t *parser, const char *name, const side_t *own)
+{
+    coll_t *coll = parser->coll;
+    bool gathers = coll_kind_in(coll->kind, COLLS_DST_BLOCKS);
+    bool fits = gathers ? own->bytes < coll->bytes : own->bytes > coll->bytes;
+
+    if (!fits || !is_open_mpi(parser->request)) {
+        return expect_bytes(parser, name, own, coll->bytes);
+    }
+    if (!gathers) {
+        return UCC_OK;
+    }
+    if (coll->kind == COLL_GATHERV) {
+        parser->request->blocks[coll->size + coll->rank].bytes = coll->bytes = own->bytes;
+        return UCC_OK;
+    }
+    if (coll->kind == COLL_GATHER && own->bytes && memory_is_host(coll->dst.memory)) {
+        return space_blocks(parser, own->bytes);
+    }
+    if (memory_is_host(coll->src.memory)) {
+        coll->detours |= COLL_SHORT_SRC;
+        coll->short_src_bytes = own->bytes;
+        return UCC_OK;
+    }
+    return expect_bytes(parser, name, own, coll->bytes);
 }
 
 /* ---- The collectives ---- */
@@ -311,6 +429,7 @@ static ALWAYS_INLINE ucc_status_t parse_reduce(parser_t *parser, bool gets_resul
             TRY(read_plain(parser, "src", &parser->args->src.info, &coll->src, &src));
         }
         coll->in_place = coll->src.base == coll->dst.base;
+        note_overlap(coll, dst.bytes, dst.bytes);
     }
     TRY(read_reduction(parser, &dst, &src));
     set_whole_size(parser, dst.bytes);
@@ -353,9 +472,18 @@ static ALWAYS_INLINE ucc_status_t parse_blocks(parser_t *parser, bool gathers, b
         *own = (coll_buffer_t){home, NULL, whole->memory};
     } else {
         TRY(read_plain(parser, own_name, own_info, own, &side));
-        TRY(expect_bytes(parser, own_name, &side, coll->bytes));
+        if (unlikely(side.bytes != coll->bytes)) {
+            side_t unequal = side;
+            parser_t copy = *parser; /* so that the usual path keeps these in registers */
+            TRY(fit_own_block(&copy, own_name, &unequal));
+            parser->agreed_size = copy.agreed_size;
+        }
     }
     coll->in_place = own->base == home;
+    if (!vector) {
+        note_overlap(coll, gathers ? coll->bytes : coll->total_bytes,
+                     gathers ? coll->total_bytes : coll->bytes);
+    }
     return UCC_OK;
 }
 
@@ -375,6 +503,7 @@ static ALWAYS_INLINE ucc_status_t parse_alltoall(parser_t *parser, bool vector)
     if (!vector) {
         TRY(read_plain(parser, "src", &args->src.info, &coll->src, &src));
         coll->in_place = coll->src.base == coll->dst.base;
+        note_overlap(coll, dst.bytes, dst.bytes);
         return expect_bytes(parser, "src", &src, dst.bytes);
     }
     TRY(read_vector(parser, "src", &args->src.info_v, false, &coll->src, &src));
@@ -434,6 +563,9 @@ static ALWAYS_INLINE ucc_status_t parse_reduce_scatter(parser_t *parser, bool ve
     char *home = coll_address(&coll->src, coll_block(coll, &coll->src, coll->rank).offset);
     coll->dst.base = in_place ? home : coll->dst.base;
     coll->in_place = coll->dst.base == home;
+    if (coll->bytes) {
+        note_overlap(coll, coll->total_bytes, coll->bytes);
+    }
     return UCC_OK;
 }
 
@@ -519,6 +651,7 @@ static ALWAYS_INLINE ucc_status_t parse(request_t *request, ucc_coll_args_t *arg
 
     coll->kind = kind;
     coll->in_place = false;
+    coll->detours = 0;
     coll->rank = task->group->rank;
     coll->size = task->group->size;
     coll->root = 0;
@@ -539,6 +672,9 @@ static ALWAYS_INLINE ucc_status_t parse(request_t *request, ucc_coll_args_t *arg
         coll->root = (rank_t)args->root;
     }
     TRY(parse_buffers(&parser, kind));
+    if (may_mix_datatypes(&parser, kind)) {
+        return decline(kind, "see UCC_MPI_DERIVED_TYPES");
+    }
     task->signature = signature_pack(coll, parser.agreed_size);
     return UCC_OK;
 }
@@ -557,9 +693,40 @@ static ALWAYS_INLINE ucc_status_t parse(request_t *request, ucc_coll_args_t *arg
 
 FIXED_KINDS(DEFINE_PARSER)
 
-static NOINLINE ucc_status_t parse_any_kind(request_t *request, ucc_coll_args_t *args)
+NOINLINE ucc_status_t args_parse_unplaced(request_t *request, ucc_coll_args_t *args)
 {
     return parse(request, args, (coll_kind_t)__builtin_ctz(args->coll_type));
+}
+
+/*
+ * Blocks of dst must not overlap. In MPI programs they do so harmlessly, where counts are upper
+ * bounds or senders agree on the shared bytes; but not if we pad the blocks.
+ */
+static ucc_status_t check_places(request_t *request, const ucc_coll_args_t *args)
+{
+    coll_t *coll = &request->task.coll;
+    overlap_t overlap;
+
+    if (!overlap_find(coll, &request->team->context->scratch, &overlap)) {
+        return args_refuse(UCC_ERR_NO_MEMORY, args, "no memory to compare the displacements");
+    }
+    if (overlap.dst_with_itself && (!is_open_mpi(request) || coll->detours & COLL_SHORT_SRC)) {
+        return args_refuse(UCC_ERR_INVALID_PARAM, args, "dst.displacements make blocks overlap");
+    }
+    coll->detours |= overlap.src_with_dst ? COLL_OVERLAPS : 0;
+    return UCC_OK;
+}
+
+static NOINLINE ucc_status_t parse_any_kind(request_t *request, ucc_coll_args_t *args)
+{
+    coll_t *coll = &request->task.coll;
+
+    TRY(args_parse_unplaced(request, args));
+    if (coll_kind_in(coll->kind, COLLS_PAIRWISE_SIZES) && is_open_mpi(request) &&
+        !config_of(request)->mpi_exact_counts) {
+        coll->detours |= COLL_LOOSE_COUNTS;
+    }
+    return coll->src.blocks || coll->dst.blocks ? check_places(request, args) : UCC_OK;
 }
 
 ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args)

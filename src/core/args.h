@@ -23,6 +23,8 @@ static inline uint64_t args_element(const void *array, rank_t index, bool wide)
  * memory types back to args. It may be called again, with other arguments.
  */
 ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args);
+/* The same, but it does not look at where vector blocks lie. */
+ucc_status_t args_parse_unplaced(request_t *request, ucc_coll_args_t *args);
 
 /* Logs why a call is refused, keeps that for uccx_last_error, and returns status. */
 COLD ucc_status_t args_refuse_at(log_level_t level, ucc_status_t status,

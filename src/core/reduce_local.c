@@ -1,6 +1,7 @@
 /* uccx_reduce_local: the reduction kernels, with no team. */
 #include "core/generic.h"
 #include "core/memory.h"
+#include "core/wrappers/overlap.h"
 
 static COLD ucc_status_t refuse(ucc_status_t status, const char *why)
 {
@@ -9,12 +10,10 @@ static COLD ucc_status_t refuse(ucc_status_t status, const char *why)
 }
 
 static ucc_status_t find_reduction(ucc_datatype_t datatype, ucc_reduction_op_t op,
-                                   reduction_t *reduction)
+                                   reduction_t *reduction, size_t *size)
 {
-    size_t size;
-
     if ((datatype & UCC_DATATYPE_CLASS_MASK) == UCC_DATATYPE_GENERIC &&
-        generic_element_size(datatype, &size) == UCC_OK) {
+        generic_element_size(datatype, size) == UCC_OK) {
         *reduction = (reduction_t){generic_kernel(datatype), generic_of(datatype), 1,
                                    DATATYPE_GENERIC, UCC_OP_SUM};
     } else if (!datatype_is_predefined(datatype) || (unsigned)op >= UCC_OP_LAST) {
@@ -23,6 +22,7 @@ static ucc_status_t find_reduction(ucc_datatype_t datatype, ucc_reduction_op_t o
     } else {
         unsigned index = DATATYPE_INDEX(datatype);
         *reduction = (reduction_t){memory_registry.host_kernels[index][op], NULL, 1, index, op};
+        *size = datatype_info[index].size;
     }
     return reduction->host_kernel
                ? UCC_OK
@@ -33,6 +33,7 @@ ucc_status_t uccx_reduce_local(const ucc_coll_buffer_info_t *dst, const void *co
                                uint32_t n_sources, ucc_reduction_op_t op)
 {
     reduction_t reduction;
+    size_t element_size = 0;
     mc_fence_t *fence = NULL;
 
     if (!memory_component(UCC_MEMORY_TYPE_HOST)) {
@@ -41,7 +42,7 @@ ucc_status_t uccx_reduce_local(const ucc_coll_buffer_info_t *dst, const void *co
     if (!dst || !sources || n_sources == 0 || n_sources > REDUCE_MAX_SOURCES) {
         return refuse(UCC_ERR_INVALID_PARAM, "it needs dst, and 1 to 64 sources");
     }
-    ucc_status_t status = find_reduction(dst->datatype, op, &reduction);
+    ucc_status_t status = find_reduction(dst->datatype, op, &reduction, &element_size);
     if (status != UCC_OK || dst->count == 0) {
         return status;
     }
@@ -53,6 +54,9 @@ ucc_status_t uccx_reduce_local(const ucc_coll_buffer_info_t *dst, const void *co
             own.device != memory.device) {
             return refuse(UCC_ERR_INVALID_PARAM,
                           "a buffer is NULL, or not in the same memory as dst");
+        }
+        if (overlap_is_partial(dst->buffer, sources[i], dst->count * element_size)) {
+            return refuse(UCC_ERR_INVALID_PARAM, "dst overlaps a source without being that source");
         }
     }
     const mc_iface_t *mc = memory_component(memory.type);

@@ -121,7 +121,7 @@ static ALWAYS_INLINE ucc_status_t build_task(request_t *request, ucc_coll_args_t
     }
     if (unlikely(request->flags & REQUEST_CHECKED)) {
         status = checked_prepare(task);
-    } else if (likely(task_is_on_host(task) && !task_is_empty(task))) {
+    } else if (likely(task_is_on_host(task) && !task_is_empty(task) && !task->coll.detours)) {
         status = select_prepare_host(task);
     } else {
         status = task_prepare(task);

@@ -2,6 +2,8 @@
 #include "core/device/device.h"
 #include "core/request.h"
 #include "core/select.h"
+#include "core/wrappers/loose_counts.h"
+#include "core/wrappers/overlap.h"
 
 static ucc_status_t empty_start(task_t *task)
 {
@@ -17,6 +19,14 @@ ucc_status_t task_prepare(task_t *task)
     if (task_is_empty(task)) {
         task->offer = &empty_offer;
         return UCC_OK;
+    }
+    if (task->coll.detours & COLL_LOOSE_COUNTS) {
+        return loose_counts_prepare(task);
+    }
+    /* On a device, overlapping buffers are staged. */
+    if (task->coll.detours &
+        (task_is_on_host(task) ? COLL_BOUNCES : COLL_BOUNCES ^ COLL_OVERLAPS)) {
+        return bounce_prepare(task);
     }
     return task_is_on_host(task) ? select_prepare_host(task) : device_prepare(task);
 }

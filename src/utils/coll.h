@@ -83,6 +83,15 @@ typedef struct {
     memory_t memory;
 } coll_buffer_t;
 
+/* What the core has to put right first. No component sees a collective that has any of these. */
+enum {
+    COLL_OVERLAPS = 1 << 0,     /* src and dst share memory, and not by being in place */
+    COLL_SHORT_SRC = 1 << 1,    /* a gathered src holds only short_src_bytes of its block */
+    COLL_SPACED_DST = 1 << 2,   /* a gather's dst has an array of blocks, with gaps */
+    COLL_LOOSE_COUNTS = 1 << 3, /* dst's sizes are upper bounds */
+    COLL_BOUNCES = COLL_OVERLAPS | COLL_SHORT_SRC | COLL_SPACED_DST,
+};
+
 /*
  * With b = bytes and N = size; a side that this rank does not use is all zero:
  *
@@ -102,12 +111,14 @@ typedef struct {
 typedef struct {
     coll_kind_t kind;
     bool in_place;
+    uint8_t detours;
     rank_t rank, size, root;
     size_t bytes;        /* 0 for alltoallv */
     size_t total_bytes;  /* the whole buffer, for selection: equal on all ranks, or else 0 */
     size_t element_size; /* a reduction may be cut only at multiples of this; 1 for other kinds */
     coll_buffer_t src, dst;
     reduction_t reduction;
+    size_t short_src_bytes;
 } coll_t;
 
 /* Block `index` of a side that has one for each rank. */

@@ -81,14 +81,41 @@ enum { CALLS = 3 * 2 * 2 };
 TEST(open_mpi, c_program)
 {
     compile("test/clients/mpi_client.c", "-lmpi");
+    setenv("UCC_MPI_DERIVED_TYPES", "n", 1);
     for (int ranks = 2; ranks <= 3; ranks++) {
         expect_ran(launch("coll", ranks, "./client", NULL), mpi_collectives, CALLS);
+    }
+}
+
+TEST(open_mpi, habits_that_ucc_allows)
+{
+    static const char *const lines[] = {"rank 1 core scatter ran 0 refused 2",
+                                        "rank 1 core alltoall ran 0 refused 1",
+                                        "rank 1 core alltoallv ran 0 refused 1",
+                                        "rank 1 core allgather ran 0 refused 1",
+                                        "rank 1 tl/shm bcast ran 1",
+                                        "rank 1 tl/shm gatherv ran 9",
+                                        "rank 1 tl/shm gather ran 3",
+                                        "rank 1 tl/shm scatterv ran 6",
+                                        "rank 1 tl/shm alltoallv ran 6",
+                                        "rank 1 tl/shm allgatherv ran 6",
+                                        "rank 1 tl/shm allgather ran 3"};
+
+    compile("test/clients/mpi_habits.c", "-lmpi");
+    for (int ranks = 2; ranks <= 3; ranks++) {
+        const char *log = launch("coll", ranks, "./client", NULL);
+        CHECK_LACKS(log, "error");
+        for (size_t i = 0; i < TEST_LENGTH(lines); i++) {
+            CHECK_CONTAINS(log, lines[i]);
+        }
     }
 }
 
 TEST(open_mpi, mpi4py)
 {
     const char *script = test_source_path("test/clients/mpi_client.py");
+    setenv("UCC_MPI_DERIVED_TYPES", "n", 1);
+    setenv("UCC_MPI_EXACT_COUNTS", "y", 1);
     for (int ranks = 2; ranks <= 3; ranks++) {
         expect_ran(launch("coll", ranks, open_mpi("bin/python3"), script), mpi_collectives, CALLS);
     }

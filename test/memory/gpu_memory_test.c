@@ -2,6 +2,7 @@
 #include "memory/gpu.h"
 #include "memory/multi.h"
 #include "memory/noise.h"
+#include "memory/overlap.h"
 
 #include <glob.h>
 
@@ -87,6 +88,29 @@ GPU_TEST(mappings_follow_a_caller_that_reallocates)
     CHECK_CONTAINS(
         test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TL_CUDA_CACHE_SIZE=1"}}, reallocate),
         "tl/cuda allreduce ran 48");
+}
+
+static gpu_lane_t overlap_lane;
+
+static ucc_status_t post_on_overlap_lane(const test_rank_t *self, ucc_coll_req_h request)
+{
+    return gpu_trigger(&overlap_lane, request);
+}
+
+static void overlap_on_the_gpu(test_rank_t *self)
+{
+    gpu_use(0);
+    overlap_lane = gpu_lane_create(self->team);
+    overlap_check(&(test_suite_t){.memory = &gpu_plain}, self, gpu_is_simulated() ? 700 : 300000);
+    overlap_check(&(test_suite_t){.memory = &gpu_plain, .post = post_on_overlap_lane}, self, 5);
+    CHECK_OK(ucc_ee_destroy(overlap_lane.engine));
+}
+
+GPU_TEST(src_may_overlap_dst)
+{
+    CHECK_CONTAINS(test_team(&(test_job_t){.ranks = 2}, overlap_on_the_gpu),
+                   "tl/cuda alltoall ran");
+    test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TLS=shm,self"}}, overlap_on_the_gpu);
 }
 
 static void stay_on_the_host(test_rank_t *self)

@@ -74,6 +74,8 @@ def open_mpi_contenders(setup: Setup, ranks: int, options: Command = ()) -> dict
     plain = [mpirun, "--allow-run-as-root", "--oversubscribe", "-np", str(ranks), *options]
     through_ucc = [*plain, "--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
     preload = ["-x", f"LD_PRELOAD={setup.prefix}/lib/libucc.so.1", "-x", "UCC_STATS=y"]
+    # The program uses no derived datatype, and receives exactly what is sent.
+    preload += ["-x", "UCC_MPI_DERIVED_TYPES=n", "-x", "UCC_MPI_EXACT_COUNTS=y"]
     return {
         OURS: [*through_ucc, *preload, program],
         "UCC": [*through_ucc, program],

@@ -147,7 +147,7 @@ static unsigned sides_astray(task_t *task, const offer_t *offer)
     const device_t *device = device_of(task);
     const coll_t *coll = device->run.coll;
     const coll_buffer_t *sides[] = {&coll->src, &coll->dst};
-    unsigned astray = 0;
+    unsigned astray = offer && coll->detours & COLL_OVERLAPS ? STAGE_SRC : 0;
 
     for (unsigned i = 0; i < 2; i++) {
         if (side_extent(coll, sides[i]).bytes &&

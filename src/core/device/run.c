@@ -150,7 +150,7 @@ bool run_takes_unstaged(task_t *task, const offer_t *offer)
 {
     const device_t *device = device_of(task);
     const coll_buffer_t *sides[] = {&device->run.coll->src, &device->run.coll->dst};
-    bool takes = offer && device->reducible && !device->run.trigger;
+    bool takes = offer && device->reducible && !device->run.trigger && !device->run.coll->detours;
 
     for (unsigned i = 0; i < 2 && takes; i++) {
         takes =

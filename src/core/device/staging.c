@@ -115,6 +115,7 @@ ucc_status_t staging_for_coll(context_t *context, const coll_t *coll, unsigned s
         return UCC_ERR_NO_MEMORY;
     }
     staging->coll = *coll;
+    staging->coll.detours = 0;
     if (coll->kind == COLL_BCAST ||
         (coll->in_place &&
          coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE))) {

@@ -36,6 +36,14 @@ static const config_field_t core_fields[] = {
     {"CHECK", "n",
      "Makes ranks compare their arguments before each collective, at the cost of a barrier.",
      CONFIG_BOOL, AT(core.check), .flags = CONFIG_SHARED},
+    {"MPI_DERIVED_TYPES", "y",
+     "Whether an Open MPI program may use derived datatypes in collectives. With n, scatter, "
+     "in-place alltoall(v) and empty calls are no longer left to Open MPI.",
+     CONFIG_BOOL, AT(core.mpi_derived_types), .flags = CONFIG_SHARED},
+    {"MPI_EXACT_COUNTS", "n",
+     "Whether an Open MPI program's receive counts always equal what is sent. With y, gatherv, "
+     "scatterv and alltoallv save an exchange of lengths.",
+     CONFIG_BOOL, AT(core.mpi_exact_counts), .flags = CONFIG_SHARED},
     {"WAIT", "poll", "Whether a rank that waits for long keeps polling, or sleeps.", CONFIG_CHOICE,
      AT(core.wait), .choices = wait_names},
     {"PROGRESS_THREAD", "n", "Gives each context a thread that advances its collectives.",

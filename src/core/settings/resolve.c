@@ -188,6 +188,10 @@ ucc_status_t settings_core(settings_t *settings, const core_config_t **config)
     resolved_t *resolved;
     ucc_status_t status = resolve(settings, NULL, &resolved);
     if (status == UCC_OK) {
+        const char *prefix = settings->prefix ? settings->prefix : "";
+        resolved->core.client = strcmp(prefix, "OMPI") == 0     ? CLIENT_OPEN_MPI
+                                : strcmp(prefix, "OSHMEM") == 0 ? CLIENT_OPEN_SHMEM
+                                                                : CLIENT_OTHER;
         *config = &resolved->core;
     }
     return status;

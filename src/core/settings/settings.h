@@ -9,6 +9,9 @@ typedef struct tune tune_t;
 
 typedef enum { WAIT_POLL, WAIT_SLEEP } wait_mode_t;
 
+/* The callers that have an implementation of their own to fall back on, and say who they are. */
+typedef enum { CLIENT_OTHER, CLIENT_OPEN_MPI, CLIENT_OPEN_SHMEM } client_t;
+
 /* The core's own settings. */
 typedef struct {
     const char *cls;         /* CLS, "all": library scope, shared */
@@ -22,6 +25,9 @@ typedef struct {
     double link_timeout;     /* LINK_TIMEOUT, "60s": a link silent this long counts as cut */
     double connect_timeout;  /* CONNECT_TIMEOUT, "10m": for making a context or a team */
     const char *net_devices; /* NET_DEVICES, "all" */
+    bool mpi_derived_types;  /* MPI_DERIVED_TYPES, "y": shared */
+    bool mpi_exact_counts;   /* MPI_EXACT_COUNTS, "n": shared */
+    client_t client;         /* from the prefix, and no setting */
 } core_config_t;
 
 /* One component's settings. */

@@ -4,6 +4,7 @@
 #include "core/device/engine.h"
 #include "core/failure/failure.h"
 #include "core/memory.h"
+#include "core/wrappers/overlap.h"
 #include "core/wrappers/wrapper.h"
 
 #include <string.h>
@@ -48,6 +49,18 @@ static const char *inputs_read(inputs_t *inputs, const void *const *buffers, uin
         }
     }
     return NULL;
+}
+
+static bool inputs_overlap(const inputs_t *inputs, size_t bytes)
+{
+    for (unsigned i = 1; i < inputs->count; i++) {
+        for (unsigned j = 0; j < i; j++) {
+            if (overlap_is_partial(inputs->buffers[i], inputs->buffers[j], bytes)) {
+                return true;
+            }
+        }
+    }
+    return false;
 }
 
 /* ---- The allreduce ---- */
@@ -322,6 +335,9 @@ static ucc_status_t multi_build(request_t *request, ucc_coll_args_t *args, void 
     }
     if (status != UCC_OK) {
         return status;
+    }
+    if (inputs_overlap(&inputs, task->coll.bytes)) {
+        return args_refuse(UCC_ERR_INVALID_PARAM, args, "two of the buffers overlap in part");
     }
     status = task_is_empty(task) ? task_prepare(task) : multi_prepare(task, &inputs);
     return status == UCC_OK ? UCC_OK : args_refuse(status, args, "%s", ucc_status_string(status));

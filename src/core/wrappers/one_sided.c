@@ -8,6 +8,7 @@
 #include "core/generic.h"
 #include "core/mem_map.h"
 #include "core/memory.h"
+#include "core/wrappers/overlap.h"
 #include "core/wrappers/wrapper.h"
 
 #define PLACES_LABEL UINT64_C(0x706c61636573)
@@ -45,6 +46,14 @@ static ucc_status_t start_transfer(task_t *task)
                              place.bytes, place.offset, state->room);
         }
     }
+    overlap_t overlap;
+    if (!overlap_find(&coll, &task->group->context->scratch, &overlap)) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    if (overlap.dst_with_itself) {
+        return task_fail(task, NULL, UCC_ERR_INVALID_PARAM, "blocks that are put in dst overlap");
+    }
+    coll.detours = overlap.src_with_dst ? COLL_OVERLAPS : 0;
     if (state->transfer) {
         task_destroy(state->transfer);
         state->transfer = NULL;
@@ -110,7 +119,7 @@ static ucc_status_t parse_places(request_t *request, const ucc_coll_args_t *args
     }
     changed.dst.info_v.counts = args->src.info_v.counts;
     changed.dst.info_v.datatype = args->src.info_v.datatype;
-    ucc_status_t status = args_parse(request, &changed);
+    ucc_status_t status = args_parse_unplaced(request, &changed);
     if (status != UCC_OK) {
         return status;
     }
