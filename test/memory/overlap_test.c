@@ -112,6 +112,11 @@ TEST(overlap, src_with_dst_gives_the_right_data)
     test_team(&(test_job_t){.ranks = 3, .env = {"UCC_CHECK=y"}}, overlap_at_each_size);
 }
 
+TEST(overlap, across_hosts)
+{
+    test_team(&(test_job_t){.ranks = 4, .hosts = 2}, overlap_at_each_size);
+}
+
 static void expect_overlap_refused(ucc_status_t status)
 {
     CHECK_STATUS(status, UCC_ERR_INVALID_PARAM);
