@@ -1,6 +1,7 @@
 /* Collectives ordered on streams. */
 #include "memory/gpu.h"
 
+#include <pthread.h>
 #include <signal.h>
 
 enum { COUNT = 1201 };
@@ -34,6 +35,14 @@ typedef struct {
     uint32_t *src, *dst, *errors;
 } bench_t;
 
+/* A kernel's first launch loads it, which must not happen behind a held stream. */
+static void bench_warm_up(const bench_t *bench)
+{
+    gpu_ramp_write(bench->lane.stream, (ramp_t){bench->src, NULL, COUNT, 1, 1});
+    gpu_ramp_check(bench->lane.stream, (ramp_t){bench->src, bench->errors, COUNT, 1, 1});
+    gpu_await_idle(bench->lane.stream);
+}
+
 static bench_t bench_open(const test_rank_t *self)
 {
     const suite_memory_t *memory = self->arg ? ((const way_t *)self->arg)->memory : &gpu_plain;
@@ -42,10 +51,7 @@ static bench_t bench_open(const test_rank_t *self)
     gpu_disguise(self->rank);
     bench_t bench = {gpu_lane_create(self->team), ramp_new(memory, COUNT, 7, 7),
                      ramp_new(memory, COUNT, 9, 9), ramp_new(&gpu_plain, 1, 0, 0)};
-    /* A kernel's first launch loads it, which must not happen behind a held stream. */
-    gpu_ramp_write(bench.lane.stream, (ramp_t){bench.src, NULL, COUNT, 1, 1});
-    gpu_ramp_check(bench.lane.stream, (ramp_t){bench.src, bench.errors, COUNT, 1, 1});
-    gpu_await_idle(bench.lane.stream);
+    bench_warm_up(&bench);
     return bench;
 }
 
@@ -173,6 +179,59 @@ GPU_TEST(a_triggered_post_returns_at_once_and_keeps_the_order)
 {
     for (size_t i = 0; i < TEST_LENGTH(ways); i++) {
         run_way((test_job_t){.ranks = 2}, &ways[i], post_in_turn);
+    }
+}
+
+typedef struct {
+    test_rank_t *self;
+    bench_t bench;
+} poster_t;
+
+/* The input is written only long after the post, and another thread may complete the request. */
+static void *post_behind_a_block(void *argument)
+{
+    const poster_t *poster = argument;
+
+    gpu_use(0);
+    bench_warm_up(&poster->bench);
+    for (uint32_t round = 0; round < 2; round++) {
+        volatile uint32_t *block = gpu_block(poster->bench.lane.stream);
+        ucc_coll_req_h request = bench_post(poster->self, &poster->bench, 4 + 2 * round, 100);
+        progress_for(poster->self, 0.02 * (1 + poster->self->rank));
+        CHECK_STATUS(ucc_collective_test(request), UCC_INPROGRESS);
+        *block = 1;
+        finish(poster->self, request);
+        gpu_await_idle(poster->bench.lane.stream);
+    }
+    return NULL;
+}
+
+static void post_on_default_streams(test_rank_t *self)
+{
+    CUstream handles[] = {CU_STREAM_PER_THREAD, CU_STREAM_LEGACY, NULL};
+    poster_t poster = {self, bench_open_warm(self)};
+    pthread_t thread;
+
+    for (size_t i = 0; i < TEST_LENGTH(handles); i++) {
+        ucc_ee_params_t params = {UCC_EE_CUDA_STREAM, handles[i], sizeof(CUstream)};
+        bench_close(&poster.bench);
+        poster.bench.lane.stream = handles[i];
+        CHECK_OK(ucc_ee_create(self->team, &params, &poster.bench.lane.engine));
+        post_behind_a_block(&poster);
+        CHECK_EQ(pthread_create(&thread, NULL, post_behind_a_block, &poster), 0);
+        CHECK_EQ(pthread_join(thread, NULL), 0);
+    }
+    bench_close(&poster.bench);
+}
+
+GPU_TEST(the_default_streams_keep_the_order)
+{
+    test_job_t job = {
+        .ranks = 2, .env = {"UCC_PROGRESS_THREAD=y"}, .thread_mode = UCC_THREAD_MULTIPLE};
+
+    for (size_t i = 0; i < TEST_LENGTH(ways); i++) {
+        CHECK_CONTAINS(run_way(job, &ways[i], post_on_default_streams),
+                       test_format("%s allreduce ran", ways[i].component));
     }
 }
 

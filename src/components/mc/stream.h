@@ -72,6 +72,7 @@ typedef struct mc_stream_ops {
     /*
      * An application's stream. UCC_ERR_NOT_SUPPORTED while it is being captured into a graph. A
      * default stream is on the thread's current device, or else on default_device unless negative.
+     * The handle may be the per-thread stream's, so only the calling thread may use the result.
      */
     ucc_status_t (*adopt)(void *handle, int default_device, mc_stream_t *stream);
 
@@ -108,6 +109,12 @@ typedef struct mc_stream_ops {
     /* Pins an mmap()ed range. Unpinning also unmaps it, once no stream can touch it. */
     ucc_status_t (*pin)(int device, void *address, size_t bytes);
     void (*unpin)(int device, void *address, size_t bytes);
+
+    /* A stream that waits for no other. Work that is on it when it is destroyed still runs. */
+    ucc_status_t (*create)(int device, mc_stream_t *stream);
+    void (*destroy)(mc_stream_t stream);
+    /* Makes later work on `then` wait for the work so far on `first`, of the same device. */
+    ucc_status_t (*order)(mc_stream_t first, mc_stream_t then);
 } mc_stream_ops_t;
 
 static inline bool mc_next_single_job(void *data, mc_job_t *job)

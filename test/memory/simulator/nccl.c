@@ -5,6 +5,7 @@
 #include "memory/simulator/simulator.h"
 
 #pragma GCC visibility push(default)
+#include <cuda.h>
 #include <nccl.h>
 #pragma GCC visibility pop
 
@@ -26,6 +27,7 @@ struct ncclComm {
     ncclUniqueId id;
     int rank, size, busy_polls;
     atomic_bool aborted;
+    cudaStream_t thread_stream;
     unsigned sent[MAX_RANKS], received[MAX_RANKS];
 };
 
@@ -130,6 +132,13 @@ static ncclResult_t add(ncclComm_t comm, cudaStream_t stream, bool sends, int pe
 {
     if (group_depth == 0 || n_steps == MAX_STEPS || comm->busy_polls > 0) {
         abort();
+    }
+    /* A nonblocking communicator launches from another thread, whose stream this then names. */
+    if (stream == cudaStreamPerThread) {
+        if (!comm->thread_stream) {
+            cuStreamCreateWithPriority(&comm->thread_stream, 0, 0);
+        }
+        stream = comm->thread_stream;
     }
     step_t *step = &steps[n_steps++];
     *step = (step_t){comm, stream, sends, peer, simulator_resolve(buffer), count, type, op, {0}};

@@ -189,15 +189,25 @@ CUresult cuStreamDestroy(CUstream hStream)
     return CUDA_SUCCESS;
 }
 
+static bool is_default(CUstream handle)
+{
+    return !handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+}
+
+/* Unlike the driver's, the default streams do not wait for each other. */
 static CUstream stream_of(CUstream handle)
 {
-    if (handle || depth == 0) {
-        return handle;
+    static _Thread_local CUstream thread_streams[DEVICES];
+
+    if (!is_default(handle) || depth == 0) {
+        return is_default(handle) ? NULL : handle;
     }
-    if (!default_streams[simulator_device()]) {
-        cuStreamCreateWithPriority(&default_streams[simulator_device()], 0, 0);
+    CUstream *stream =
+        &(handle == CU_STREAM_PER_THREAD ? thread_streams : default_streams)[simulator_device()];
+    if (!*stream) {
+        cuStreamCreateWithPriority(stream, 0, 0);
     }
-    return default_streams[simulator_device()];
+    return *stream;
 }
 
 /* As the driver's, this blocks while the queue is full. */
@@ -275,8 +285,8 @@ CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
 
 CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus)
 {
-    *captureStatus = hStream && hStream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
-                                                   : CU_STREAM_CAPTURE_STATUS_NONE;
+    *captureStatus = !is_default(hStream) && hStream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                                                : CU_STREAM_CAPTURE_STATUS_NONE;
     return CUDA_SUCCESS;
 }
 
@@ -309,6 +319,50 @@ CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpP
         result = simulator_enqueue(stream, run_signal, &paramArray[i], sizeof *paramArray);
     }
     return result;
+}
+
+/* ---- Events ---- */
+
+struct CUevent_st {
+    CUstream stream;
+    unsigned long position;
+};
+
+CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
+{
+    *phEvent = calloc(1, sizeof **phEvent);
+    return *phEvent ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuEventDestroy(CUevent hEvent)
+{
+    free(hEvent);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
+{
+    hEvent->stream = stream_of(hStream);
+    pthread_mutex_lock(&lock);
+    hEvent->position = hEvent->stream->added;
+    pthread_mutex_unlock(&lock);
+    return CUDA_SUCCESS;
+}
+
+static void await_event(void *argument)
+{
+    CUevent event = argument;
+
+    pthread_mutex_lock(&lock);
+    while (event->stream->done < event->position) {
+        pthread_cond_wait(&event->stream->changed, &lock);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
+{
+    return simulator_enqueue(hStream, await_event, hEvent, sizeof *hEvent);
 }
 
 /* ---- Kernels ---- */

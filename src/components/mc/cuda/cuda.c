@@ -119,6 +119,42 @@ static ucc_status_t stream_adopt(void *handle, int default_device, mc_stream_t *
     return status;
 }
 
+static ucc_status_t stream_create(int device, mc_stream_t *stream)
+{
+    CUstream handle = NULL;
+    ucc_status_t status = gpu_enter(device);
+
+    if (status == UCC_OK) {
+        status = DRIVER(cuStreamCreateWithPriority, &handle, CU_STREAM_NON_BLOCKING, 0);
+        gpu_leave();
+    }
+    *stream = (mc_stream_t){handle, device};
+    return status;
+}
+
+static void stream_destroy(mc_stream_t stream)
+{
+    cuStreamDestroy(stream.handle);
+}
+
+static ucc_status_t stream_order(mc_stream_t first, mc_stream_t then)
+{
+    CUevent event;
+    ucc_status_t status = gpu_enter(first.device);
+
+    if (status != UCC_OK) {
+        return status;
+    }
+    status = DRIVER(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+    if (status == UCC_OK) {
+        status = DRIVER(cuEventRecord, event, first.handle);
+        status = status == UCC_OK ? DRIVER(cuStreamWaitEvent, then.handle, event, 0) : status;
+        cuEventDestroy(event);
+    }
+    gpu_leave();
+    return status;
+}
+
 static ucc_status_t stream_copy(mc_stream_t stream, void *dst, const void *src, size_t bytes)
 {
     if (bytes == 0 || dst == src) {
@@ -251,6 +287,9 @@ static const mc_stream_ops_t stream_ops = {
     .reach = cuda_reach,
     .pin = cuda_pin,
     .unpin = cuda_unpin,
+    .create = stream_create,
+    .destroy = stream_destroy,
+    .order = stream_order,
 };
 
 static const mc_iface_t cuda_iface = {

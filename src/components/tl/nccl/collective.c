@@ -104,20 +104,35 @@ static ucc_status_t vote_count(task_t *task, ucc_status_t status)
                : go_to_host(task, "the ranks posted their collectives in different orders");
 }
 
+/* On NCCL's thread this handle would name another stream, so the team's own stands in for it. */
+static bool needs_stand_in(const device_call_t *call)
+{
+    return call->stream.handle == cudaStreamPerThread;
+}
+
+static ucc_status_t stand_in_follow(nccl_team_t *team, const device_call_t *call)
+{
+    ucc_status_t status =
+        team->stand_in.handle ? UCC_OK : call->streams->create(team->device, &team->stand_in);
+    return status == UCC_OK ? call->streams->order(call->stream, team->stand_in) : status;
+}
+
 static ucc_status_t launch(task_t *task)
 {
     run_t *run = run_of(task);
     const device_call_t *call = run->call;
-    uint64_t end = clock_now() + LAUNCH_WAIT;
 
-    if (call->streams->enter(call->stream.device) != UCC_OK) {
+    if ((needs_stand_in(call) && stand_in_follow(run->team, call) != UCC_OK) ||
+        call->streams->enter(call->stream.device) != UCC_OK) {
         return UCC_ERR_NO_MESSAGE;
     }
+    cudaStream_t stream = needs_stand_in(call) ? run->team->stand_in.handle : call->stream.handle;
+    uint64_t end = clock_now() + LAUNCH_WAIT;
     run->stage = RUN_LAUNCHING;
     call->streams->hold_begin();
     services->device_lock();
-    ucc_status_t status = comm_status(
-        run->team, task, calls_enqueue(&task->coll, run->team->comm, call->stream.handle));
+    ucc_status_t status =
+        comm_status(run->team, task, calls_enqueue(&task->coll, run->team->comm, stream));
     while (status == UCC_INPROGRESS && clock_now() < end) {
         status = comm_status(run->team, task, ncclSuccess);
     }
@@ -131,10 +146,11 @@ static ucc_status_t finish_launch(task_t *task)
     run_t *run = run_of(task);
     const coll_t *coll = &task->coll;
     device_call_t *call = run->call;
-    ucc_status_t status = UCC_OK;
+    ucc_status_t status =
+        needs_stand_in(call) ? call->streams->order(run->team->stand_in, call->stream) : UCC_OK;
 
-    if (coll_kind_in(coll->kind, COLLS_REDUCING) && coll->reduction.divisor != 1 &&
-        coll->dst.base) {
+    if (status == UCC_OK && coll_kind_in(coll->kind, COLLS_REDUCING) &&
+        coll->reduction.divisor != 1 && coll->dst.base) {
         const void *sum = coll->dst.base;
         mc_reduce_t divide = {coll->dst.base,
                               &sum,

@@ -205,5 +205,8 @@ void comm_close(nccl_team_t *team)
         log_warn("NCCL has not closed a communicator in %d s, and is left to it", CLOSE_SECONDS);
         pthread_detach(team->closer);
     }
+    if (team->stand_in.handle) {
+        services->mc_find(UCC_MEMORY_TYPE_CUDA)->streams->destroy(team->stand_in);
+    }
     free(team->facts);
 }

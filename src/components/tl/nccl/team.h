@@ -58,6 +58,7 @@ typedef struct {
     } stage;
     ncclComm_t comm;
     int device;
+    mc_stream_t stand_in; /* for cudaStreamPerThread; made on first use */
     task_t *exchange;
     nccl_facts_t *facts; /* by rank */
     struct {
