@@ -54,6 +54,7 @@ libucc_la_SOURCES += src/core/wireup/address.c
 libucc_la_SOURCES += src/core/wireup/address_find.c
 libucc_la_SOURCES += src/core/wireup/transports.c
 libucc_la_SOURCES += src/core/wireup/wireup.c
+libucc_la_SOURCES += src/core/wrappers/average.c
 libucc_la_SOURCES += src/core/wrappers/checked.c
 libucc_la_SOURCES += src/core/wrappers/generic_pack.c
 libucc_la_SOURCES += src/core/wrappers/loose_counts.c

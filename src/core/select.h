@@ -3,6 +3,7 @@
 #define TUTTI_CORE_SELECT_H
 
 #include "core/team/group.h"
+#include "core/wrappers/average.h"
 
 #define SELECT_MAX_OFFERS 96
 
@@ -59,6 +60,9 @@ static inline ucc_status_t select_prepare_host(task_t *task)
 {
     const choice_t *choices = group_core(task->group)->choices[task->coll.kind];
 
+    if (unlikely(task->coll.reduction.op == UCC_OP_AVG) && average_is_widened(&task->coll)) {
+        return average_prepare(task);
+    }
     if (likely(choices)) {
         const offer_t *offer = choices_find(choices, task->coll.total_bytes);
         if (likely(offer)) {

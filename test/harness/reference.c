@@ -211,7 +211,9 @@ static uint128_t integer_input(const reference_t *reference, const type_t *type,
     case UCC_OP_BOR:
         return bits & random_bits(key, 1) & random_bits(key, 2);
     case UCC_OP_AVG:
-        return integer_divide(type, integer_wrap(type, bits), reference->ranks);
+        return reference->overflowing && type->size < 16
+                   ? bits
+                   : integer_divide(type, integer_wrap(type, bits), reference->ranks);
     default:
         return bits;
     }
@@ -224,6 +226,10 @@ static long double real_input(const reference_t *reference, const type_t *type, 
         limit /= reference->ranks;
     }
     long double whole = (int64_t)(key % (2 * (uint64_t)limit - 1)) - (limit - 1);
+    if (reference->overflowing && reference->op == UCC_OP_AVG &&
+        reference->datatype == UCC_DT_FLOAT16 && !reference->rounding) {
+        return ldexpl(whole, 5 + ilogb(reference->ranks)); /* Up to 65504. */
+    }
     return reference->rounding ? whole / (8 << (key >> 62)) : whole;
 }
 

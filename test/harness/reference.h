@@ -11,6 +11,7 @@ typedef struct {
     uint64_t seed;
     bool rounding;    /* Otherwise every partial result is exact, in any order. */
     bool scale_first; /* AVG may divide its inputs, as NCCL does. */
+    bool overflowing; /* An average's sum may be too large for float16, or an integer to 64 bits. */
 } reference_t;
 
 uint64_t reference_hash(uint64_t a, uint64_t b);

@@ -312,10 +312,13 @@ trial_t *trial_init(const test_suite_t *suite, const test_rank_t *self, const su
 static reference_t reference_of(const trial_t *trial)
 {
     const suite_case_t *spec = &trial->spec;
-    return (reference_t){
-        spec->datatype,    spec->op,
-        trial->self->size, reference_hash(spec->seed, spec->rounding ? 0 : trial->posts),
-        spec->rounding,    trial->suite->memory != NULL};
+    return (reference_t){spec->datatype,
+                         spec->op,
+                         trial->self->size,
+                         reference_hash(spec->seed, spec->rounding ? 0 : trial->posts),
+                         spec->rounding,
+                         trial->suite->memory != NULL,
+                         true};
 }
 
 static size_t block_start(const trial_t *trial, const side_t *side, int block)

@@ -1,5 +1,6 @@
 check_PROGRAMS += test/memory/tests
 test_memory_tests_SOURCES = \
+	test/memory/average_test.c \
 	test/memory/engine_test.c \
 	test/memory/fp_mode_test.c \
 	test/memory/kernels_test.c \

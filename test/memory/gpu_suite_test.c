@@ -1,4 +1,5 @@
 /* The collective suite on GPU memory, by every way that it can go. */
+#include "memory/average.h"
 #include "memory/gpu.h"
 #include "memory/multi.h"
 
@@ -14,6 +15,7 @@ typedef struct {
     int gpus;           /* that the ranks take in turn; 1 if zero */
     uint64_t triggered; /* a bit for each rank that posts on a stream */
     bool disguised;
+    bool averages;      /* in place of the suite */
     test_suite_t suite; /* the default memory is gpu_plain */
 } scenario_t;
 
@@ -41,7 +43,7 @@ static void scenario_rank(test_rank_t *self)
     if (!suite.max_bytes && gpu_is_brief()) {
         suite.max_bytes = 140000;
     }
-    test_suite_on(&suite, self);
+    (scenario->averages ? average_check : test_suite_on)(&suite, self);
     if (!suite.host_ranks && suite.memory->type != UCC_MEMORY_TYPE_UNKNOWN) {
         multi_check(&suite, self, 3, UCC_DT_FLOAT32, UCC_OP_AVG, 5003);
         multi_check(&suite, self, 1, UCC_DT_INT64, UCC_OP_MIN, 9);
@@ -198,6 +200,22 @@ GPU_TEST(suite_on_streams)
         run((scenario_t){
             .ranks = 2, .env = {BY_NCCL}, .triggered = 3, .disguised = true, .suite = random_part}),
         "tl/nccl allgather ran");
+}
+
+GPU_TEST(averages_whose_sums_overflow)
+{
+    const char *ring = "UCC_CL_BASIC_TUNE=allreduce:cuda:@ring:inf";
+    const char *log = run((scenario_t){.ranks = 3, .averages = true});
+
+    CHECK_CONTAINS(log, "tl/cuda allreduce ran");
+    log = run((scenario_t){.ranks = 2, .env = {BY_NCCL}, .disguised = true, .averages = true});
+    CHECK_CONTAINS(log, "tl/nccl reduce_scatterv ran");
+    run((scenario_t){
+        .ranks = 3, .env = {BY_NCCL}, .triggered = 7, .disguised = true, .averages = true});
+    run((scenario_t){
+        .ranks = 3, .env = {STAGED, "UCC_CL_BASIC_TUNE=inf"}, .triggered = 1, .averages = true});
+    run((scenario_t){.ranks = 3, .env = {ring}, .averages = true, .suite.host_ranks = 1});
+    run((scenario_t){.ranks = 4, .hosts = 2, .averages = true});
 }
 
 GPU_TEST(suite_on_memory_without_handles)

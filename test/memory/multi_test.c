@@ -31,8 +31,12 @@ void multi_check(const test_suite_t *how, const test_rank_t *self, int n_buffers
     }
     CHECK_OK(uccx_allreduce_multi_init(&args, buffers, n_buffers, &request, self->team));
     for (int post = 0; post < 2; post++) {
-        reference_t reference = {
-            .datatype = datatype, .op = op, .ranks = self->size * n_buffers, .seed = post};
+        reference_t reference = {.datatype = datatype,
+                                 .op = op,
+                                 .ranks = self->size * n_buffers,
+                                 .seed = post,
+                                 .overflowing = datatype == UCC_DT_FLOAT16 || n_buffers == 1 ||
+                                                self->size == 1};
         for (int i = 0; i < n_buffers; i++) {
             reference_input(&reference, self->rank * n_buffers + i, 0, count, image);
             memory->copy(buffers[i], image, bytes);
@@ -62,6 +66,7 @@ static void reduce_several(test_rank_t *self)
         multi_check(&how, self, n_buffers, UCC_DT_BFLOAT16, UCC_OP_MAX, 77);
         multi_check(&how, self, n_buffers, UCC_DT_INT8, UCC_OP_SUM, 0);
     }
+    multi_check(&how, self, 4, UCC_DT_FLOAT16, UCC_OP_AVG, 1001);
     multi_check(&how, self, 64, UCC_DT_UINT64, UCC_OP_BXOR, 100);
 }
 

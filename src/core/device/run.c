@@ -123,7 +123,7 @@ static ucc_status_t inner_returned(task_t *task, ucc_status_t status)
         return status;
     }
     run->running = NULL;
-    run->ran = run->inner->offer;
+    run->ran = average_inner_offer(run->inner);
     status = run->far && run->owns_far ? run_copy(task, run->far, &run->far->out) : UCC_OK;
     return status == UCC_OK ? go_to(task, step_far_emptied) : status;
 }
@@ -150,7 +150,8 @@ bool run_takes_unstaged(task_t *task, const offer_t *offer)
 {
     const device_t *device = device_of(task);
     const coll_buffer_t *sides[] = {&device->run.coll->src, &device->run.coll->dst};
-    bool takes = offer && device->reducible && !device->run.trigger && !device->run.coll->detours;
+    bool takes = offer && device->reducible && !device->run.trigger && !device->run.coll->detours &&
+                 !average_is_widened(&task->coll);
 
     for (unsigned i = 0; i < 2 && takes; i++) {
         takes =

@@ -287,10 +287,11 @@ static ucc_status_t multi_prepare(task_t *task, const inputs_t *inputs)
     }
     *multi->inputs = *inputs;
     multi->mc = task_is_on_host(task) ? NULL : memory_component(inputs->memories[0].type);
-    /* An average is divided once, in the last step that reduces. */
+    /* An average is divided in the last step that reduces; but a local sum may overflow float16. */
     if (exchange.reduction.op == UCC_OP_AVG) {
-        *(exchange.size == 1 ? &multi->divisor : &exchange.reduction.divisor) =
-            exchange.size * inputs->count;
+        bool is_half = exchange.reduction.datatype == DATATYPE_INDEX(UCC_DT_FLOAT16);
+        *(exchange.size == 1 || is_half ? &multi->divisor : &exchange.reduction.divisor) *=
+            inputs->count;
     }
     task_t *child;
     ucc_status_t status = task_create(task, task->group, &exchange, &child);

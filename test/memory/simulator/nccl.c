@@ -103,7 +103,8 @@ static void run_step(void *argument)
     static const ucc_reduction_op_t ops[] = {[ncclSum] = UCC_OP_SUM,
                                              [ncclProd] = UCC_OP_PROD,
                                              [ncclMin] = UCC_OP_MIN,
-                                             [ncclMax] = UCC_OP_MAX};
+                                             [ncclMax] = UCC_OP_MAX,
+                                             [ncclAvg] = UCC_OP_AVG};
     const step_t *step = argument;
     void *parts[MAX_RANKS] = {0};
     bool complete = true;

@@ -1,8 +1,8 @@
 /* The kernels that callers get. They do short arrays themselves, and the ends of long ones. */
 #include "components/mc/cpu/kernels.h"
 
-#include "components/mc/cpu/half.h"
 #include "utils/fp_mode.h"
+#include "utils/half.h"
 
 #include <float.h>
 #include <math.h>
@@ -91,11 +91,13 @@ typedef unsigned __int128 uint128_t;
 
 #define WRAPPING_MULTIPLY(a, b) (1u * (a) * (b))
 #define WRAPPING_ADD(a, b) ((uint128_t)(a) + (uint128_t)(b))
+/* An average's sum must not wrap. */
+#define WIDE(x) ((x) + __builtin_choose_expr(sizeof(x) < 8, (int64_t)0, (int128_t)0))
 #define STORE_QUOTIENT(element, total, divisor)                                                    \
     element = likely((divisor) == 1) ? (total) : (__typeof__(total))((total) / (int64_t)(divisor))
 
 #define ORDERED_INTEGER_KERNELS(type, TYPE, vectorised)                                            \
-    KERNEL(type##_sum, UCC_DT_##TYPE, SUM, (vectorised) && divisor == 1, type##_t, AS_IS,          \
+    KERNEL(type##_sum, UCC_DT_##TYPE, SUM, (vectorised) && divisor == 1, type##_t, WIDE,           \
            WRAPPING_ADD, STORE_QUOTIENT)                                                           \
     KERNEL(type##_min, UCC_DT_##TYPE, MIN, vectorised, type##_t, AS_IS, LESSER, STORE)             \
     KERNEL(type##_max, UCC_DT_##TYPE, MAX, vectorised, type##_t, AS_IS, GREATER, STORE)

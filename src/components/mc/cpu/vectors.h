@@ -13,8 +13,8 @@
 #define HALVES_EXTEND(halves) __builtin_convertvector(halves, uint32_v)
 #endif
 
-#include "components/mc/cpu/half.h"
 #include "components/mc/cpu/kernels.h"
+#include "utils/half.h"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): types are parameters. */
 

@@ -151,19 +151,19 @@ struct Copy {
         break
 
 /* A number type widens Elements to Totals, combines those, and finishes them as Elements. */
-template <typename T, typename Unsigned, typename Wide> struct Integer {
+template <typename T, typename Wide, typename Unsigned> struct Integer {
     using Element = T;
-    using Total = T;
+    using Total = Wide; /* so that an average's sum does not wrap */
 
-    static INLINE T widen(T element)
+    static INLINE Wide widen(T element)
     {
         return element;
     }
 
-    template <unsigned N> static INLINE void combine(unsigned op, T (&a)[N], const T (&b)[N])
+    template <unsigned N> static INLINE void combine(unsigned op, Wide (&a)[N], const Wide (&b)[N])
     {
         switch (op) {
-            CASE(SUM, (T)((Unsigned)a[i] + (Unsigned)b[i]));
+            CASE(SUM, (Wide)((Unsigned)a[i] + (Unsigned)b[i]));
             CASE(PROD, (T)((Unsigned)a[i] * (Unsigned)b[i]));
             CASE(MIN, b[i] < a[i] ? b[i] : a[i]);
             CASE(MAX, b[i] > a[i] ? b[i] : a[i]);
@@ -176,14 +176,14 @@ template <typename T, typename Unsigned, typename Wide> struct Integer {
         }
     }
 
-    static __device__ __noinline__ T divide(T total, unsigned divisor)
+    static __device__ __noinline__ Wide divide(Wide total, unsigned divisor)
     {
-        return (T)((Wide)total / (Wide)divisor);
+        return total / (Wide)divisor;
     }
 
-    static INLINE T finish(unsigned op, T total)
+    static INLINE T finish(unsigned op, Wide total)
     {
-        return op == UCC_OP_LAND || op == UCC_OP_LOR || op == UCC_OP_LXOR ? total != 0 : total;
+        return op == UCC_OP_LAND || op == UCC_OP_LOR || op == UCC_OP_LXOR ? total != 0 : (T)total;
     }
 };
 
@@ -353,15 +353,15 @@ using uint128_t = unsigned __int128;
 
 /* The C side finds these by the names in datatype_info. */
 KERNEL(copy_bytes, Copy)
-KERNEL(reduce_int8, Reduce<Integer<int8_t, uint32_t, int32_t>>)
-KERNEL(reduce_int16, Reduce<Integer<int16_t, uint32_t, int32_t>>)
-KERNEL(reduce_int32, Reduce<Integer<int32_t, uint32_t, int32_t>>)
-KERNEL(reduce_int64, Reduce<Integer<int64_t, uint64_t, int64_t>>)
-KERNEL(reduce_int128, Reduce<Integer<__int128, uint128_t, __int128>>)
+KERNEL(reduce_int8, Reduce<Integer<int8_t, int32_t, uint32_t>>)
+KERNEL(reduce_int16, Reduce<Integer<int16_t, int32_t, uint32_t>>)
+KERNEL(reduce_int32, Reduce<Integer<int32_t, int64_t, uint64_t>>)
+KERNEL(reduce_int64, Reduce<Integer<int64_t, __int128, uint128_t>>)
+KERNEL(reduce_int128, Reduce<Integer<__int128, __int128, uint128_t>>)
 KERNEL(reduce_uint8, Reduce<Integer<uint8_t, uint32_t, uint32_t>>)
 KERNEL(reduce_uint16, Reduce<Integer<uint16_t, uint32_t, uint32_t>>)
-KERNEL(reduce_uint32, Reduce<Integer<uint32_t, uint32_t, uint32_t>>)
-KERNEL(reduce_uint64, Reduce<Integer<uint64_t, uint64_t, uint64_t>>)
+KERNEL(reduce_uint32, Reduce<Integer<uint32_t, uint64_t, uint64_t>>)
+KERNEL(reduce_uint64, Reduce<Integer<uint64_t, uint128_t, uint128_t>>)
 KERNEL(reduce_uint128, Reduce<Integer<uint128_t, uint128_t, uint128_t>>)
 KERNEL(reduce_float16, Reduce<Float<__half, float, uint16_t, 0x7e00>>)
 KERNEL(reduce_bfloat16, Reduce<Float<__nv_bfloat16, float, uint16_t, 0x7fc0>>)

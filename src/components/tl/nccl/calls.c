@@ -27,10 +27,18 @@ static const element_t elements[DATATYPE_COUNT + 1] = {
 /* ncclNumOps where there is none. */
 static ncclRedOp_t op_of(const reduction_t *reduction)
 {
+    ncclDataType_t type = elements[reduction->datatype].type;
+
     switch (reduction->op) {
     case UCC_OP_SUM:
-    case UCC_OP_AVG:
         return ncclSum;
+    case UCC_OP_AVG:
+        /* ncclAvg scales float16 first, which keeps it in range. It lets a sum of integers wrap. */
+        if (type == ncclFloat16) {
+            return ncclAvg;
+        }
+        return type == ncclBfloat16 || type == ncclFloat32 || type == ncclFloat64 ? ncclSum
+                                                                                  : ncclNumOps;
     case UCC_OP_PROD:
         return elements[reduction->datatype].complex ? ncclNumOps : ncclProd;
     case UCC_OP_MIN:
@@ -45,6 +53,12 @@ static ncclRedOp_t op_of(const reduction_t *reduction)
 bool calls_can_reduce(const reduction_t *reduction)
 {
     return elements[reduction->datatype].size && op_of(reduction) != ncclNumOps;
+}
+
+bool calls_leave_division(const coll_t *coll)
+{
+    return coll->reduction.op == UCC_OP_AVG && coll->reduction.divisor != 1 &&
+           op_of(&coll->reduction) == ncclSum;
 }
 
 static ncclResult_t enqueue_reduction(const coll_t *coll, ncclComm_t comm, cudaStream_t stream)

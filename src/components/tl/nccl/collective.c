@@ -149,8 +149,7 @@ static ucc_status_t finish_launch(task_t *task)
     ucc_status_t status =
         needs_stand_in(call) ? call->streams->order(run->team->stand_in, call->stream) : UCC_OK;
 
-    if (status == UCC_OK && coll_kind_in(coll->kind, COLLS_REDUCING) &&
-        coll->reduction.divisor != 1 && coll->dst.base) {
+    if (status == UCC_OK && calls_leave_division(coll) && coll->dst.base) {
         const void *sum = coll->dst.base;
         mc_reduce_t divide = {coll->dst.base,
                               &sum,

@@ -96,7 +96,8 @@ void comm_close(nccl_team_t *team);
 bool calls_can_reduce(const reduction_t *reduction);
 /* What this rank sends to a peer from src, or receives from it into dst. */
 block_t calls_block(const coll_t *coll, const coll_buffer_t *side, rank_t peer);
-/* Sums are not yet divided. */
+/* Whether calls_enqueue gives an average's sum, which is yet to be divided. */
+bool calls_leave_division(const coll_t *coll);
 ncclResult_t calls_enqueue(const coll_t *coll, ncclComm_t comm, cudaStream_t stream);
 
 ucc_status_t local_step(const offer_t *offer, const device_local_t *work);

@@ -1,6 +1,6 @@
 /* Conversions between float32 and the 16-bit floating types, rounding to nearest even. */
-#ifndef TUTTI_COMPONENTS_MC_CPU_HALF_H
-#define TUTTI_COMPONENTS_MC_CPU_HALF_H
+#ifndef TUTTI_UTILS_HALF_H
+#define TUTTI_UTILS_HALF_H
 
 #include <stdint.h>
 #include <string.h>
