@@ -3,7 +3,6 @@
 #include "utils/clock.h"
 #include "utils/log.h"
 
-#include <ctype.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,7 +29,7 @@ ucc_status_t channel_adopt_failure(channel_t *channel, uint32_t from,
 {
     char text[sizeof failure->text] = "";
     for (size_t i = 0; i + 1 < sizeof text && failure->text[i]; i++) {
-        text[i] = iscntrl((unsigned char)failure->text[i]) ? '?' : failure->text[i];
+        text[i] = (unsigned char)failure->text[i] < ' ' ? '?' : failure->text[i];
     }
     bool is_error = failure->status < 0 && failure->status > UCC_ERR_LAST;
     return channel_fail(channel, is_error ? failure->status : UCC_ERR_NO_MESSAGE,

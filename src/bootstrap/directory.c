@@ -1,7 +1,7 @@
 /* A store with one file for each key. A value appears whole, by rename. */
 #include "bootstrap/store.h"
 
-#include "utils/hash.h"
+#include "utils/failed_ranks.h"
 #include "utils/log.h"
 
 #include <dirent.h>
@@ -17,7 +17,9 @@
 #define READ_FLAGS (O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
 
 typedef struct {
-    int held_fd;
+    int fd, held_fd;
+    uint32_t size;
+    off_t failed_range;
     char prefix[32];
     char path[PATH_MAX - 2 * STORE_KEY_SIZE];
 } directory_t;
@@ -166,16 +168,29 @@ static void directory_remove_all(void *data, const char *key_prefix)
     closedir(listing);
 }
 
+static void directory_mark_failed(void *data, uint32_t rank)
+{
+    const directory_t *directory = data;
+    failed_ranks_add(directory->fd, directory->failed_range, rank);
+}
+
+static bool directory_find_failed(void *data, uint32_t *rank)
+{
+    const directory_t *directory = data;
+    return failed_ranks_find(directory->fd, directory->failed_range, directory->size, rank);
+}
+
 static void directory_close(void *data)
 {
     directory_t *directory = data;
+    close(directory->fd);
     if (directory->held_fd >= 0) {
         close(directory->held_fd);
     }
     free(directory);
 }
 
-ucc_status_t store_open_directory(const char *path, const char *job_id, store_t *store)
+ucc_status_t store_open_directory(const char *path, uint64_t job_id, uint32_t size, store_t *store)
 {
     directory_t *directory;
 
@@ -186,19 +201,25 @@ ucc_status_t store_open_directory(const char *path, const char *job_id, store_t 
     if (mkdir(path, 0700) != 0 && errno != EEXIST) {
         return directory_error("make the directory", path);
     }
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0) {
+        return directory_error("open", path);
+    }
     directory = malloc(sizeof *directory);
     if (!directory) {
+        close(fd);
         return UCC_ERR_NO_MEMORY;
     }
-    directory->held_fd = -1;
+    *directory = (directory_t){fd, -1, size, failed_ranks_range(job_id, size)};
     snprintf(directory->path, sizeof directory->path, "%s", path);
-    snprintf(directory->prefix, sizeof directory->prefix, "tutti-%016" PRIx64 ".",
-             hash_text(0, job_id));
+    snprintf(directory->prefix, sizeof directory->prefix, "tutti-%016" PRIx64 ".", job_id);
     *store = (store_t){
         .values = {directory_set, directory_get, directory},
         .set_held = directory_set_held,
         .hold = directory_hold,
         .remove_all = directory_remove_all,
+        .mark_failed = directory_mark_failed,
+        .find_failed = directory_find_failed,
         .close = directory_close,
     };
     return UCC_OK;

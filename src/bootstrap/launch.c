@@ -1,11 +1,28 @@
 #include "bootstrap/launch.h"
 
 #include "bootstrap/store.h"
+#include "utils/ascii.h"
+#include "utils/hash.h"
 #include "utils/log.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* The variables in which a launcher gives a process its place, and names the launch. */
+typedef struct {
+    const char *rank, *size, *id[3];
+} launcher_t;
+
+/* One that may run inside another comes before it. */
+static const launcher_t launchers[] = {
+    {"UCC_RANK", "UCC_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", {"PMIX_NAMESPACE"}},
+    {"RANK", "WORLD_SIZE"},
+    {"PMI_RANK", "PMI_SIZE"},
+    {"SLURM_PROCID",
+     "SLURM_STEP_NUM_TASKS",
+     {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"}},
+};
 
 /* An empty variable counts as unset. */
 static const char *variable(const char *name)
@@ -25,7 +42,7 @@ static ucc_status_t read_number(const char *name, uint32_t *number)
     }
     long long value = strtoll(text, &end, 10);
     bool has_digits = end != text;
-    while (isspace((unsigned char)*end)) {
+    while (ascii_is_space(*end)) {
         end++;
     }
     if (!has_digits || *end || value < 0 || value > CHANNEL_MAX_RANKS) {
@@ -36,12 +53,29 @@ static ucc_status_t read_number(const char *name, uint32_t *number)
     return UCC_OK;
 }
 
-static ucc_status_t read_place(const uccx_params_t *params, uint32_t *rank, uint32_t *size)
+/* NULL if nothing has started this process as one of several. */
+static const launcher_t *find_launcher(void)
+{
+    if (variable("UCC_RANK") || variable("UCC_SIZE")) {
+        return &launchers[0];
+    }
+    for (size_t i = 1; i < ARRAY_LENGTH(launchers); i++) {
+        const char *size = variable(launchers[i].size);
+        if (size) {
+            return strcmp(size, "1") == 0 ? NULL : &launchers[i];
+        }
+    }
+    return NULL;
+}
+
+static ucc_status_t read_place(const uccx_params_t *params, const launcher_t *launcher,
+                               uint32_t *rank, uint32_t *size)
 {
     if (params->mask & UCCX_PARAM_FIELD_RANK) {
         *rank = params->rank;
         *size = params->size;
-    } else if (read_number("UCC_RANK", rank) != UCC_OK || read_number("UCC_SIZE", size) != UCC_OK) {
+    } else if (read_number(launcher->rank, rank) != UCC_OK ||
+               read_number(launcher->size, size) != UCC_OK) {
         return UCC_ERR_INVALID_PARAM;
     }
     if (*size > CHANNEL_MAX_RANKS) {
@@ -49,16 +83,44 @@ static ucc_status_t read_place(const uccx_params_t *params, uint32_t *rank, uint
         return UCC_ERR_INVALID_PARAM;
     }
     if (*rank >= *size) {
-        log_error("the rank (UCC_RANK) is %u, and must be below the size (UCC_SIZE), %u", *rank,
-                  *size);
+        log_error("the rank (%s) is %u, and must be below the size (%s), %u", launcher->rank, *rank,
+                  launcher->size, *size);
         return UCC_ERR_INVALID_PARAM;
     }
     return UCC_OK;
 }
 
-static ucc_status_t open_store(const uccx_params_t *params, store_t *store)
+/* The id that a launcher gave to this launch, if it started the whole job; or else 0. */
+static uint64_t launch_id(uint32_t size)
 {
-    const char *path = variable("UCC_STORE"), *job_id = variable("UCC_JOB_ID");
+    for (const launcher_t *by = launchers; by < launchers + ARRAY_LENGTH(launchers); by++) {
+        const char *started = variable(by->size);
+        if (by->id[0] && variable(by->id[0]) && started && strtoul(started, NULL, 10) == size) {
+            uint64_t id = 0;
+            for (size_t i = 0; i < ARRAY_LENGTH(by->id) && by->id[i] && variable(by->id[i]); i++) {
+                id = hash_text(id, variable(by->id[i]));
+            }
+            return id;
+        }
+    }
+    return 0;
+}
+
+static ucc_status_t open_directory(const char *path, uint32_t size, store_t *store)
+{
+    const char *job_id = variable("UCC_JOB_ID"), *made_by_ucc_run = variable("TUTTI_RUN_STORE");
+    bool is_new = made_by_ucc_run && strcmp(made_by_ucc_run, path) == 0;
+    uint64_t launch = is_new ? 0 : launch_id(size);
+
+    ucc_status_t status =
+        store_open_directory(path, job_id ? hash_text(launch, job_id) : launch, size, store);
+    store->has_one_launch = is_new || launch != 0;
+    return status;
+}
+
+static ucc_status_t open_store(const uccx_params_t *params, uint32_t size, store_t *store)
+{
+    const char *path = variable("UCC_STORE");
 
     if (params->mask & UCCX_PARAM_FIELD_STORE) {
         if (!params->store.set || !params->store.get) {
@@ -72,46 +134,52 @@ static ucc_status_t open_store(const uccx_params_t *params, store_t *store)
         log_error("UCC_STORE is not set; it names a directory that all ranks can write in");
         return UCC_ERR_INVALID_PARAM;
     }
-    return store_open_directory(path, job_id ? job_id : "", store);
+    return open_directory(path, size, store);
 }
 
 /* Otherwise N ranks would quietly become N jobs. */
-static void warn_of_other_launchers(void)
+static ucc_status_t start_without_store(const launcher_t *launcher, channel_t **channel)
 {
-    static const char *const sizes[] = {"PMI_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE"};
-    for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
-        const char *size = variable(sizes[i]);
-        if (size && strcmp(size, "1") != 0) {
-            log_warn("%s is %.20s, but the launcher offers no PMIx, so this rank is alone; set "
-                     "UCC_RANK, UCC_SIZE and UCC_STORE",
-                     sizes[i], size);
-            return;
-        }
+    const char *tasks = variable("SLURM_STEP_NUM_TASKS");
+
+    if (launcher && tasks && strcmp(tasks, "1") != 0) {
+        log_error(
+            "srun started %.20s tasks without PMIx, so they cannot meet: use srun --mpi=pmix, "
+            "or set UCC_STORE to a directory that all of them can write in "
+            "(or UCC_RANK=0 UCC_SIZE=1 to run each alone)",
+            tasks);
+        return UCC_ERR_INVALID_PARAM;
     }
+    if (launcher) {
+        log_warn("%s is %.20s, but the launcher offers no PMIx, so this rank is alone; set "
+                 "UCC_STORE to a directory that all ranks can write in",
+                 launcher->size, variable(launcher->size));
+    }
+    return channel_open_alone(channel);
 }
 
 ucc_status_t launch_open_channel(const uccx_params_t *params, channel_t **channel)
 {
+    const launcher_t *launcher = find_launcher();
     uint32_t rank, size;
     store_t store;
 
     if (!(params->mask & (UCCX_PARAM_FIELD_RANK | UCCX_PARAM_FIELD_STORE)) &&
-        !variable("UCC_RANK") && !variable("UCC_SIZE")) {
+        launcher != &launchers[0]) {
         if (variable("PMIX_NAMESPACE")) {
             return channel_open_pmix(channel);
         }
         if (!variable("UCC_STORE")) {
-            warn_of_other_launchers();
-            return channel_open_alone(channel);
+            return start_without_store(launcher, channel);
         }
     }
-    ucc_status_t status = read_place(params, &rank, &size);
+    ucc_status_t status = read_place(params, launcher ? launcher : &launchers[0], &rank, &size);
     if (status != UCC_OK) {
         return status;
     }
     if (size == 1) {
         return channel_open_alone(channel);
     }
-    status = open_store(params, &store);
+    status = open_store(params, size, &store);
     return status == UCC_OK ? channel_open_store(&store, rank, size, channel) : status;
 }

@@ -9,6 +9,10 @@
  *
  * A directory may hold an earlier job's keys. So the leader accepts only cards that quote its own
  * new ticket, and the others only a list of cards that holds theirs.
+ *
+ * Ranks of an earlier launch may also still be waiting in it. Of two processes with one rank, the
+ * younger takes it and the older fails, as does whoever had met the older. To leave time for that,
+ * a rank ignores a process older than its own for twice the difference in age, up to 3 s.
  */
 #ifndef TUTTI_BOOTSTRAP_MEETING_H
 #define TUTTI_BOOTSTRAP_MEETING_H
@@ -16,7 +20,7 @@
 #include "bootstrap/process.h"
 #include "bootstrap/store.h"
 
-#define CARD_FORMAT UINT32_C(0x74757401)
+#define CARD_FORMAT UINT32_C(0x74757402)
 
 typedef struct {
     uint32_t format, size;
@@ -26,6 +30,7 @@ typedef struct {
 
 typedef struct {
     bool present; /* its card was read while it took part */
+    bool ran;     /* and its process was seen to run */
     bool held;
     uint8_t drops; /* patrols in a row that found the hold dropped */
 } watch_t;
@@ -35,10 +40,10 @@ typedef struct {
     store_t store;
     char generation[24]; /* keeps start-ups apart in a store whose keys are set only once */
     card_t own;
-    bool has_claimed, has_posted;
+    bool has_claimed, has_posted, store_has_failed;
     bool may_be_unseen; /* by the others, who would then take its farewell for an earlier job's */
     unsigned round;
-    uint64_t next_patrol;
+    uint64_t arrival, next_patrol;
     card_t *cards;
     watch_t *watches;
     uint32_t collected; /* by the leader, in this round */
@@ -59,8 +64,8 @@ ucc_status_t roll_put(meeting_t *meeting, store_key_t key, const void *value, si
 /* UCC_INPROGRESS if the key is absent. A value of another size is absent too, unless `strict`. */
 ucc_status_t roll_fetch(meeting_t *meeting, store_key_t key, bool strict, void *value, size_t size);
 
-/* Makes this rank's card known, unless another process has its rank. */
 ucc_status_t roll_claim_rank(meeting_t *meeting);
+/* Makes this rank's card known, unless a younger process has its rank. */
 ucc_status_t roll_post_card(meeting_t *meeting);
 /* Notes a rank's card, unless it is an earlier job's. Tells whether the rank has come. */
 bool roll_meet(meeting_t *meeting, uint32_t rank);

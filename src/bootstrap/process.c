@@ -1,6 +1,7 @@
 #include "bootstrap/process.h"
 
 #include "topo/place.h"
+#include "utils/clock.h"
 #include "utils/hash.h"
 
 #include <errno.h>
@@ -54,13 +55,15 @@ void process_identify(process_t *self)
     char own_pid[32] = "";
     bool has_exited;
 
-    *self = (process_t){.pid = getpid()};
+    *self = (process_t){.pid = getpid(), .born = (int64_t)clock_read(CLOCK_REALTIME)};
     gethostname(self->host, sizeof self->host - 1);
     /* /proc may belong to another pid namespace than ours; then it tells us nothing. */
     if (readlink("/proc/self", own_pid, sizeof own_pid - 1) > 0 &&
         strtoll(own_pid, NULL, 10) == self->pid && machine != 0 &&
         read_stat(self->pid, &has_exited, &self->started)) {
         self->pid_space = hash_link(hash_link(machine, "/proc/self/ns/pid"), "/proc/self/ns/time");
+        uint64_t since_boot = self->started * (NS_PER_SECOND / sysconf(_SC_CLK_TCK));
+        self->born -= (int64_t)(clock_read(CLOCK_BOOTTIME) - since_boot);
     }
 }
 

@@ -8,6 +8,7 @@
 typedef struct {
     uint64_t pid_space; /* equal where pids mean the same; 0 if that is not known */
     uint64_t started;   /* tells a process from a later one with its pid */
+    int64_t born;       /* the same moment, in nanoseconds of the wall clock */
     int64_t pid;
     char host[64];
 } process_t;

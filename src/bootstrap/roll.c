@@ -8,6 +8,7 @@
 #define PATROL_PERIOD (200 * NS_PER_MS)
 #define PATROL_GROUP 32 /* all but the leader watch only it and their own group of ranks */
 #define MAX_GENERATIONS 100000
+#define LONGEST_DOUBT_SECONDS 3.0
 
 typedef struct {
     uint64_t ticket;
@@ -24,6 +25,7 @@ static store_key_t rank_key(const meeting_t *meeting, const char *kind, uint32_t
 static ucc_status_t store_failed(meeting_t *meeting, ucc_status_t status)
 {
     meeting->may_be_unseen = meeting->round == 0;
+    meeting->store_has_failed = true;
     return channel_fail(&meeting->channel, status < 0 ? status : UCC_ERR_NO_MESSAGE,
                         "the store failed on rank %u: %s", meeting->channel.rank,
                         ucc_status_string(status));
@@ -71,10 +73,47 @@ static process_state_t card_state(const meeting_t *meeting, const card_t *card)
     return process_state(&meeting->own.process, &card->process);
 }
 
+static bool is_running(const meeting_t *meeting, uint32_t rank, const card_t *card)
+{
+    const store_t *store = &meeting->store;
+    process_state_t state = card_state(meeting, card);
+    return state == PROCESS_RUNS ||
+           (state == PROCESS_UNKNOWN && store->hold &&
+            store->hold(store->values.data, rank_key(meeting, "join", rank).text) == HOLD_KEPT);
+}
+
+static ucc_status_t rank_is_taken(meeting_t *meeting, uint32_t rank, const card_t *card)
+{
+    return channel_fail(&meeting->channel, UCC_ERR_INVALID_PARAM,
+                        "a later process (pid %" PRId64 " on %.63s) is now rank %u in this store; "
+                        "give each rank its own UCC_RANK, and each launch its own UCC_JOB_ID",
+                        card->process.pid, card->process.host, rank);
+}
+
+/* UCC_OK if the store has this process's card, and UCC_INPROGRESS if it may put it there. */
+static ucc_status_t check_own_card(meeting_t *meeting)
+{
+    uint32_t rank = meeting->channel.rank;
+    card_t card;
+    farewell_t farewell;
+
+    ucc_status_t status = fetch_card(meeting, rank, &card);
+    if (status != UCC_OK || card.ticket == meeting->own.ticket) {
+        return status;
+    }
+    bool is_taken = card.process.born > meeting->own.process.born &&
+                    (meeting->has_posted || (is_running(meeting, rank, &card) &&
+                                             !has_left(meeting, rank, &card, &farewell)));
+    return is_taken ? rank_is_taken(meeting, rank, &card) : UCC_INPROGRESS;
+}
+
 ucc_status_t roll_post_card(meeting_t *meeting)
 {
     const store_t *store = &meeting->store;
     store_key_t key = rank_key(meeting, "join", meeting->channel.rank);
+    if (store_is_reusable(meeting) && check_own_card(meeting) < 0) {
+        return meeting->channel.failure.status;
+    }
     ucc_status_t status = (store->set_held ? store->set_held : store->values.set)(
         store->values.data, key.text, &meeting->own, sizeof meeting->own);
     meeting->has_posted |= status == UCC_OK;
@@ -87,6 +126,15 @@ static bool is_of_this_meeting(const meeting_t *meeting, const card_t *card)
            (meeting->watches[0].present && card->leader_ticket == meeting->cards[0].ticket);
 }
 
+/* Whether this may be an earlier launch's rank, whose successor has yet to come. */
+static bool is_in_doubt(const meeting_t *meeting, const card_t *card)
+{
+    double lead = ((double)meeting->own.process.born - (double)card->process.born) / NS_PER_SECOND;
+    double waited = (double)(clock_now() - meeting->arrival) / NS_PER_SECOND;
+    return !meeting->store.has_one_launch && waited < 2 * lead && waited < LONGEST_DOUBT_SECONDS &&
+           waited < meeting->channel.timeout / 2;
+}
+
 bool roll_meet(meeting_t *meeting, uint32_t rank)
 {
     watch_t *watch = &meeting->watches[rank];
@@ -97,14 +145,18 @@ bool roll_meet(meeting_t *meeting, uint32_t rank)
         return watch->present;
     }
     if (!watch->present || card.ticket != meeting->cards[rank].ticket) {
-        bool is_current = !store_is_reusable(meeting) ||
-                          card.leader_ticket == meeting->own.ticket ||
-                          (card_state(meeting, &card) != PROCESS_GONE &&
-                           !has_left(meeting, rank, &card, &farewell));
-        if (!is_current) {
+        const process_t *met = &meeting->cards[rank].process;
+        if (watch->ran && (card.process.pid != met->pid || card.process.started != met->started)) {
+            rank_is_taken(meeting, rank, &card);
+            return false;
+        }
+        if (store_is_reusable(meeting) &&
+            (is_in_doubt(meeting, &card) || (card.leader_ticket != meeting->own.ticket &&
+                                             (card_state(meeting, &card) == PROCESS_GONE ||
+                                              has_left(meeting, rank, &card, &farewell))))) {
             return watch->present;
         }
-        *watch = (watch_t){.present = true};
+        *watch = (watch_t){.present = true, .ran = is_running(meeting, rank, &card)};
     }
     meeting->cards[rank] = card;
     return true;
@@ -150,6 +202,19 @@ static void look_at(meeting_t *meeting, uint32_t rank)
     }
 }
 
+static void look_at_directory(meeting_t *meeting)
+{
+    uint32_t rank;
+
+    if (meeting->store.find_failed(meeting->store.values.data, &rank)) {
+        channel_fail(&meeting->channel, UCC_ERR_NO_MESSAGE,
+                     "rank %u failed during start-up: it has exited, or cannot write in UCC_STORE",
+                     rank);
+    } else if (meeting->round == 0 && check_own_card(meeting) == UCC_INPROGRESS) {
+        roll_post_card(meeting); /* an older process wrote over it */
+    }
+}
+
 void roll_patrol(meeting_t *meeting)
 {
     const channel_t *channel = &meeting->channel;
@@ -162,6 +227,9 @@ void roll_patrol(meeting_t *meeting)
     }
     for (uint32_t rank = first; rank < end && channel->failure.status == UCC_OK; rank++) {
         look_at(meeting, rank);
+    }
+    if (store_is_reusable(meeting) && channel->failure.status == UCC_OK) {
+        look_at_directory(meeting);
     }
     meeting->next_patrol = start + PATROL_PERIOD + 4 * (clock_now() - start);
 }
@@ -194,44 +262,42 @@ static ucc_status_t choose_generation(meeting_t *meeting)
                         "the store has served %d start-ups already", MAX_GENERATIONS);
 }
 
-static ucc_status_t check_rank_is_free(meeting_t *meeting)
-{
-    channel_t *channel = &meeting->channel;
-    card_t card;
-    farewell_t farewell;
-
-    ucc_status_t status = fetch_card(meeting, channel->rank, &card);
-    if (status == UCC_OK && card_state(meeting, &card) == PROCESS_RUNS &&
-        !has_left(meeting, channel->rank, &card, &farewell)) {
-        return channel_fail(channel, UCC_ERR_INVALID_PARAM,
-                            "pid %" PRId64 " is already rank %u in this store; give each rank its "
-                            "own UCC_RANK, and jobs that start at once their own UCC_JOB_ID",
-                            card.process.pid, channel->rank);
-    }
-    return status < 0 ? status : UCC_OK;
-}
-
 ucc_status_t roll_claim_rank(meeting_t *meeting)
 {
     meeting->has_claimed = meeting->may_be_unseen = true;
-    ucc_status_t status =
-        store_is_reusable(meeting) ? check_rank_is_free(meeting) : choose_generation(meeting);
+    meeting->arrival = clock_now();
+    ucc_status_t status = store_is_reusable(meeting) ? UCC_OK : choose_generation(meeting);
     return status == UCC_OK ? roll_post_card(meeting) : status;
+}
+
+static void stay_to_be_seen(void)
+{
+    for (uint64_t start = clock_now();
+         clock_now() < clock_after(start, CHANNEL_FAREWELL_SECONDS);) {
+        channel_nap(start);
+    }
 }
 
 void roll_say_farewell(meeting_t *meeting)
 {
+    const store_t *store = &meeting->store;
+    uint32_t rank = meeting->channel.rank;
     farewell_t farewell = {meeting->own.ticket, meeting->channel.failure};
-    uint64_t start = clock_now();
 
     if (!meeting->has_claimed) {
         roll_claim_rank(meeting);
     }
-    if (!meeting->has_posted) {
-        return;
+    if (meeting->has_posted) {
+        if (meeting->may_be_unseen) {
+            stay_to_be_seen();
+        }
+        if (roll_put(meeting, rank_key(meeting, "left", rank), &farewell, sizeof farewell) ==
+            UCC_OK) {
+            return;
+        }
     }
-    while (meeting->may_be_unseen && clock_now() < clock_after(start, CHANNEL_FAREWELL_SECONDS)) {
-        channel_nap(start);
+    if (meeting->store_has_failed && store->mark_failed) {
+        store->mark_failed(store->values.data, rank);
+        stay_to_be_seen();
     }
-    roll_put(meeting, rank_key(meeting, "left", meeting->channel.rank), &farewell, sizeof farewell);
 }

@@ -17,11 +17,15 @@ typedef struct {
     ucc_status_t (*set_held)(void *data, const char *key, const void *value, size_t size);
     hold_t (*hold)(void *data, const char *key);
     void (*remove_all)(void *data, const char *key_prefix);
+    /* For a rank that cannot write: the others can find it for as long as its store is open. */
+    void (*mark_failed)(void *data, uint32_t rank);
+    bool (*find_failed)(void *data, uint32_t *rank);
     void (*close)(void *data);
+    bool has_one_launch; /* no rank of an earlier launch can be waiting in it */
 } store_t;
 
 /* Jobs with different ids can use one directory at once. */
-ucc_status_t store_open_directory(const char *path, const char *job_id, store_t *store);
+ucc_status_t store_open_directory(const char *path, uint64_t job_id, uint32_t size, store_t *store);
 
 /* Takes over the store, even if it fails. */
 ucc_status_t channel_open_store(const store_t *store, uint32_t rank, uint32_t size,

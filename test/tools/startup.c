@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static void set_place(int rank, int size)
@@ -262,20 +263,153 @@ TEST(startup, refuses_different_sizes)
     test_spawn(&(test_job_t){.ranks = 2}, disagree_on_size);
 }
 
-static void claim_one_rank(test_rank_t *self)
+/* Starts a rank as a process of its own, which exits with 0 if start-up gives `status`. */
+static pid_t launch_rank(int rank, int size, int mark, ucc_status_t status, const char *message)
 {
-    set_place(1, 2);
-    setenv("UCC_CONNECT_TIMEOUT", "1s", 1);
-    while (self->rank == 1 && shell("ls store/*join.1").status != 0) {
-        test_sleep(0.01);
+    pid_t pid = fork();
+    CHECK(pid >= 0);
+    if (pid == 0) {
+        set_place(rank, size);
+        setenv("UCC_CONNECT_TIMEOUT", "30s", 0);
+        if (status == UCC_OK) {
+            start_and_finish(rank, size, mark);
+        } else {
+            expect_failure(status, message);
+        }
+        _exit(0);
     }
-    expect_failure(self->rank ? UCC_ERR_INVALID_PARAM : UCC_ERR_TIMED_OUT,
-                   self->rank ? "is already rank 1" : "rank 0 of 2 never came");
+    return pid;
 }
 
-TEST(startup, refuses_a_rank_that_is_taken)
+static void expect_success_of(pid_t pid)
 {
-    test_spawn(&(test_job_t){.ranks = 2}, claim_one_rank);
+    int status;
+    CHECK_EQ(waitpid(pid, &status, 0), pid);
+    CHECK_EQ(status, 0);
+}
+
+static void wait_for_card(int rank)
+{
+    while (shell("ls store/*join.%d", rank).status != 0) {
+        test_sleep(0.01);
+    }
+}
+
+TEST(startup, a_rerun_replaces_a_rank_that_still_waits)
+{
+    for (int stale = 0; stale < 2; stale++) {
+        pid_t old = launch_rank(stale, 2, 1, UCC_ERR_INVALID_PARAM, "is now rank");
+        wait_for_card(stale);
+        test_sleep(1);
+        /* For a while, the old rank and the first new one make up a whole job. */
+        pid_t first = launch_rank(!stale, 2, 2, UCC_OK, NULL);
+        wait_for_card(!stale);
+        test_sleep(0.1);
+        expect_success_of(launch_rank(stale, 2, 2, UCC_OK, NULL));
+        expect_success_of(first);
+        expect_success_of(old);
+        shell_ok("rm -r store");
+    }
+}
+
+TEST(startup, a_rank_does_not_follow_a_second_leader)
+{
+    pid_t leader = launch_rank(0, 3, 1, UCC_OK, NULL);
+    pid_t follower = launch_rank(1, 3, 1, UCC_ERR_INVALID_PARAM, "is now rank 0");
+    wait_for_card(0);
+    wait_for_card(1);
+    test_sleep(1);
+    kill(follower, SIGSTOP); /* so that it misses the death */
+    kill(leader, SIGKILL);
+    CHECK_EQ(waitpid(leader, NULL, 0), leader);
+    shell_ok("rm store/*join.0");
+    leader = launch_rank(0, 3, 2, UCC_OK, NULL);
+    wait_for_card(0);
+    kill(follower, SIGCONT);
+    int status;
+    CHECK_EQ(waitpid(follower, &status, 0), follower);
+    kill(leader, SIGKILL);
+    CHECK_EQ(waitpid(leader, NULL, 0), leader);
+    CHECK_EQ(status, 0);
+}
+
+static void start_under_srun(test_rank_t *self)
+{
+    ucc_team_h team;
+
+    setenv("SLURM_JOB_ID", "77", 1);
+    setenv("SLURM_STEP_ID", test_format("%d", self->rank % 2), 1);
+    setenv("SLURM_STEP_NUM_TASKS", "2", 1);
+    setenv("SLURM_PROCID", test_format("%d", self->rank / 2), 1);
+    expect_failure(UCC_ERR_INVALID_PARAM, "use srun --mpi=pmix, or set UCC_STORE");
+    setenv("UCC_STORE", "store", 1);
+    CHECK_OK(uccx_init(&team));
+    check_team(team, self->rank / 2, 2, self->rank % 2);
+    CHECK_OK(uccx_finalize(team));
+}
+
+TEST(startup, under_srun_needs_a_directory_and_keeps_steps_apart)
+{
+    test_spawn(&(test_job_t){.ranks = 4}, start_under_srun);
+}
+
+static void start_under_other_launchers(test_rank_t *self)
+{
+    static const char *const names[][2] = {{"PMI_RANK", "PMI_SIZE"}, {"RANK", "WORLD_SIZE"}};
+
+    setenv("UCC_STORE", "store", 1);
+    for (size_t i = 0; i < TEST_LENGTH(names); i++) {
+        ucc_team_h team;
+        setenv(names[i][0], test_format("%d", self->rank), 1);
+        setenv(names[i][1], "3", 1);
+        CHECK_OK(uccx_init(&team));
+        check_team(team, self->rank, 3, 1);
+        CHECK_OK(uccx_finalize(team));
+        unsetenv(names[i][1]);
+    }
+}
+
+TEST(startup, takes_rank_and_size_from_other_launchers)
+{
+    CHECK_STREQ(test_spawn(&(test_job_t){.ranks = 3}, start_under_other_launchers), "");
+}
+
+typedef struct {
+    int culprit;
+    rlim_t file_bytes;
+} full_disk_t;
+
+/* The culprit stays alive, so that its exit tells the others nothing. */
+static void start_on_a_full_disk(test_rank_t *self)
+{
+    const full_disk_t *disk = self->arg;
+    struct rlimit usual;
+    ucc_team_h team;
+
+    set_place(self->rank, self->size);
+    setenv("UCC_CONNECT_TIMEOUT", "30s", 1);
+    CHECK_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    test_barrier();
+    if (self->rank == disk->culprit) {
+        signal(SIGXFSZ, SIG_IGN);
+        CHECK_EQ(setrlimit(RLIMIT_FSIZE, &(struct rlimit){disk->file_bytes, usual.rlim_max}), 0);
+        ucc_status_t status = uccx_init(&team);
+        CHECK_EQ(setrlimit(RLIMIT_FSIZE, &usual), 0);
+        CHECK_STATUS(status, UCC_ERR_NO_RESOURCE);
+    } else {
+        expect_failure(UCC_ERR_NO_MESSAGE,
+                       test_format("rank %d failed during start-up", disk->culprit));
+    }
+    test_barrier();
+}
+
+TEST(startup, names_a_rank_that_cannot_write)
+{
+    /* 200 bytes hold a card, and neither the list of cards nor a farewell. */
+    full_disk_t disks[] = {{1, 0}, {0, 200}};
+    for (size_t i = 0; i < TEST_LENGTH(disks); i++) {
+        test_spawn(&(test_job_t){.ranks = 3, .arg = &disks[i]}, start_on_a_full_disk);
+    }
 }
 
 static bool keeps_files;
