@@ -56,6 +56,7 @@ TEST(ucc_run, refuses_bad_usage)
         {"-n 0 true", "not '0'", 2},
         {"-n 2x true", "not '2x'", 2},
         {"-n 4097 true", "from 1 to 4096", 2},
+        {"-n 2 --kill-after soon true", "not 'soon'", 2},
         {"--bind -n 2 true", "--bind", 2},
         {"-n 3 ./missing", "cannot run ./missing: No such file", 127},
         {"-n 3 /", "cannot run /: Permission denied", 126},
@@ -119,6 +120,67 @@ TEST(ucc_run, leaves_nothing_when_it_is_killed)
     CHECK_EQ(shell("ucc_run -n 2 " IDLE_RANK "&" UNTIL_READY "kill -KILL $!; wait $!").status,
              128 + SIGKILL);
     expect_nothing_left();
+}
+
+TEST(ucc_run, kills_ranks_that_do_not_end)
+{
+    use_own_tmpdir();
+    test_output_t result =
+        shell("ucc_run -n 2 --kill-after 0 sh -c 'trap \"\" TERM; "
+              "echo $$ >pid.$UCC_RANK; exec sleep 1000' &" UNTIL_READY "kill $!; wait $!");
+    CHECK_EQ(result.status, 128 + SIGKILL);
+    CHECK_CONTAINS(result.err, "killed 2 of the ranks");
+    expect_nothing_left();
+}
+
+TEST(ucc_run, wakes_a_stopped_rank_to_end_it)
+{
+    CHECK_EQ(shell("ucc_run -n 2 --kill-after 1000 " IDLE_RANK "&" UNTIL_READY
+                   "kill -STOP $(cat pid.*); kill $!; wait $!")
+                 .status,
+             128 + SIGTERM);
+}
+
+TEST(ucc_run, runs_on_after_a_hangup_under_nohup)
+{
+    shell_ok("nohup ucc_run -n 2 --kill-after 0 sh -c 'echo $$ >pid.$UCC_RANK; "
+             "until [ -e go ]; do sleep 0.01; done' &" UNTIL_READY
+             "kill -HUP $!; sleep 0.2; touch go; wait $!");
+}
+
+TEST(ucc_run, reaches_programs_in_other_groups_and_sessions)
+{
+    use_own_tmpdir();
+    test_write_file("program", "trap 'sleep 0.1; echo saved; exit' TERM\n"
+                               "sleep 1000 & echo $$ $! >pid.$UCC_RANK; wait\n");
+    CHECK_STREQ(shell("ucc_run -n 2 --kill-after 1000 sh -c 'setsid sh program; :' &" UNTIL_READY
+                      "kill $!; wait $!")
+                    .out,
+                "saved\nsaved\n");
+    expect_nothing_left();
+    shell("rm pid.*; ucc_run -n 2 sh -c 'timeout 1000 sh program; :' &" UNTIL_READY
+          "kill -KILL $!; wait $!");
+    expect_nothing_left();
+}
+
+TEST(ucc_run, ends_though_its_output_is_never_read)
+{
+    use_own_tmpdir();
+    CHECK_EQ(
+        shell("mkfifo pipe && ucc_run -n 2 sh -c 'echo $$ >pid.$UCC_RANK; [ $UCC_RANK = 0 ] && "
+              "exec yes; sleep 0.3; exit 3' 1<>pipe 2>&1")
+            .status,
+        3);
+    expect_nothing_left();
+}
+
+TEST(ucc_run, tells_waiting_ranks_of_one_that_ended_before_start_up)
+{
+    test_output_t result =
+        shell("ucc_run -n 2 --keep-going sh -c '[ $UCC_RANK = 0 ] || exec \"$0\"' '%s'",
+              test_build_path("examples/allreduce"));
+    CHECK_CONTAINS(result.err, "rank 0 failed during start-up");
+    CHECK(result.status != 0);
 }
 
 TEST(examples, allreduce_runs_alone_and_on_three_ranks)

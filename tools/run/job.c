@@ -1,40 +1,76 @@
 /*
- * The ranks, and whatever they start, share one process group. Its leader is a janitor that does
- * nothing unless the launcher is killed; it then removes the store and kills the group.
+ * ucc_run is two processes. The launcher, which the user started, only passes signals on to its
+ * child, the supervisor. That starts the ranks in a process group of its own and adopts their
+ * orphans, so it can find every process of the job. If either is killed, the other cleans up.
  */
 #include "job.h"
 
 #include "binding.h"
+#include "descendants.h"
+#include "utils/clock.h"
+#include "utils/failed_ranks.h"
 
 #include <errno.h>
 #include <error.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum { EXIT_LAUNCHER = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNAL = 128 };
 
-/* After a failure the others may report it themselves; then they get SIGTERM, and then SIGKILL. */
-static const struct itimerval stop_schedule = {.it_value = {0, 500000}, .it_interval = {2, 0}};
+/* The launcher queues this with a signal's number as its value, negated if a terminal sent it. */
+#define SIGNAL_RELAY SIGRTMIN
+#define REPORT_SECONDS 0.5 /* for the other ranks to report a failure themselves */
+
+typedef enum { STAGE_RUNNING, STAGE_FAILED, STAGE_ASKED_TO_END, STAGE_OVER } stage_t;
 
 typedef struct {
     const job_options_t *options;
     char *store;
-    pid_t launcher, group;
+    int store_fd;
+    pid_t launcher, launcher_group, supervisor;
     pid_t *pids; /* 0 once a rank has ended */
     unsigned running;
-    bool lends_terminal; /* rank 0 then stays in our group, since only that may read it */
+    bool
+        lends_terminal; /* rank 0 then stays in the launcher's group, since only that may read it */
     sigset_t signals, original_mask;
     int status;
-    bool is_stopping, was_signalled;
+    stage_t stage;
+    uint64_t next_stage_at;
+    bool was_signalled;
 } job_t;
+
+static void interrupt_write(int signal)
+{
+}
+
+/* Gives up after a second, since stderr may be a pipe that the ranks have filled. */
+PRINTF_LIKE(1) static void report(const char *format, ...)
+{
+    static bool is_stuck;
+    char text[1024];
+    va_list arguments;
+
+    if (is_stuck) {
+        return;
+    }
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    struct sigaction original;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = interrupt_write}, &original);
+    alarm(1);
+    is_stuck = dprintf(STDERR_FILENO, "ucc_run: %s\n", text) < 0;
+    alarm(0);
+    sigaction(SIGALRM, &original, NULL);
+}
 
 static int remove_entry(const char *path, const struct stat *file, int kind, struct FTW *walk)
 {
@@ -68,30 +104,6 @@ static bool make_store(job_t *job)
     return job->store != NULL;
 }
 
-static bool start_janitor(job_t *job)
-{
-    job->group = fork();
-    if (job->group == 0) {
-        sigset_t all;
-        sigfillset(&all);
-        sigprocmask(SIG_BLOCK, &all, NULL);
-        setpgid(0, 0);
-        prctl(PR_SET_PDEATHSIG, SIGHUP);
-        while (getppid() == job->launcher) {
-            sigwaitinfo(&all, NULL);
-        }
-        remove_store(job->store);
-        kill(-getpid(), SIGKILL);
-        _exit(EXIT_LAUNCHER);
-    }
-    if (job->group < 0) {
-        error(0, errno, "cannot start a process");
-        return false;
-    }
-    setpgid(job->group, job->group);
-    return true;
-}
-
 static bool set_number(const char *name, unsigned number)
 {
     char text[16];
@@ -102,10 +114,11 @@ static bool set_number(const char *name, unsigned number)
 /* Returns only on failure, with errno set. */
 static void become_rank(const job_t *job, const binding_t *binding, unsigned rank)
 {
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != job->launcher ||
-        (!(rank == 0 && job->lends_terminal) && setpgid(0, job->group) != 0) ||
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != job->supervisor ||
+        (rank == 0 && job->lends_terminal && setpgid(0, job->launcher_group) != 0) ||
         (rank > 0 && !freopen("/dev/null", "r", stdin)) || !set_number("UCC_RANK", rank) ||
-        !set_number("UCC_SIZE", job->options->size) || setenv("UCC_STORE", job->store, 1) != 0) {
+        !set_number("UCC_SIZE", job->options->size) || setenv("UCC_STORE", job->store, 1) != 0 ||
+        setenv("TUTTI_RUN_STORE", job->store, 1) != 0) {
         return;
     }
     if (binding && !binding_apply(binding, rank)) {
@@ -117,46 +130,86 @@ static void become_rank(const job_t *job, const binding_t *binding, unsigned ran
 
 static int start_rank(job_t *job, const binding_t *binding, unsigned rank)
 {
-    int report[2], cause = 0;
+    int exec_errors[2], cause = 0;
 
-    if (pipe2(report, O_CLOEXEC) != 0) {
-        error(0, errno, "cannot start rank %u", rank);
+    if (pipe2(exec_errors, O_CLOEXEC) != 0) {
+        report("cannot start rank %u: %m", rank);
         return EXIT_LAUNCHER;
     }
     pid_t pid = fork();
     if (pid == 0) {
         become_rank(job, binding, rank);
         cause = errno;
-        _exit(write(report[1], &cause, sizeof cause) < 0 ? EXIT_LAUNCHER : EXIT_CANNOT_RUN);
+        _exit(write(exec_errors[1], &cause, sizeof cause) < 0 ? EXIT_LAUNCHER : EXIT_CANNOT_RUN);
     }
     cause = pid < 0 ? errno : 0;
-    close(report[1]);
-    if (pid > 0 && read(report[0], &cause, sizeof cause) != sizeof cause) {
+    close(exec_errors[1]);
+    if (pid > 0 && read(exec_errors[0], &cause, sizeof cause) != sizeof cause) {
         cause = 0;
     }
-    close(report[0]);
+    close(exec_errors[0]);
     if (pid < 0) {
-        error(0, cause, "cannot start rank %u", rank);
+        report("cannot start rank %u: %s", rank, strerror(cause));
         return EXIT_LAUNCHER;
     }
     job->pids[rank] = pid;
     job->running++;
     if (cause) {
-        error(0, cause, "cannot run %s", job->options->command[0]);
+        report("cannot run %s: %s", job->options->command[0], strerror(cause));
         return cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
     }
     return 0;
 }
 
-/* A signal from the terminal has already reached a rank that is in our group. */
-static void signal_ranks(const job_t *job, int signal, bool is_from_terminal)
+/* A signal from the terminal has already reached the launcher's group. */
+static void signal_job(const job_t *job, int signal, bool is_from_terminal)
 {
-    kill(-job->group, signal);
+    kill(-job->supervisor, signal);
+    if (descendants_signal(signal, job->supervisor, is_from_terminal ? job->launcher_group : 0) >=
+        0) {
+        return;
+    }
     for (unsigned rank = 0; rank < job->options->size; rank++) {
-        pid_t pid = job->pids[rank], group = pid ? getpgid(pid) : job->group;
-        if (group != job->group && !(is_from_terminal && group == getpgrp())) {
+        pid_t pid = job->pids[rank], group = pid ? getpgid(pid) : job->supervisor;
+        if (group != job->supervisor && !(is_from_terminal && group == job->launcher_group)) {
             kill(group == pid ? -pid : pid, signal);
         }
+    }
+}
+
+static void enter_stage(job_t *job, stage_t stage, double seconds)
+{
+    if (job->stage < stage) {
+        job->stage = stage;
+        job->next_stage_at = clock_after(clock_now(), seconds);
+    }
+}
+
+static void ask_to_end(job_t *job, int signal, bool is_from_terminal)
+{
+    signal_job(job, signal, is_from_terminal);
+    signal_job(job, SIGCONT, false); /* a stopped process handles no signal */
+    enter_stage(job, STAGE_ASKED_TO_END, job->options->kill_after);
+}
+
+/* Under nohup, or in the background of a script, a hangup or a key is not meant for the job. */
+static bool ends_job(int signal, bool is_from_terminal)
+{
+    struct sigaction action;
+    sigaction(signal, NULL, &action);
+    if (action.sa_handler == SIG_IGN && (signal == SIGHUP || is_from_terminal)) {
+        return false;
+    }
+    return signal == SIGHUP || signal == SIGINT || signal == SIGQUIT || signal == SIGTERM;
+}
+
+static void pass_on(job_t *job, int signal, bool is_from_terminal)
+{
+    if (ends_job(signal, is_from_terminal)) {
+        job->was_signalled = true;
+        ask_to_end(job, signal, is_from_terminal);
+    } else {
+        signal_job(job, signal, is_from_terminal);
     }
 }
 
@@ -166,75 +219,130 @@ static void rank_ended(job_t *job, unsigned rank, const siginfo_t *end)
 
     job->pids[rank] = 0;
     job->running--;
+    /* Or ranks in uccx_init would wait for this one until their timeout. */
+    failed_ranks_add(job->store_fd, failed_ranks_range(0, job->options->size), rank);
     if (exited && end->si_status == 0) {
         return;
     }
     bool is_first = job->status == 0, goes_on = job->options->keep_going;
     if ((is_first || goes_on) && exited) {
-        error(0, 0, "rank %u exited with status %d", rank, end->si_status);
+        report("rank %u exited with status %d", rank, end->si_status);
     } else if ((is_first || goes_on) && !job->was_signalled) {
-        error(0, 0, "rank %u was killed by signal %d (%s)", rank, end->si_status,
-              strsignal(end->si_status));
+        report("rank %u was killed by signal %d (%s)", rank, end->si_status,
+               strsignal(end->si_status));
     }
     if (is_first) {
         job->status = end->si_status + (exited ? 0 : EXIT_SIGNAL);
     }
     if (is_first && !goes_on) {
-        setitimer(ITIMER_REAL, &stop_schedule, NULL);
+        enter_stage(job, STAGE_FAILED, REPORT_SECONDS);
     }
 }
 
-/* The janitor is not reaped here, so that the group's id cannot pass to a stranger. */
-static void reap(job_t *job, pid_t first)
+static void child_ended(job_t *job, const siginfo_t *end)
 {
-    for (int pass = 0; pass < 2; pass++) {
-        for (unsigned rank = 0; rank < job->options->size; rank++) {
-            pid_t pid = job->pids[rank];
-            siginfo_t end = {0};
-            if (pid && (pass == 1 || pid == first) &&
-                waitid(P_PID, pid, &end, WEXITED | WNOHANG) == 0 && end.si_pid == pid) {
-                rank_ended(job, rank, &end);
-            }
+    for (unsigned rank = 0; rank < job->options->size; rank++) {
+        if (job->pids[rank] == end->si_pid) {
+            rank_ended(job, rank, end);
         }
     }
 }
 
+/* Takes `first` first, as it ended before the others. False once no child is left. */
+static bool reap(job_t *job, pid_t first)
+{
+    siginfo_t end = {0};
+
+    if (first > 0 && waitid(P_PID, first, &end, WEXITED | WNOHANG) == 0 && end.si_pid) {
+        child_ended(job, &end);
+    }
+    while (waitid(P_ALL, 0, &end, WEXITED | WNOHANG) == 0) {
+        if (!end.si_pid) {
+            return true;
+        }
+        child_ended(job, &end);
+    }
+    return false;
+}
+
+/* Returns 0 or less when the stage's time is up, or the wait was interrupted. */
+static int next_event(const job_t *job, siginfo_t *event)
+{
+    sigset_t awaited;
+    sigemptyset(&awaited);
+    sigaddset(&awaited, SIGCHLD);
+    sigaddset(&awaited, SIGNAL_RELAY);
+    if (job->stage == STAGE_RUNNING) {
+        sigaddset(&awaited, SIGTERM); /* from a rank, to its parent */
+        return sigwaitinfo(&awaited, event);
+    }
+    uint64_t now = clock_now(), left = job->next_stage_at > now ? job->next_stage_at - now : 0;
+    return sigtimedwait(
+        &awaited, event,
+        &(struct timespec){(time_t)(left / NS_PER_SECOND), (long)(left % NS_PER_SECOND)});
+}
+
+/* A script that ends on SIGTERM leaves the program that it ran the same time to end. */
 static void supervise(job_t *job)
 {
-    while (job->running > 0) {
+    bool has_children = true;
+
+    while (getppid() == job->launcher && job->stage != STAGE_OVER &&
+           (job->running > 0 || (has_children && job->stage == STAGE_ASKED_TO_END))) {
         siginfo_t event;
-        int signal = sigwaitinfo(&job->signals, &event);
+        int signal = next_event(job, &event);
         if (signal == SIGCHLD) {
-            reap(job, event.si_pid);
-        } else if (signal == SIGALRM) {
-            signal_ranks(job, job->is_stopping ? SIGKILL : SIGTERM, false);
-            job->is_stopping = true;
-        } else if (signal > 0) {
-            signal_ranks(job, signal, event.si_code == SI_KERNEL && signal != SIGHUP);
-            job->was_signalled |= signal == SIGINT || signal == SIGTERM || signal == SIGHUP;
+            has_children = reap(job, event.si_pid);
+        } else if (signal == SIGNAL_RELAY) {
+            pass_on(job, abs(event.si_value.sival_int), event.si_value.sival_int < 0);
+        } else if (signal == SIGTERM) {
+            pass_on(job, signal, false);
         }
-        if (signal == SIGTSTP) {
-            raise(SIGSTOP);
+        if (job->stage == STAGE_FAILED && clock_now() >= job->next_stage_at) {
+            ask_to_end(job, SIGTERM, false);
+        } else if (job->stage == STAGE_ASKED_TO_END && clock_now() >= job->next_stage_at) {
+            job->stage = STAGE_OVER;
         }
     }
 }
 
-static void block_signals(job_t *job)
+static void kill_job(job_t *job)
 {
-    static const int handled[] = {SIGCHLD, SIGALRM, SIGHUP,  SIGINT,  SIGQUIT,
-                                  SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT};
-    sigemptyset(&job->signals);
-    for (size_t i = 0; i < sizeof handled / sizeof *handled; i++) {
-        sigaddset(&job->signals, handled[i]);
+    if (job->running > 0 && job->status == 0) {
+        job->status = EXIT_SIGNAL + SIGKILL;
     }
-    signal(SIGCHLD, SIG_DFL); /* if our parent ignored it, no status could be collected */
-    sigprocmask(SIG_BLOCK, &job->signals, &job->original_mask);
+    for (unsigned rank = 0; rank < job->options->size; rank++) {
+        if (job->pids[rank]) {
+            kill(job->pids[rank], SIGKILL);
+        }
+    }
+    /* Again and again, as a process may fork during the search. */
+    for (int alive = 1; alive > 0;) {
+        pid_t ended;
+        while ((ended = waitpid(-1, NULL, WNOHANG)) > 0) {
+        }
+        alive = ended < 0 ? 0 : descendants_signal(SIGKILL, 0, 0);
+        if (alive > 0) {
+            usleep(2000);
+        }
+    }
 }
 
-static void run_ranks(job_t *job)
+static int run_supervisor(job_t *job)
 {
+    sigset_t all;
+    sigfillset(&all);
+    sigdelset(&all, SIGALRM);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    job->supervisor = getpid();
+    job->store_fd = open(job->store, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (setpgid(0, 0) != 0 || prctl(PR_SET_PDEATHSIG, SIGCHLD) != 0) {
+        report("cannot supervise the ranks: %m");
+        return EXIT_LAUNCHER;
+    }
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+
     binding_t *binding = job->options->bind ? binding_plan(job->options->size) : NULL;
-
     for (unsigned rank = 0; rank < job->options->size && job->status == 0; rank++) {
         job->status = start_rank(job, binding, rank);
     }
@@ -242,13 +350,49 @@ static void run_ranks(job_t *job)
     if (job->status == 0) {
         supervise(job);
     }
-    signal_ranks(job, SIGKILL, false);
-    for (unsigned rank = 0; rank < job->options->size; rank++) {
-        if (job->pids[rank]) {
-            waitpid(job->pids[rank], NULL, 0);
+    kill_job(job);
+    if (job->was_signalled && job->running > 0) {
+        report("killed %u of the ranks, which had not ended within %u s (--kill-after)",
+               job->running, job->options->kill_after);
+    }
+    remove_store(job->store);
+    return job->status;
+}
+
+/* The supervisor is reaped last, so that its group's id cannot pass to a stranger. */
+static int run_launcher(const job_t *job)
+{
+    siginfo_t end = {0};
+
+    while (waitid(P_PID, job->supervisor, &end, WEXITED | WNOHANG | WNOWAIT) == 0 && !end.si_pid) {
+        siginfo_t event;
+        int signal = sigwaitinfo(&job->signals, &event);
+        if (signal > 0 && signal != SIGCHLD) {
+            bool is_from_terminal = event.si_code == SI_KERNEL && signal != SIGHUP;
+            sigqueue(job->supervisor, SIGNAL_RELAY,
+                     (union sigval){.sival_int = is_from_terminal ? -signal : signal});
+        }
+        if (signal == SIGTSTP) {
+            raise(SIGSTOP);
         }
     }
-    waitpid(job->group, NULL, 0);
+    kill(-job->supervisor, SIGKILL);
+    waitpid(job->supervisor, NULL, 0);
+    return end.si_status + (end.si_code == CLD_EXITED ? 0 : EXIT_SIGNAL);
+}
+
+static void block_signals(job_t *job)
+{
+    static const int handled[] = {SIGCHLD, SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
+                                  SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT};
+    sigemptyset(&job->signals);
+    for (size_t i = 0; i < ARRAY_LENGTH(handled); i++) {
+        sigaddset(&job->signals, handled[i]);
+    }
+    sigset_t blocked = job->signals;
+    sigaddset(&blocked, SIGNAL_RELAY);
+    signal(SIGCHLD, SIG_DFL); /* if our parent ignored it, no status could be collected */
+    sigprocmask(SIG_BLOCK, &blocked, &job->original_mask);
 }
 
 int job_run(const job_options_t *options)
@@ -257,6 +401,7 @@ int job_run(const job_options_t *options)
     job_t job = {
         .options = options,
         .launcher = getpid(),
+        .launcher_group = getpgrp(),
         .pids = pids,
         .lends_terminal = isatty(STDIN_FILENO),
     };
@@ -267,12 +412,15 @@ int job_run(const job_options_t *options)
     if (!make_store(&job)) {
         return EXIT_LAUNCHER;
     }
-    if (start_janitor(&job)) {
-        run_ranks(&job);
-    } else {
-        job.status = EXIT_LAUNCHER;
+    job.supervisor = fork();
+    if (job.supervisor == 0) {
+        _exit(run_supervisor(&job));
     }
+    if (job.supervisor < 0) {
+        error(0, errno, "cannot start a process");
+    }
+    int status = job.supervisor < 0 ? EXIT_LAUNCHER : run_launcher(&job);
     remove_store(job.store);
     free(job.store);
-    return job.status;
+    return status;
 }

@@ -8,6 +8,7 @@
 
 typedef struct {
     unsigned size;
+    unsigned kill_after; /* seconds from asking the ranks to end to killing them */
     bool bind, keep_going;
     char **command;
 } job_options_t;

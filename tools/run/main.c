@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #define EXIT_USAGE 2
+#define LONGEST_KILL_AFTER 86400
 
 static const char usage[] =
     "Usage: ucc_run -n N [OPTION...] PROGRAM [ARGUMENT...]\n"
@@ -14,6 +15,8 @@ static const char usage[] =
     "  -n, --ranks N     how many ranks to start, from 1 to 4096\n"
     "      --no-bind     do not bind each rank to a core of its own\n"
     "      --keep-going  let the other ranks run on when one fails\n"
+    "      --kill-after S\n"
+    "                    how many seconds ranks have to end after a signal; by default 2\n"
     "  -h, --help        print this and exit\n"
     "      --version     print the version and exit\n"
     "\n"
@@ -28,28 +31,44 @@ static int refuse(const char *problem)
     return EXIT_USAGE;
 }
 
+static bool read_number(const char *option, long least, long most, unsigned *number)
+{
+    char *end;
+    long value = strtol(optarg, &end, 10);
+    if (end == optarg || *end || value < least || value > most) {
+        fprintf(stderr, "ucc_run: %s takes a number from %ld to %ld, not '%s'\n", option, least,
+                most, optarg);
+        return false;
+    }
+    *number = (unsigned)value;
+    return true;
+}
+
 int main(int argc, char **argv)
 {
-    enum { NO_BIND = 256, KEEP_GOING, VERSION };
+    enum { NO_BIND = 256, KEEP_GOING, KILL_AFTER, VERSION };
     static const struct option options[] = {
-        {"ranks", required_argument, NULL, 'n'},       {"no-bind", no_argument, NULL, NO_BIND},
-        {"keep-going", no_argument, NULL, KEEP_GOING}, {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, VERSION},       {0},
+        {"ranks", required_argument, NULL, 'n'},
+        {"no-bind", no_argument, NULL, NO_BIND},
+        {"keep-going", no_argument, NULL, KEEP_GOING},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, VERSION},
+        {"kill-after", required_argument, NULL, KILL_AFTER},
+        {0},
     };
-    job_options_t job = {.bind = true};
+    job_options_t job = {.bind = true, .kill_after = 2};
 
     for (int option; (option = getopt_long(argc, argv, "+n:h", options, NULL)) != -1;) {
-        char *end;
-        long ranks;
         switch (option) {
         case 'n':
-            ranks = strtol(optarg, &end, 10);
-            if (*end || ranks < 1 || ranks > JOB_MAX_RANKS) {
-                fprintf(stderr, "ucc_run: -n takes a number from 1 to %d, not '%s'\n",
-                        JOB_MAX_RANKS, optarg);
+            if (!read_number("-n", 1, JOB_MAX_RANKS, &job.size)) {
                 return refuse(NULL);
             }
-            job.size = (unsigned)ranks;
+            break;
+        case KILL_AFTER:
+            if (!read_number("--kill-after", 0, LONGEST_KILL_AFTER, &job.kill_after)) {
+                return refuse(NULL);
+            }
             break;
         case NO_BIND:
             job.bind = false;
