@@ -160,6 +160,8 @@ void transports_open_local(context_t *context, const neighbours_t *local);
 /* Opens the next network transport that starts here. False if none is left. */
 bool transports_open_network(context_t *context, const neighbours_t *local);
 bool transports_have_more(context_t *context);
+/* False if TLS or TUNE keeps some calls off a local transport, so that they need a network. */
+bool transports_serves_all(const context_t *context, const tl_context_t *tl);
 bool transports_network_is_tuned(context_t *context);
 void transports_disconnect(peer_t *peer, unsigned index);
 void transports_close(context_t *context);

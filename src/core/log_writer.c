@@ -1,5 +1,6 @@
 #include "core/log_writer.h"
 
+#include "utils/ascii.h"
 #include "utils/hash.h"
 
 #include <errno.h>
@@ -105,8 +106,8 @@ static bool open_file(const char *path)
 
 void log_set_file(const char *pattern)
 {
-    bool to_stdout = strcasecmp(pattern, "stdout") == 0;
-    if (to_stdout || !*pattern || strcasecmp(pattern, "stderr") == 0) {
+    bool to_stdout = ascii_case_equal(pattern, "stdout");
+    if (to_stdout || !*pattern || ascii_case_equal(pattern, "stderr")) {
         output = to_stdout ? STDOUT_FILENO : STDERR_FILENO;
         return;
     }

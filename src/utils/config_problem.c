@@ -1,6 +1,7 @@
 #include "utils/config_problem.h"
 
-#include <ctype.h>
+#include "utils/ascii.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -16,7 +17,7 @@ ucc_status_t problem_set(problem_t *problem, const char *format, ...)
 
 static bool same_letter(char a, char b)
 {
-    return tolower((unsigned char)a) == tolower((unsigned char)b);
+    return ascii_lower(a) == ascii_lower(b);
 }
 
 /* Insertions, deletions, replacements and swaps of neighbours count one each. */

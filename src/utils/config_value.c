@@ -1,7 +1,8 @@
 #include "utils/config_value.h"
 #include "utils/fp_mode.h"
 
-#include <ctype.h>
+#include "utils/ascii.h"
+
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
@@ -12,7 +13,7 @@ static const char size_units[] = "KMGT";
 
 static bool is_word(const char *text, const char *word)
 {
-    return strcasecmp(text, word) == 0;
+    return ascii_case_equal(text, word);
 }
 
 static const char *skip_blanks(const char *text)
@@ -23,10 +24,10 @@ static const char *skip_blanks(const char *text)
 /* Returns the text after the digits, or NULL if there are none or too many. */
 static const char *parse_digits(const char *text, size_t *number)
 {
-    if (!isdigit((unsigned char)*text)) {
+    if (!ascii_is_digit(*text)) {
         return NULL;
     }
-    for (*number = 0; isdigit((unsigned char)*text); text++) {
+    for (*number = 0; ascii_is_digit(*text); text++) {
         if (__builtin_mul_overflow(*number, 10, number) ||
             __builtin_add_overflow(*number, *text - '0', number)) {
             return NULL;
@@ -46,7 +47,7 @@ bool config_parse_size(const char *text, size_t *size)
     if (!rest) {
         return false;
     }
-    const char *unit = *rest ? strchr(size_units, toupper((unsigned char)*rest)) : NULL;
+    const char *unit = *rest ? strchr(size_units, ascii_upper(*rest)) : NULL;
     if (unit) {
         if (__builtin_mul_overflow(number, UINT64_C(1024) << 10 * (unit - size_units), &number)) {
             return false;

@@ -40,6 +40,22 @@ TEST(file, reads_as_people_save_it)
     CHECK_STREQ(test_stderr(), "");
 }
 
+TEST(file, a_comment_after_rules_is_no_rule)
+{
+    static const char *const comments[] = {
+        "# note: measured", "#TODO: retune",     "# at 10:30",       "# 10:30",    "# me@example",
+        "# @alice",         "# allreduce: slow", "# why: #reduce:0", "; reduce:0",
+    };
+    for (size_t i = 0; i < TEST_LENGTH(comments); i++) {
+        test_note("%s", comments[i]);
+        CHECK_SETTING(with_file(test_format("UCC_TL_SHM_TUNE=bcast:0 #fanin:0 %s\n", comments[i])),
+                      "UCC_TL_SHM_TUNE=bcast:0#fanin:0");
+        CHECK_STREQ(test_stderr(), "");
+    }
+    with_file("UCC_TL_SHM_TUNE=bcast:0 #alreduce:@ring\n");
+    check_one_warning("did you mean allreduce?");
+}
+
 TEST(file, long_lines_are_whole)
 {
     const char *rules = "bcast:0";

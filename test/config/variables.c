@@ -1,6 +1,8 @@
 /* The environment and the modify calls. */
 #include "config/printed.h"
 
+#include <ctype.h>
+#include <locale.h>
 #include <unistd.h>
 
 TEST(variables, reach_a_components_struct)
@@ -75,7 +77,7 @@ TEST(variables, a_mistake_gets_one_warning_and_no_effect)
         {"OMPI_UCC_STATS", "y", "set UCC_STATS"},
         {"UCC_LOG_LEVEL", "warning", "did you mean warn?"},
         {"UCC_WAIT", "slep", "did you mean sleep?"},
-        {"UCC_TLS", "smh,self", "did you mean shm?"},
+        {"UCC_TLS", "smh", "did you mean shm?"},
         {"UCC_TLS", "shm,^ucp", "'^' goes once"},
         {"UCC_TLS", ",", "names nothing"},
         {"UCC_CLS", "basik", "did you mean basic?"},
@@ -101,6 +103,48 @@ TEST(variables, a_mistake_gets_one_warning_and_no_effect)
         check_one_warning(cases[i][2]);
         unsetenv(cases[i][0]);
     }
+}
+
+TEST(variables, an_unknown_name_leaves_the_rest_of_its_list)
+{
+    static const char *const cases[][4] = {
+        {"UCC_TLS", "smh,ucp,self", "UCC_CL_BASIC_TLS=ucp,self", "in UCC_TLS: 'smh'"},
+        {"UCC_TLS", "^ucp, spin ,ofi", "UCC_CL_HIER_TLS=^ucp,ofi", "in UCC_TLS: 'spin'"},
+        {"OMPI_UCC_CLS", "basic,heir", "UCC_CLS=basic", "in OMPI_UCC_CLS: 'heir'"},
+        {"UCC_MODULES", "^tl_x,tl_ofi", "UCC_MODULES=^tl_ofi", "in UCC_MODULES: 'tl_x'"},
+    };
+    for (size_t i = 0; i < TEST_LENGTH(cases); i++) {
+        test_note("%s=%s", cases[i][0], cases[i][1]);
+        SET(cases[i][0], cases[i][1]);
+        CHECK_CONTAINS(printed("OMPI"), test_format("%s\n", cases[i][2]));
+        check_one_warning(cases[i][3]);
+        unsetenv(cases[i][0]);
+    }
+}
+
+/* Turkish has a decimal comma, and its 'I' and 'i' are different letters. */
+TEST(variables, read_alike_in_any_locale)
+{
+    SET("UCC_TL_SHM_TUNE", "FANIN:0-INF:@KNOMIAL#ALLREDUCE:@RING");
+    SET("UCC_CLS", "BASIC,HIER");
+    SET("UCC_MODULES", "^TL_OFI");
+    SET("UCC_LINK_TIMEOUT", "1.5");
+    SET("UCC_STUCK_WARNING", "INF");
+    SET("UCC_TL_UCP_ALLREDUCE_SRA_KN_PIPELINE", "FRAGSIZE=128K");
+    if (TEST_RUN("localedef", "-i", "tr_TR", "-f", "ISO-8859-9", "./tr_TR").status != 0) {
+        test_skip("localedef cannot make a Turkish locale: install the package locales");
+    }
+    const char *plain = printed(NULL);
+    CHECK_SETTING(plain, "UCC_TL_SHM_TUNE=fanin:0-inf:@knomial#allreduce:@ring");
+    CHECK_SETTING(plain, "UCC_LINK_TIMEOUT=1.5s");
+    CHECK_SETTING(plain, "UCC_CL_BASIC_FRAGMENT_SIZE=128K");
+
+    SET("LOCPATH", ".");
+    CHECK(setlocale(LC_ALL, "tr_TR"));
+    CHECK_STREQ(test_format("%c%.1f", tolower('I'), 0.5), "\xfd"
+                                                          "0,5");
+    CHECK_STREQ(printed(NULL), plain);
+    CHECK_STREQ(test_stderr(), "");
 }
 
 TEST(variables, a_bad_value_leaves_the_more_general_one)

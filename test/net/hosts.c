@@ -200,6 +200,37 @@ static void nothing(test_rank_t *self)
 {
 }
 
+static void sum_over_ucp(test_rank_t *self)
+{
+    int32_t value = 10 + self->rank;
+    ucc_coll_args_t args = {.mask = UCC_COLL_ARGS_FIELD_FLAGS,
+                            .flags = UCC_COLL_ARGS_FLAG_IN_PLACE,
+                            .coll_type = UCC_COLL_TYPE_ALLREDUCE,
+                            .dst.info = {&value, 1, UCC_DT_INT32, UCC_MEMORY_TYPE_HOST},
+                            .op = UCC_OP_SUM};
+    CHECK_OK(test_collective(self, &args));
+    CHECK_EQ(value, 21);
+}
+
+TEST(hosts_ucp, serves_one_host_where_settings_rule_out_shared_memory)
+{
+    static const char *const settings[] = {"UCC_CL_BASIC_TLS=ucp", "UCC_CL_BASIC_TLS=^shm",
+                                           "UCC_TL_SHM_TUNE=0", "UCC_TL_SHM_TUNE=allreduce:0-4k:0"};
+    for (size_t i = 0; i < TEST_LENGTH(settings); i++) {
+        test_note("%s", settings[i]);
+        test_job_t job = {.ranks = 2, .env = {settings[i], "UCC_COLL_TRACE=info"}};
+        CHECK_CONTAINS(test_team(&job, sum_over_ucp), "ucp");
+    }
+}
+
+TEST(hosts_ucp, suite_on_ucxs_shared_memory)
+{
+    test_suite_t suite = suite_of(2, 0);
+    suite.job.env[0] = "UCC_TLS=ucp";
+    suite.job.env[1] = "UCX_TLS=sm,self";
+    CHECK_STREQ(test_suite(&suite), "");
+}
+
 TEST(hosts_ucp, defaults_yield_to_the_user)
 {
     test_write_file("ucx.conf", "UCX_RNDV_THRESH=1m\n");

@@ -2,8 +2,8 @@
 #include "core/memory.h"
 #include "core/settings/store.h"
 #include "topo/nic.h"
+#include "utils/ascii.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,7 +38,7 @@ static void describe_kind(const tune_scope_t *scope, coll_kind_t kind, FILE *str
     for (unsigned index = 0; tune_algorithm_at(scope, kind, index, &method); index++) {
         if (index == 0) {
             const char *name = coll_kind_names[kind];
-            fprintf(stream, "  %c%s\n", toupper((unsigned char)name[0]), name + 1);
+            fprintf(stream, "  %c%s\n", ascii_upper(name[0]), name + 1);
         }
         fprintf(stream, "    %u : %16s : %s\n", index, method ? method->name : "-",
                 !method       ? "UCC has an algorithm here that has no counterpart"

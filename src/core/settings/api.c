@@ -2,6 +2,7 @@
 #include "bootstrap/timeout.h"
 #include "core/lib.h"
 #include "core/settings/store.h"
+#include "utils/ascii.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -85,14 +86,14 @@ static ucc_status_t modify_named(settings_t *settings, const char *name, size_t 
 {
     char component[SETTING_NAME_BYTES];
     snprintf(component, sizeof(component), "%.*s", (int)length, name);
-    bool all = strcasecmp(component, "all") == 0, found = false;
+    bool all = ascii_case_equal(component, "all"), found = false;
     if (!all && (length < sizeof("tl/") || component[2] != '/')) {
         log_error("'%s' is not a component: write all, cl/NAME or tl/NAME", component);
         return UCC_ERR_INVALID_PARAM;
     }
     plugin_t *plugin;
     for (unsigned i = 0; (plugin = plugin_at(i)); i++) {
-        if ((all ? plugin->layer == LAYER_CL : strcasecmp(component, plugin->name) == 0) &&
+        if ((all ? plugin->layer == LAYER_CL : ascii_case_equal(component, plugin->name)) &&
             plugin_load(plugin)) {
             ucc_status_t status = modify_one(settings, plugin->name, key, value);
             if (status != UCC_OK) {

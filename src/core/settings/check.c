@@ -1,8 +1,8 @@
 /* Finds the fields that an assignment is for, and says what is wrong with its name or its value. */
 #include "core/log_writer.h"
 #include "core/settings/store.h"
+#include "utils/ascii.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,15 +10,26 @@
 static const char *const environment_only[] = {"RANK",   "SIZE",           "STORE",
                                                "JOB_ID", "COMPONENT_PATH", "SYNTHETIC_CPUS"};
 
-void settings_warn(const settings_t *settings, const entry_t *entry, const problem_t *problem)
+#define IGNORING_BYTES (PATH_MAX + SETTING_NAME_BYTES + 128)
+
+/* The start of a warning, such as "ucc.conf:3: ignoring a name in UCC_TLS". */
+static const char *ignoring(const settings_t *settings, const entry_t *entry, const char *part,
+                            char text[IGNORING_BYTES])
 {
     char place[PATH_MAX] = "";
     if (entry->origin.source == SOURCE_FILE) {
         snprintf(place, sizeof(place), "%s:%u: ", settings->file, entry->origin.line);
     }
     bool prefixed = entry->origin.prefixed;
-    log_warn_once("%signoring %s%sUCC_%s=%.100s%s: %s", place, prefixed ? settings->prefix : "",
-                  prefixed ? "_" : "", entry->name, entry->value,
+    snprintf(text, IGNORING_BYTES, "%signoring %s%.64s%sUCC_%s", place, part,
+             prefixed ? settings->prefix : "", prefixed ? "_" : "", entry->name);
+    return text;
+}
+
+void settings_warn(const settings_t *settings, const entry_t *entry, const problem_t *problem)
+{
+    char text[IGNORING_BYTES];
+    log_warn_once("%s=%.100s%s: %s", ignoring(settings, entry, "", text), entry->value,
                   strlen(entry->value) > 100 ? "..." : "", problem->text);
 }
 
@@ -27,9 +38,9 @@ static void normalise(char *text)
 {
     char *end = text;
     for (const char *next = text; *next; next++) {
-        if (!isspace((unsigned char)*next) ||
-            (end > text && isalnum((unsigned char)end[-1]) && isalnum((unsigned char)next[1]))) {
-            *end++ = tolower((unsigned char)*next);
+        if (!ascii_is_space(*next) ||
+            (end > text && ascii_is_alnum(end[-1]) && ascii_is_alnum(next[1]))) {
+            *end++ = ascii_lower(*next);
         }
     }
     *end = '\0';
@@ -67,10 +78,15 @@ static ucc_status_t check_value(const settings_t *settings, const plugin_t *plug
     if (!entry->value[0]) {
         return UCC_OK;
     }
-    if (field->flags & (FIELD_LIST | FIELD_TUNE)) {
+    if (field->flags & FIELD_LIST) {
+        char text[IGNORING_BYTES];
         normalise(entry->value);
-        return field->flags & FIELD_LIST ? name_list_check(field, entry->value, problem)
-                                         : check_tune(settings, plugin, entry->value, problem);
+        return name_list_check(field, ignoring(settings, entry, "a name in ", text), entry->value,
+                               problem);
+    }
+    if (field->flags & FIELD_TUNE) {
+        normalise(entry->value);
+        return check_tune(settings, plugin, entry->value, problem);
     }
     config_value_t value;
     return config_value_parse(field, entry->value, &value, problem);

@@ -1,8 +1,8 @@
 /* The core's own settings, and those that it adds to every component's. */
 #include "core/log_writer.h"
 #include "core/settings/store.h"
+#include "utils/ascii.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #define AT(member) .offset = offsetof(resolved_t, member)
@@ -122,7 +122,7 @@ char *settings_full_name(const char *component, const char *key, char name[SETTI
     snprintf(name, SETTING_NAME_BYTES, "%s%s%s", component ? component : "", component ? "_" : "",
              key);
     for (char *letter = name; *letter; letter++) {
-        *letter = *letter == '/' ? '_' : toupper((unsigned char)*letter);
+        *letter = *letter == '/' ? '_' : ascii_upper(*letter);
     }
     return name;
 }

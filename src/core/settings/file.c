@@ -1,8 +1,8 @@
 /* ucc.conf: NAME=value lines with full variable names. */
 #include "core/log_writer.h"
 #include "core/settings/store.h"
+#include "utils/ascii.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,8 +58,8 @@ static char *line_value(char *line, bool is_tune)
         return start + 1;
     }
     for (char *mark = value; (mark = strpbrk(mark, "#;")); mark++) {
-        bool starts_rule = *mark == '#' && is_tune && strpbrk(mark, ":@");
-        if (isblank((unsigned char)mark[-1]) && !starts_rule) {
+        bool may_start_rule = *mark == '#' && is_tune;
+        if (ascii_is_space(mark[-1]) && !(may_start_rule && tune_starts_with_rule(mark + 1))) {
             *mark = '\0';
             break;
         }
@@ -138,7 +138,7 @@ static ucc_status_t add_line(parser_t *parser, const char *section, const char *
     }
     char key[16], team_sizes[32], more;
     if (is_tune && sscanf(section, " %15[^= ] = %31s %c", key, team_sizes, &more) == 2 &&
-        strcasecmp(key, "team_size") == 0) {
+        ascii_case_equal(key, "team_size")) {
         return add_team_rules(settings, origin, name, value, team_sizes);
     }
     log_warn_once("%s: ignoring settings in sections with conditions, other than TUNE rules under "
@@ -231,7 +231,7 @@ ucc_status_t settings_read_file(settings_t *settings)
         char buffer[PATH_MAX];
         const char *path =
             settings_value(settings, NULL, settings_find_field(NULL, "CONFIG_FILE")).text;
-        path = strcasecmp(path, "auto") == 0 ? default_path(buffer) : path;
+        path = ascii_case_equal(path, "auto") ? default_path(buffer) : path;
         if (*path && !(settings->file = strdup(path))) {
             return UCC_ERR_NO_MEMORY;
         }

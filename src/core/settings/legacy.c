@@ -1,5 +1,6 @@
 /* Variables of UCC and of its clients, which existing job scripts set. Some have a counterpart. */
 #include "core/settings/store.h"
+#include "utils/ascii.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -44,7 +45,7 @@ static ucc_status_t map_check(settings_t *settings, const entry_t *entry, const 
 /* In UCC, 0 leaves the choice to the library. */
 static bool is_default(const char *value)
 {
-    return strcmp(value, "0") == 0 || strcasecmp(value, "auto") == 0;
+    return strcmp(value, "0") == 0 || ascii_case_equal(value, "auto");
 }
 
 /* A radix for each range of sizes ("0-4k:host:2,...") has no counterpart. */
@@ -72,9 +73,13 @@ static ucc_status_t map_pipeline(settings_t *settings, const entry_t *entry, con
     bool is_hier = !strstr(key, "_KN_");
     ucc_status_t status = UCC_OK;
     for (size_t i = 0; status == UCC_OK && i < ARRAY_LENGTH(parts); i++) {
-        const char *part = strcasestr(entry->value, parts[i][0]);
+        const char *part = entry->value;
+        size_t length = strlen(parts[i][0]);
+        while (*part && !ascii_case_equal_n(part, parts[i][0], length)) {
+            part++;
+        }
         char text[32];
-        if (part && sscanf(part + strlen(parts[i][0]), "%31[^:]", text) == 1) {
+        if (*part && sscanf(part + length, "%31[^:]", text) == 1) {
             status = derive(settings, entry, is_hier ? "cl/hier" : "cl/basic",
                             parts[i][1 + is_hier], text, problem);
         }

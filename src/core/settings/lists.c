@@ -1,6 +1,7 @@
 /* Lists of components: "all", "shm,self", "^ucp", "tl_ucp,mc_cpu". */
 #include "core/log_writer.h"
 #include "core/settings/store.h"
+#include "utils/ascii.h"
 
 #include <string.h>
 
@@ -56,7 +57,7 @@ static bool list_next(reader_t *reader)
 static bool list_has(const char *list, const char *name)
 {
     for (reader_t reader = list_open(list); list_next(&reader);) {
-        if (strcasecmp(reader.item, name) == 0) {
+        if (ascii_case_equal(reader.item, name)) {
             return true;
         }
     }
@@ -95,9 +96,9 @@ uint64_t name_list_hash(const char *list)
 /* "cuda" and "tl_cuda" both name tl/cuda. */
 static bool module_is(const char *item, const char *component)
 {
-    bool has_layer = strncasecmp(item, component, LAYER_LENGTH - 1) == 0 &&
+    bool has_layer = ascii_case_equal_n(item, component, LAYER_LENGTH - 1) &&
                      (item[LAYER_LENGTH - 1] == '_' || item[LAYER_LENGTH - 1] == '/');
-    return strcasecmp(has_layer ? item + LAYER_LENGTH : item, component + LAYER_LENGTH) == 0;
+    return ascii_case_equal(has_layer ? item + LAYER_LENGTH : item, component + LAYER_LENGTH);
 }
 
 bool module_list_allows(const char *list, const plugin_t *plugin)
@@ -105,7 +106,7 @@ bool module_list_allows(const char *list, const plugin_t *plugin)
     bool layer_named = false;
     reader_t reader = list_open(list);
     while (list_next(&reader)) {
-        if (strcasecmp(reader.item, "all") == 0 || module_is(reader.item, plugin->name)) {
+        if (ascii_case_equal(reader.item, "all") || module_is(reader.item, plugin->name)) {
             return !reader.excludes;
         }
         const char *other;
@@ -150,22 +151,47 @@ static ucc_status_t check_item(const config_field_t *field, const reader_t *read
     return nearest_explain(&nearest, what, problem);
 }
 
-ucc_status_t name_list_check(const config_field_t *field, const char *list, problem_t *problem)
+static ucc_status_t check_form(const char *list, problem_t *problem)
 {
     reader_t reader = list_open(list);
-    if (!list_next(&reader)) {
-        return problem_set(problem, "the list names nothing");
+    if (strchr(reader.rest, '^')) {
+        return problem_set(problem, "'^' goes once, at the start, and excludes the whole list");
     }
-    do {
-        if (reader.item[0] == '^') {
-            return problem_set(problem, "'^' goes once, at the start, and excludes the whole list");
+    return list_next(&reader) ? UCC_OK : problem_set(problem, "the list names nothing");
+}
+
+static bool is_known(const config_field_t *field, const reader_t *reader, problem_t *problem)
+{
+    return strcmp(reader->item, "all") == 0 ||
+           ((field->flags & FIELD_MODULES) && strncmp(reader->item, "sysinfo_", 8) == 0) ||
+           check_item(field, reader, problem) == UCC_OK;
+}
+
+ucc_status_t name_list_check(const config_field_t *field, const char *warning, char *list,
+                             problem_t *problem)
+{
+    if (check_form(list, problem) != UCC_OK) {
+        return UCC_ERR_INVALID_PARAM;
+    }
+    bool has_known = false;
+    for (reader_t reader = list_open(list); !has_known && list_next(&reader);) {
+        has_known = is_known(field, &reader, problem);
+    }
+    if (!has_known) {
+        return UCC_ERR_INVALID_PARAM;
+    }
+    reader_t reader = list_open(list);
+    char *start = list + (reader.rest - list), *end = start;
+    while (list_next(&reader)) {
+        if (!is_known(field, &reader, problem)) {
+            log_warn_once("%s: %s", warning, problem->text);
+            continue;
         }
-        bool is_valid =
-            strcmp(reader.item, "all") == 0 ||
-            ((field->flags & FIELD_MODULES) && strncmp(reader.item, "sysinfo_", 8) == 0);
-        if (!is_valid && check_item(field, &reader, problem) != UCC_OK) {
-            return UCC_ERR_INVALID_PARAM;
+        if (end > start) {
+            *end++ = ',';
         }
-    } while (list_next(&reader));
+        end = mempcpy(end, reader.item, strlen(reader.item));
+    }
+    *end = '\0';
     return UCC_OK;
 }

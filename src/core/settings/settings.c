@@ -1,8 +1,8 @@
 /* Gathers assignments from the environment and the file. resolve.c makes values of them. */
 #include "core/log_writer.h"
 #include "core/settings/store.h"
+#include "utils/ascii.h"
 
-#include <ctype.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,7 +23,7 @@ ucc_status_t settings_add(settings_t *settings, origin_t origin, const char *nam
         log_error("UCC_%.*s is beyond the limit of %d settings", name_length, name, SETTINGS_MAX);
         return UCC_ERR_INVALID_PARAM;
     }
-    while (length > 0 && isspace((unsigned char)value[length - 1])) {
+    while (length > 0 && ascii_is_space(value[length - 1])) {
         length--;
     }
     entry_t *entry = calloc(1, sizeof(*entry) + length + 1);
@@ -32,7 +32,7 @@ ucc_status_t settings_add(settings_t *settings, origin_t origin, const char *nam
     }
     entry->origin = origin;
     for (int i = 0; i < name_length; i++) {
-        entry->name[i] = toupper((unsigned char)name[i]);
+        entry->name[i] = ascii_upper(name[i]);
     }
     memcpy(entry->value, value, length);
     list_append(&settings->entries, &entry->link);

@@ -93,8 +93,9 @@ void settings_suggest(nearest_t *nearest, const char *component, const char *key
 /* file.c */
 ucc_status_t settings_read_file(settings_t *settings);
 
-/* lists.c */
-ucc_status_t name_list_check(const config_field_t *field, const char *list, problem_t *problem);
+/* lists.c. Takes unknown names out of the list, and logs `warning` for each. Fails if all are. */
+ucc_status_t name_list_check(const config_field_t *field, const char *warning, char *list,
+                             problem_t *problem);
 uint64_t name_list_hash(const char *list);
 /* The components of this library, built or not. NULL past the last. */
 const char *our_component(unsigned index);

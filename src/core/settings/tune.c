@@ -1,8 +1,8 @@
 #include "core/settings/tune.h"
 
+#include "utils/ascii.h"
 #include "utils/config_value.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,7 +33,7 @@ static char *next_part(char **rest, const char *separator)
     char *part = strsep(rest, separator);
     if (part) {
         part += strspn(part, " \t");
-        for (size_t n = strlen(part); n > 0 && isspace((unsigned char)part[n - 1]); n--) {
+        for (size_t n = strlen(part); n > 0 && ascii_is_space(part[n - 1]); n--) {
             part[n - 1] = '\0';
         }
     }
@@ -85,7 +85,7 @@ static ucc_status_t parse_ranges(char *field, bool is_team, ranges_t *ranges, pr
 static bool is_name(const char *word, const char *name)
 {
     for (; *name; name++) {
-        if (tolower((unsigned char)*word) == *name) {
+        if (ascii_lower(*word) == *name) {
             word++;
         } else if (*name != '_') {
             return false;
@@ -165,8 +165,8 @@ static ucc_status_t parse_field(char *field, rule_t *rule, const char **algorith
         rule->score = score;
         return twice ? given_twice("a score", problem) : UCC_OK;
     }
-    return isalpha((unsigned char)field[0]) ? parse_names(field, rule, problem)
-                                            : parse_ranges(field, false, &rule->sizes, problem);
+    return ascii_is_alpha(field[0]) ? parse_names(field, rule, problem)
+                                    : parse_ranges(field, false, &rule->sizes, problem);
 }
 
 /* Narrows the rule to the collectives that have the algorithm. */
@@ -248,6 +248,41 @@ ucc_status_t tune_parse(const char *text, const tune_scope_t *scope, tune_t **tu
         *tune = parsed;
     }
     return status;
+}
+
+bool tune_starts_with_rule(const char *text)
+{
+    char copy[1024], *rest = copy;
+    snprintf(copy, sizeof(copy), "%.*s", (int)strcspn(text, "#;"), text);
+    bool has_fields = strchr(copy, ':') != NULL;
+    const char *algorithm = NULL;
+    rule_t rule = {0};
+    problem_t problem;
+    if (strstr(copy, ":@")) {
+        return true; /* even with a mistake in it, which then gets its warning */
+    }
+    for (char *field; (field = next_part(&rest, ":"));) {
+        if (parse_field(field, &rule, &algorithm, &problem) != UCC_OK) {
+            return false;
+        }
+    }
+    if (!algorithm) {
+        return has_fields && rule.has_score;
+    }
+    rule.kinds = COLLS_ALL;
+    return has_fields ||
+           resolve_algorithm(algorithm, &(tune_scope_t){0}, &rule, &problem) == UCC_OK;
+}
+
+bool tune_disables_host_calls(const tune_t *tune)
+{
+    for (unsigned i = 0; tune && i < tune->n_rules; i++) {
+        const rule_t *rule = &tune->rules[i];
+        if (rule->has_score && rule->score == 0 && rule->memory_types >> UCC_MEMORY_TYPE_HOST & 1) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* Also lowers *until to the next value at which the answer may change. */

@@ -45,6 +45,10 @@ typedef struct {
 /* The result is one block for free(), or NULL if no rule has an effect. */
 ucc_status_t tune_parse(const char *text, const tune_scope_t *scope, tune_t **tune,
                         problem_t *problem);
+/* Tells a further rule from a comment, both of which follow a '#' in a file. */
+bool tune_starts_with_rule(const char *text);
+/* Whether a rule gives a score of 0 to some calls on host memory. `tune` may be NULL. */
+bool tune_disables_host_calls(const tune_t *tune);
 /* Equal for rules that differ only in spelling. `tune` may be NULL. */
 uint64_t tune_hash(const tune_t *tune);
 

@@ -1,6 +1,7 @@
 /* Algorithms in TUNE rules: ours by name or index, and UCC's, which lead to their counterparts. */
 #include "core/settings/tune.h"
 
+#include "utils/ascii.h"
 #include "utils/config_value.h"
 
 #include <string.h>
@@ -57,8 +58,8 @@ static const method_t *ours_at(const tune_scope_t *scope, coll_kind_t kind, unsi
 static const method_t *ours_named(const tune_scope_t *scope, coll_kind_t kind, const char *name)
 {
     const method_t *method;
-    for (unsigned i = 0; (method = ours_at(scope, kind, i)) && strcasecmp(name, method->name);
-         i++) {
+    for (unsigned i = 0;
+         (method = ours_at(scope, kind, i)) && !ascii_case_equal(name, method->name); i++) {
     }
     return method;
 }
@@ -111,7 +112,7 @@ static const char *theirs_named(coll_kind_t kind, const char *name)
         const char *const *theirs = ucc_algorithms[i].names;
         for (; coll_kind_in(kind, ucc_algorithms[i].kinds) && *theirs; theirs++) {
             size_t length = strcspn(*theirs, "=");
-            if (strncasecmp(name, *theirs, length) == 0 && !name[length]) {
+            if (ascii_case_equal_n(name, *theirs, length) && !name[length]) {
                 return *theirs;
             }
         }
@@ -142,7 +143,7 @@ bool tune_is_one_sided(const tune_scope_t *scope, const char *word)
     const char *const *theirs = their_list(scope, COLL_ALLTOALLV);
     unsigned index;
     if (!config_parse_uint(word, UINT_MAX, &index)) {
-        return *theirs && strcasecmp(word, "onesided") == 0;
+        return *theirs && ascii_case_equal(word, "onesided");
     }
     for (; *theirs && index > 0; index--) {
         theirs++;

@@ -1,5 +1,6 @@
 /* Which transports a context opens, and when. Under the lock. */
 #include "core/context.h"
+#include "core/settings/tune.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -84,6 +85,17 @@ void transports_open_local(context_t *context, const neighbours_t *local)
     }
 }
 
+/* Only cl/basic has every collective, so its list decides what a job needs. */
+static bool basic_layer_allows(const context_t *context, const plugin_t *plugin)
+{
+    for (unsigned i = 0; i < context->n_cls; i++) {
+        if (strcmp(context->cls[i].plugin->name, "cl/basic") == 0) {
+            return name_list_allows(context->cls[i].config->tls, plugin_short_name(plugin));
+        }
+    }
+    return true;
+}
+
 /* Lower goes first. The order of the built-in ones is known without loading them. */
 static unsigned network_turn(const context_t *context, const plugin_t *plugin)
 {
@@ -93,7 +105,9 @@ static unsigned network_turn(const context_t *context, const plugin_t *plugin)
     for (unsigned i = 0; i < ARRAY_LENGTH(order); i++) {
         turn = strcmp(plugin->name, order[i]) == 0 ? i + 1 : turn;
     }
-    return settings_tunes(context->settings, plugin) ? turn : turn + ARRAY_LENGTH(order) + 1;
+    unsigned tier =
+        2 * !basic_layer_allows(context, plugin) + !settings_tunes(context->settings, plugin);
+    return tier * (ARRAY_LENGTH(order) + 1) + turn;
 }
 
 static int next_network(context_t *context)
@@ -129,6 +143,15 @@ bool transports_network_is_tuned(context_t *context)
 {
     int index = next_network(context);
     return index >= 0 && settings_tunes(context->settings, plugin_at(index));
+}
+
+bool transports_serves_all(const context_t *context, const tl_context_t *tl)
+{
+    const open_component_t *open = &context->tls[tl->index];
+
+    return open->component->flags & COMPONENT_FLAG_NETWORK ||
+           (basic_layer_allows(context, open->plugin) &&
+            !tune_disables_host_calls(open->config->tune));
 }
 
 void transports_disconnect(peer_t *peer, unsigned index)

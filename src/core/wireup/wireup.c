@@ -248,7 +248,7 @@ static ucc_status_t after_address(wireup_t *wireup)
 
     for (unsigned i = 0; i < context->n_pollers; i++) {
         verdict.tls[i].code = component_code(&context->pollers[i]->iface->component);
-        verdict.tls[i].reaches_all = true;
+        verdict.tls[i].reaches_all = transports_serves_all(context, context->pollers[i]);
         for (rank_t rank = 0; rank < wireup->oob.n_oob_eps && !verdict.tls[i].broken; rank++) {
             ucc_status_t status = connect_member(wireup, context->pollers[i], rank);
             verdict.tls[i].reaches_all &= status == UCC_OK;

@@ -1,12 +1,13 @@
 #include "components/tl/net/devices.h"
 
+#include "utils/ascii.h"
+
 #include <dirent.h>
 #include <ifaddrs.h>
 #include <limits.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #define RDMA_DIRECTORY "/sys/class/infiniband"
 #define PORT_STATE_ACTIVE '4'
@@ -62,7 +63,7 @@ void devices_add_rdma(nic_list_t *list)
 
 bool devices_are_open(const char *devices)
 {
-    return !devices || !*devices || strcasecmp(devices, "all") == 0;
+    return !devices || !*devices || ascii_case_equal(devices, "all");
 }
 
 void devices_choose(const nic_list_t *offered, const tl_params_t *params, nic_select_t select,

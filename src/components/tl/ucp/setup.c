@@ -77,6 +77,15 @@ static bool transports_allow_rdma(void)
     return list[1] == '\0';
 }
 
+static bool transports_allow_tcp(void)
+{
+    user_setting_t list = user_setting("TLS");
+    if (list.value[0] == '^') {
+        return !nic_is_named(list.value + 1, "tcp");
+    }
+    return !list.value[0] || nic_is_named(list.value, "all") || nic_is_named(list.value, "tcp");
+}
+
 static void devices_decide(const tl_params_t *params, ucp_config_t *config, ucx_t *ucx)
 {
     const net_config_t *settings = params->config;
@@ -116,6 +125,12 @@ static void config_tune(ucp_config_t *config, const net_config_t *settings, cons
         config_default(config, "KEEPALIVE_INTERVAL", "inf");
     }
     if (ucx->rdma) {
+        return;
+    }
+    if (!transports_allow_tcp()) {
+        /* Only shared memory is left, which UCX otherwise denies to endpoints that handle errors.
+         */
+        config_default(config, "MM_ERROR_HANDLING", "y");
         return;
     }
     if (settings->lifeline) {
