@@ -1,7 +1,6 @@
 /* A store with one file for each key. A value appears whole, by rename. */
 #include "bootstrap/store.h"
 
-#include "utils/failed_ranks.h"
 #include "utils/log.h"
 
 #include <dirent.h>
@@ -19,7 +18,7 @@
 typedef struct {
     int fd, held_fd;
     uint32_t size;
-    off_t failed_range;
+    uint64_t job_id;
     char prefix[32];
     char path[PATH_MAX - 2 * STORE_KEY_SIZE];
 } directory_t;
@@ -168,16 +167,33 @@ static void directory_remove_all(void *data, const char *key_prefix)
     closedir(listing);
 }
 
+/*
+ * A failed rank is marked by a lock on its byte of the directory, which needs no disk space.
+ * ucc_run takes the same lock, in job 0, for a rank that has exited.
+ */
+static off_t failed_byte(const directory_t *directory, uint32_t rank)
+{
+    return (off_t)(directory->job_id >> 44 << 42 | (uint64_t)directory->size << 21 | rank);
+}
+
 static void directory_mark_failed(void *data, uint32_t rank)
 {
     const directory_t *directory = data;
-    failed_ranks_add(directory->fd, directory->failed_range, rank);
+    struct flock lock = {.l_type = F_RDLCK, .l_start = failed_byte(directory, rank), .l_len = 1};
+    fcntl(directory->fd, F_OFD_SETLK, &lock);
 }
 
 static bool directory_find_failed(void *data, uint32_t *rank)
 {
     const directory_t *directory = data;
-    return failed_ranks_find(directory->fd, directory->failed_range, directory->size, rank);
+    off_t first = failed_byte(directory, 0);
+    struct flock lock = {.l_type = F_WRLCK, .l_start = first, .l_len = directory->size};
+
+    if (fcntl(directory->fd, F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) {
+        return false;
+    }
+    *rank = (uint32_t)(lock.l_start - first);
+    return lock.l_start >= first;
 }
 
 static void directory_close(void *data)
@@ -210,7 +226,7 @@ ucc_status_t store_open_directory(const char *path, uint64_t job_id, uint32_t si
         close(fd);
         return UCC_ERR_NO_MEMORY;
     }
-    *directory = (directory_t){fd, -1, size, failed_ranks_range(job_id, size)};
+    *directory = (directory_t){fd, -1, size, job_id};
     snprintf(directory->path, sizeof directory->path, "%s", path);
     snprintf(directory->prefix, sizeof directory->prefix, "tutti-%016" PRIx64 ".", job_id);
     *store = (store_t){

@@ -59,10 +59,13 @@ static const launcher_t *find_launcher(void)
     if (variable("UCC_RANK") || variable("UCC_SIZE")) {
         return &launchers[0];
     }
-    for (size_t i = 1; i < ARRAY_LENGTH(launchers); i++) {
-        const char *size = variable(launchers[i].size);
-        if (size) {
-            return strcmp(size, "1") == 0 ? NULL : &launchers[i];
+    /* Job scripts often export a size alone, so one that comes with a rank counts first. */
+    for (int needs_rank = 1; needs_rank >= 0; needs_rank--) {
+        for (size_t i = 1; i < ARRAY_LENGTH(launchers); i++) {
+            const char *size = variable(launchers[i].size);
+            if (size && (!needs_rank || variable(launchers[i].rank))) {
+                return strcmp(size, "1") == 0 ? NULL : &launchers[i];
+            }
         }
     }
     return NULL;

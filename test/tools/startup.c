@@ -337,6 +337,7 @@ static void start_under_srun(test_rank_t *self)
 {
     ucc_team_h team;
 
+    setenv("WORLD_SIZE", "2", 1);
     setenv("SLURM_JOB_ID", "77", 1);
     setenv("SLURM_STEP_ID", test_format("%d", self->rank % 2), 1);
     setenv("SLURM_STEP_NUM_TASKS", "2", 1);

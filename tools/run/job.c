@@ -7,8 +7,6 @@
 
 #include "binding.h"
 #include "descendants.h"
-#include "utils/clock.h"
-#include "utils/failed_ranks.h"
 
 #include <errno.h>
 #include <error.h>
@@ -21,6 +19,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { EXIT_LAUNCHER = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNAL = 128 };
@@ -43,7 +42,7 @@ typedef struct {
     sigset_t signals, original_mask;
     int status;
     stage_t stage;
-    uint64_t next_stage_at;
+    double next_stage_at;
     bool was_signalled;
 } job_t;
 
@@ -52,7 +51,7 @@ static void interrupt_write(int signal)
 }
 
 /* Gives up after a second, since stderr may be a pipe that the ranks have filled. */
-PRINTF_LIKE(1) static void report(const char *format, ...)
+__attribute__((format(printf, 1, 2))) static void report(const char *format, ...)
 {
     static bool is_stuck;
     char text[1024];
@@ -177,11 +176,18 @@ static void signal_job(const job_t *job, int signal, bool is_from_terminal)
     }
 }
 
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
 static void enter_stage(job_t *job, stage_t stage, double seconds)
 {
     if (job->stage < stage) {
         job->stage = stage;
-        job->next_stage_at = clock_after(clock_now(), seconds);
+        job->next_stage_at = now() + seconds;
     }
 }
 
@@ -213,14 +219,21 @@ static void pass_on(job_t *job, int signal, bool is_from_terminal)
     }
 }
 
+/* Ranks in uccx_init look for this lock (failed_byte in the library), and stop waiting. */
+static void mark_ended(const job_t *job, unsigned rank)
+{
+    off_t byte = (off_t)job->options->size << 21 | rank;
+    fcntl(job->store_fd, F_OFD_SETLK,
+          &(struct flock){.l_type = F_RDLCK, .l_start = byte, .l_len = 1});
+}
+
 static void rank_ended(job_t *job, unsigned rank, const siginfo_t *end)
 {
     bool exited = end->si_code == CLD_EXITED;
 
     job->pids[rank] = 0;
     job->running--;
-    /* Or ranks in uccx_init would wait for this one until their timeout. */
-    failed_ranks_add(job->store_fd, failed_ranks_range(0, job->options->size), rank);
+    mark_ended(job, rank);
     if (exited && end->si_status == 0) {
         return;
     }
@@ -276,10 +289,10 @@ static int next_event(const job_t *job, siginfo_t *event)
         sigaddset(&awaited, SIGTERM); /* from a rank, to its parent */
         return sigwaitinfo(&awaited, event);
     }
-    uint64_t now = clock_now(), left = job->next_stage_at > now ? job->next_stage_at - now : 0;
-    return sigtimedwait(
-        &awaited, event,
-        &(struct timespec){(time_t)(left / NS_PER_SECOND), (long)(left % NS_PER_SECOND)});
+    double left = job->next_stage_at - now();
+    long micros = left > 0 ? (long)(left * 1e6) : 0;
+    return sigtimedwait(&awaited, event,
+                        &(struct timespec){micros / 1000000, micros % 1000000 * 1000});
 }
 
 /* A script that ends on SIGTERM leaves the program that it ran the same time to end. */
@@ -298,9 +311,9 @@ static void supervise(job_t *job)
         } else if (signal == SIGTERM) {
             pass_on(job, signal, false);
         }
-        if (job->stage == STAGE_FAILED && clock_now() >= job->next_stage_at) {
+        if (job->stage == STAGE_FAILED && now() >= job->next_stage_at) {
             ask_to_end(job, SIGTERM, false);
-        } else if (job->stage == STAGE_ASKED_TO_END && clock_now() >= job->next_stage_at) {
+        } else if (job->stage == STAGE_ASKED_TO_END && now() >= job->next_stage_at) {
             job->stage = STAGE_OVER;
         }
     }
@@ -386,7 +399,7 @@ static void block_signals(job_t *job)
     static const int handled[] = {SIGCHLD, SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
                                   SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT};
     sigemptyset(&job->signals);
-    for (size_t i = 0; i < ARRAY_LENGTH(handled); i++) {
+    for (size_t i = 0; i < sizeof handled / sizeof *handled; i++) {
         sigaddset(&job->signals, handled[i]);
     }
     sigset_t blocked = job->signals;
