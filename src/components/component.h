@@ -86,7 +86,7 @@ enum {
     COMPONENT_FLAG_MESSAGES = 2,    /* has send, recv, notify and check */
     COMPONENT_FLAG_NETWORK = 4,     /* reaches other hosts; opened only if a job needs it */
     COMPONENT_FLAG_OPT_IN = 8,      /* opened only if a TLS setting names it */
-    COMPONENT_FLAG_OPENS_LATE = 16, /* has open */
+    COMPONENT_FLAG_OPENS_LATE = 16, /* has no effect */
 };
 
 typedef struct {

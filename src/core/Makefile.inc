@@ -45,7 +45,6 @@ libucc_la_SOURCES += src/core/settings/tune.c
 libucc_la_SOURCES += src/core/settings/tune_names.c
 libucc_la_SOURCES += src/core/team/agreement.c
 libucc_la_SOURCES += src/core/team/group.c
-libucc_la_SOURCES += src/core/team/introduction.c
 libucc_la_SOURCES += src/core/team/params.c
 libucc_la_SOURCES += src/core/team/shrink.c
 libucc_la_SOURCES += src/core/team/split.c

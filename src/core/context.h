@@ -21,7 +21,6 @@ typedef struct {
     peer_t peer;
     peer_health_t health;
     bool cut_elsewhere; /* another rank cannot reach it, so no survivors' team includes it */
-    uint16_t stranger;  /* by transport: the address at hand may be from before it opened */
     uint64_t checked_tick;
     unsigned questions; /* asked in that tick */
 } known_peer_t;
@@ -152,7 +151,6 @@ const open_component_t *context_find_component(const context_t *context,
 typedef struct {
     rank_t rank, size;
     const place_t **places; /* may be NULL */
-    bool for_team;
 } neighbours_t;
 
 /* Opening transports; see transports.c. */

@@ -37,7 +37,7 @@ typedef struct {
     const char *net_devices;            /* "all", or the user's comma list */
     double link_timeout; /* seconds until a silent link counts as cut; may be infinite */
     bool may_sleep;      /* wait will be called */
-    bool for_team;       /* a team needs it now, and will pass its address on */
+    bool for_team;       /* always true */
 } tl_params_t;
 
 /*
@@ -130,12 +130,7 @@ struct tl_iface {
     void (*team_destroy)(void *team); /* optional */
     void (*offer)(void *team, coll_kind_t kind, offers_t *offers);
 
-    /*
-     * With COMPONENT_FLAG_OPENS_LATE. Unless for_team was set, context_create may leave the costly
-     * part to this, which is called for every team that needs the transport, by the thread that
-     * makes the team. A team's first messages must get through on the address given before; then
-     * endpoint_create is called again with the later one, and returns the same endpoint.
-     */
+    /* Never called: context_create opens all that the address needs. */
     ucc_status_t (*open)(tl_context_t *context);
 };
 

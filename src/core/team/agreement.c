@@ -1,13 +1,10 @@
 /*
  * The last step of making a team: ranks AND their abilities and compare their settings. It runs as
- * a dissemination over the core's own routes, since selection is what has yet to be agreed on. If
- * some are strangers, the same neighbours then gather everyone's address, in doubling runs.
+ * a dissemination over the core's own routes, since selection is what has yet to be agreed on.
  */
 #include "core/failure/failure.h"
-#include "core/team/introduction.h"
 #include "core/wireup/address.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define MAX_SETTINGS 96
@@ -20,8 +17,6 @@ typedef struct {
 typedef struct {
     digest_t abilities[MAX_COMPONENTS];
     digest_t settings[MAX_SETTINGS]; /* the sender's own */
-    uint32_t address_bytes;          /* the most of any rank */
-    uint32_t has_strangers;
 } ballot_t;
 
 typedef struct {
@@ -31,7 +26,6 @@ typedef struct {
 
 typedef struct {
     ballots_t *ballots;
-    char *addresses; /* once the ballots are merged, if they are needed */
     uint64_t distance;
     transfer_t send, recv;
 } agreement_t;
@@ -125,9 +119,6 @@ static ucc_status_t merge_ballots(task_t *task, rank_t sender)
             find_digest(ballots->theirs.abilities, MAX_COMPONENTS, i, mine->name);
         mine->value &= theirs ? theirs->value : 0;
     }
-    ballots->mine.has_strangers |= ballots->theirs.has_strangers;
-    ballots->mine.address_bytes = (uint32_t)size_min(
-        size_max(ballots->mine.address_bytes, ballots->theirs.address_bytes), ADDRESS_MAX_BYTES);
     return UCC_OK;
 }
 
@@ -149,11 +140,6 @@ static void post_transfer(task_t *task, bool sends)
         .bytes = sizeof(ballot_t),
         .slot = (uint32_t)agreement->distance,
     };
-    if (agreement->addresses) {
-        size_t each = agreement->ballots->mine.address_bytes, distance = agreement->distance;
-        transfer->buffer = agreement->addresses + (sends ? 0 : distance * each);
-        transfer->bytes = size_min(distance, task->coll.size - distance) * each;
-    }
     const tl_iface_t *iface = transfer->endpoint->context->iface;
     (sends ? iface->send : iface->recv)(transfer);
 }
@@ -167,8 +153,7 @@ static ucc_status_t advance_rounds(task_t *task)
         if (sent != UCC_OK || received != UCC_OK) {
             return sent < 0 ? sent : (received < 0 ? received : UCC_INPROGRESS);
         }
-        if (agreement->distance && !agreement->addresses &&
-            merge_ballots(task, neighbour(task, false)) != UCC_OK) {
+        if (agreement->distance && merge_ballots(task, neighbour(task, false)) != UCC_OK) {
             return UCC_ERR_INVALID_PARAM;
         }
         agreement->distance = agreement->distance ? 2 * agreement->distance : 1;
@@ -183,17 +168,8 @@ static ucc_status_t advance_rounds(task_t *task)
 static ucc_status_t agreement_advance(task_t *task)
 {
     agreement_t *agreement = agreement_of(task);
-    const ballot_t *merged = &agreement->ballots->mine;
     ucc_status_t status = advance_rounds(task);
 
-    if (status == UCC_OK && merged->has_strangers && !agreement->addresses) {
-        agreement->distance = 0;
-        status = introduction_begin(team_of(task), merged->address_bytes, &agreement->addresses);
-        status = status == UCC_OK ? advance_rounds(task) : status;
-    }
-    if (status == UCC_OK && agreement->addresses) {
-        status = introduction_end(team_of(task), merged->address_bytes, agreement->addresses);
-    }
     if (status != UCC_OK) {
         return status;
     }
@@ -230,7 +206,6 @@ static void agreement_blockers(task_t *task, blocker_visitor_t visitor, void *vi
 
 static void agreement_release(task_t *task)
 {
-    free(agreement_of(task)->addresses);
     scratch_put(&task->group->context->scratch, agreement_of(task)->ballots, sizeof(ballots_t));
 }
 
@@ -249,8 +224,6 @@ static void fill_ballot(const team_t *team, ballots_t *ballots)
             (digest_t){component_code(context->tls[i].component), able->tls[i]};
     }
     visit_settings(context, add_setting, ballots);
-    ballots->mine.address_bytes = (uint32_t)address_size(context);
-    ballots->mine.has_strangers = introduction_is_needed(team);
 }
 
 ucc_status_t agreement_post(team_t *team)

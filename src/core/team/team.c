@@ -6,7 +6,6 @@
 #include "core/failure/failure.h"
 #include "core/failure/watchdog.h"
 #include "core/progress.h"
-#include "core/team/introduction.h"
 #include "core/wireup/wireup.h"
 
 #include <stdlib.h>
@@ -108,7 +107,7 @@ ucc_status_t team_form(team_t *team, peer_t *const *peers, const rank_t *ranks, 
         team_adopt_failure(team, known_failure);
         return team->status;
     }
-    if (check_routes(team) != UCC_OK || introduction_open(team) != UCC_OK) {
+    if (check_routes(team) != UCC_OK) {
         return team->status;
     }
     memset(&team->allowed, ABLE_ALL, sizeof team->allowed);

@@ -42,14 +42,6 @@ static ucc_status_t write_records(const context_t *context, char *packed, size_t
     return status;
 }
 
-size_t address_size(const context_t *context)
-{
-    size_t bytes;
-
-    write_records(context, NULL, &bytes);
-    return bytes;
-}
-
 ucc_status_t address_pack(const context_t *context, void **address, size_t *bytes)
 {
     size_t used;

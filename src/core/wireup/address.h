@@ -17,7 +17,6 @@ static inline uint32_t component_code(const component_t *component)
     return (uint32_t)hash_text(0, component->name) | 1;
 }
 
-size_t address_size(const context_t *context);
 /* The caller frees the result. */
 ucc_status_t address_pack(const context_t *context, void **address, size_t *bytes);
 

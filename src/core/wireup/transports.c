@@ -57,7 +57,7 @@ static bool open_transport(context_t *context, unsigned index, const neighbours_
         .net_devices = context->config->net_devices,
         .link_timeout = context->config->link_timeout,
         .may_sleep = context->config->wait == WAIT_SLEEP || context->config->progress_thread,
-        .for_team = local->for_team,
+        .for_team = true,
     };
     if (iface->context_create(&params, &open.tl) != UCC_OK) {
         return false;

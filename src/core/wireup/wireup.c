@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WIRE_VERSION 0x74757402u
+#define WIRE_VERSION 0x74757403u
 
 typedef enum { ROUND_HELLO, ROUND_LENGTH, ROUND_ADDRESS, ROUND_VERDICT, ROUND_NONE } round_t;
 
@@ -235,9 +235,6 @@ static ucc_status_t connect_member(wireup_t *wireup, tl_context_t *tl, rank_t ra
     endpoint->peer = peer;
     peer->endpoints[tl->index] = endpoint;
     wireup->fresh[rank] |= 1u << tl->index;
-    if (component->flags & COMPONENT_FLAG_OPENS_LATE && !wireup->local.for_team) {
-        peer_known(peer)->stranger |= 1u << tl->index;
-    }
     return UCC_OK;
 }
 
@@ -403,7 +400,6 @@ wireup_t *wireup_new(context_t *context, const ucc_oob_coll_t *oob, uint64_t not
     }
     wireup->context = context;
     wireup->oob = *oob;
-    wireup->local.for_team = context->n_teams_made > 0;
     wireup->notes = calloc(oob->n_oob_eps, sizeof *wireup->notes);
     wireup->members = calloc(oob->n_oob_eps, sizeof *wireup->members);
     wireup->fresh = calloc(oob->n_oob_eps, sizeof *wireup->fresh);

@@ -6,7 +6,6 @@ libnet_la_SOURCES += src/components/tl/net/format.c
 libnet_la_SOURCES += src/components/tl/net/gpu_policy.c
 libnet_la_SOURCES += src/components/tl/net/lifeline.c
 libnet_la_SOURCES += src/components/tl/net/op.c
-libnet_la_SOURCES += src/components/tl/net/opening.c
 libnet_la_SOURCES += src/components/tl/net/settings.c
 libnet_la_SOURCES += src/components/tl/net/transfer.c
 NET_LIBS = libnet.la libtopo.la libutils.la

@@ -17,7 +17,7 @@
 #define LINK_TIMEOUT_LEAST 2.0             /* two keep-alives */
 #define LEAVE_NS NS_PER_SECOND
 #define NAP_NS NS_PER_MS
-#define TICKET_NAP (UINT64_C(1) << 32)
+#define TICKET_NAP 1
 
 static net_context_t *context_of(tl_context_t *base)
 {
@@ -81,7 +81,6 @@ static void link_unwatch(net_link_t *link)
 static void link_destroy(net_link_t *link)
 {
     link_unwatch(link);
-    lookup_end(link);
     arrivals_destroy(link->context, &link->unexpected);
     arrivals_destroy(link->context, &link->early);
     free((void *)link->address.wire);
@@ -94,7 +93,6 @@ void net_link_break(net_link_t *link, const char *reason)
         log_debug("the connection to peer %016llx broke: %s", (unsigned long long)link->id, reason);
         link->broken = reason;
         link_unwatch(link); /* what the lifeline knew is out of date */
-        lookup_end(link);
     }
 }
 
@@ -108,9 +106,13 @@ ucc_status_t net_endpoint_create(tl_context_t *base, const peer_t *peer, const v
         return UCC_ERR_INVALID_PARAM;
     }
     net_link_t *link = link_get(context_of(base), peer->id);
-    if (!link || !link_set_address(link, address)) {
+    void *wire = link ? malloc(address.wire_bytes) : NULL;
+    if (!wire) {
         return UCC_ERR_NO_MEMORY;
     }
+    address.wire = memcpy(wire, address.wire, address.wire_bytes);
+    free((void *)link->address.wire);
+    link->address = address;
     *endpoint = &link->base;
     return UCC_OK;
 }
@@ -128,9 +130,7 @@ static bool link_has_endpoint(const net_link_t *link)
 
 static bool link_send(net_link_t *link, packet_kind_t kind, const void *payload, size_t bytes)
 {
-    net_op_t *op = link_has_endpoint(link) && context_is_usable(link->context)
-                       ? op_get_packet(link, bytes)
-                       : NULL;
+    net_op_t *op = link_has_endpoint(link) ? op_get_packet(link, bytes) : NULL;
     if (!op) {
         return false;
     }
@@ -202,9 +202,7 @@ void net_receive(net_context_t *context, const void *data, size_t bytes)
 static COLD void context_sweep(net_context_t *context, uint64_t now)
 {
     context->swept_at = now;
-    if (!context->opens_late || context->stage == NET_UNOPENED) {
-        lifeline_sweep(&context->listener, NULL, 0);
-    }
+    lifeline_sweep(&context->listener);
     list_for_each_safe(member, &context->watched) {
         net_link_t *link = container_of(member, net_link_t, watched);
         if (now > link->checked_at + UNWATCH_NS) {
@@ -236,14 +234,8 @@ bool net_progress(tl_context_t *base)
     if (unlikely(context->busy)) {
         return false;
     }
-    bool moved = likely(context->stage == NET_OPEN) && context_move(context);
+    bool moved = context_move(context);
     uint64_t now = clock_coarse();
-    /* Ranks that make a team ask each other at the same time. */
-    if (context->opens_late && context->stage != NET_UNOPENED &&
-        (now != context->answered_at || context->n_lookups > 0)) {
-        context->answered_at = now;
-        lookups_answer(context);
-    }
     if (unlikely(now - context->swept_at > SWEEP_NS)) {
         context_sweep(context, now);
     }
@@ -287,28 +279,22 @@ peer_health_t net_check(tl_endpoint_t *endpoint)
     if (health == PEER_ALIVE || now - link->suspected_at < VERDICT_GRACE_NS) {
         return PEER_ALIVE;
     }
-    if (link->met && !link->address.wire && health == PEER_CUT) {
-        log_warn("a rank on %s never gave its address over TCP; if a firewall is in the way, set "
-                 "UCC_LIFELINE=n",
-                 endpoint->peer->place.host_name);
-    } else if (health == PEER_DEAD && !link->lifeline.refused) {
+    if (health == PEER_DEAD && !link->lifeline.refused) {
         log_warn("lost the connection to a rank on %s: %s", endpoint->peer->place.host_name,
                  link->broken);
     }
     link->health = health;
     link_unwatch(link);
-    lookup_end(link);
     transfers_fail(link);
     return health;
 }
 
-/* The ticket is the wire's descriptor, which another thread may be opening during the wait. */
 bool net_arm(tl_context_t *base, uint64_t *ticket)
 {
     net_context_t *context = context_of(base);
-    int fd = context->stage == NET_OPEN ? context->setup.wake_fd : -1;
+    int fd = context->setup.wake_fd;
     /* Nothing announces room for a refused send. */
-    *ticket = (uint32_t)fd | (fd < 0 || !list_is_empty(&context->backlog) ? TICKET_NAP : 0);
+    *ticket = fd < 0 || !list_is_empty(&context->backlog) ? TICKET_NAP : 0;
     return list_is_empty(&context->notices) && (fd < 0 || context->setup.wire->arm(context));
 }
 
@@ -318,7 +304,7 @@ void net_wait(tl_context_t *base, uint64_t ticket, uint64_t nanoseconds)
     nanoseconds = ticket & TICKET_NAP && nanoseconds > NAP_NS ? NAP_NS : nanoseconds;
     struct timespec span = {nanoseconds / NS_PER_SECOND, nanoseconds % NS_PER_SECOND};
     struct pollfd events[] = {{.fd = context->wake_event, .events = POLLIN},
-                              {.fd = (int32_t)ticket, .events = POLLIN}};
+                              {.fd = context->setup.wake_fd, .events = POLLIN}};
     if (ppoll(events, ARRAY_LENGTH(events), &span, NULL) > 0 && events[0].revents) {
         eventfd_read(context->wake_event, &(eventfd_t){0});
     }
@@ -331,7 +317,9 @@ void net_wake(tl_context_t *base)
 
 ucc_status_t net_context_attr(tl_context_t *base, component_context_attr_t *attr)
 {
-    net_address_t address = context_address(context_of(base));
+    const net_context_t *context = context_of(base);
+    net_address_t address = {context->listener.address, context->setup.packet_bytes,
+                             context->setup.address_bytes, context->setup.address};
     if (attr->mask & (COMPONENT_ATTR_ADDRESS | COMPONENT_ATTR_ADDRESS_BYTES)) {
         attr->address_bytes = net_address_size(&address);
     }
@@ -348,8 +336,6 @@ void net_context_init(net_context_t *context, const tl_params_t *params)
     context->id = params->self->id;
     context->link_timeout =
         params->link_timeout > LINK_TIMEOUT_LEAST ? params->link_timeout : LINK_TIMEOUT_LEAST;
-    context->may_sleep = params->may_sleep;
-    context->opens_late = context->config->lifeline && !params->for_team;
     context->wake_event = context->listener.fd = -1;
     context->listener.address.network = lifeline_network(); /* it may dial without listening */
     list_t *const lists[] = {&context->backlog, &context->streaming, &context->watched,
@@ -371,8 +357,15 @@ ucc_status_t net_context_start(net_context_t *context, const net_setup_t *setup)
         log_info("cannot open a descriptor: %s", strerror(errno));
         return UCC_ERR_NO_RESOURCE;
     }
-    context->opens_late &= setup->wire->open != NULL;
-    return context->opens_late ? UCC_OK : net_open(&context->base);
+    for (unsigned i = 0; i < setup->n_receives; i++) {
+        net_op_t *op = net_op_for_packet(context);
+        if (!op) {
+            return UCC_ERR_NO_MEMORY;
+        }
+        op_submit(op, NET_RECV_PACKET);
+    }
+    ops_flush(context);
+    return UCC_OK;
 }
 
 ucc_status_t net_context_create(const tl_params_t *params, size_t bytes,

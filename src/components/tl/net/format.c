@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* Seeds the checksum, so that ranks with different protocols refuse each other. */
-#define PROTOCOL_VERSION 1
+#define PROTOCOL_VERSION 2
 
 /* An address is a checksum, these fields, and the wire's address. */
 #define ADDRESS_FIELD_BYTES offsetof(net_address_t, wire)
@@ -45,8 +45,7 @@ bool net_address_parse(const void *packed, size_t bytes, net_address_t *address)
     memcpy(&sum, packed, sizeof sum);
     memcpy(&parsed, (const char *)packed + sizeof sum, ADDRESS_FIELD_BYTES);
     if (net_address_size(&parsed) != bytes || parsed.lifeline.n_ips > LIFELINE_MAX_IPS ||
-        parsed.lifeline.port > UINT16_MAX ||
-        (parsed.wire_bytes == 0 && parsed.lifeline.port == 0) ||
+        parsed.lifeline.port > UINT16_MAX || parsed.wire_bytes == 0 ||
         parsed.packet_bytes < PACKET_LEAST_BYTES || parsed.packet_bytes > PACKET_MOST_BYTES ||
         sum != checksum_of(packed, bytes)) {
         return false;

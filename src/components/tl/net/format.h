@@ -20,8 +20,8 @@ typedef struct {
 typedef struct {
     lifeline_address_t lifeline;
     uint32_t packet_bytes; /* the most payload that its owner can receive at once */
-    uint32_t wire_bytes;   /* 0 while its owner has not opened the wire: ask the lifeline */
-    const void *wire;      /* the network library's own address */
+    uint32_t wire_bytes;
+    const void *wire; /* the network library's own address */
 } net_address_t;
 
 size_t net_address_size(const net_address_t *address);

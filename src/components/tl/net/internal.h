@@ -33,20 +33,6 @@ void op_send_packet(net_op_t *op, packet_header_t header);
 /* Posts what was submitted, as far as the wire has room. True if it posted any. */
 bool ops_flush(net_context_t *context);
 
-net_address_t context_address(const net_context_t *context);
-/* Keeps a wire's address that the link has already. False without memory. */
-bool link_set_address(net_link_t *link, net_address_t address);
-/* Works towards link->address.wire. Returns the reason if that will never be known. */
-const char *lookup_advance(net_link_t *link);
-void lookup_end(net_link_t *link);
-void lookups_answer(net_context_t *context);
-
-/* A transport that no team has opened is opened by its first message. */
-static inline bool context_is_usable(net_context_t *context)
-{
-    return likely(context->stage == NET_OPEN) || net_open(&context->base) == UCC_OK;
-}
-
 void transfers_receive(net_link_t *link, const packet_t *packet);
 /* Takes over an operation that has ended and still serves a transfer. */
 void transfer_op_done(net_op_t *op, bool succeeded);

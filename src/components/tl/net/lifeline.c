@@ -160,15 +160,11 @@ static void socket_abort(int fd)
     close(fd);
 }
 
-void lifeline_sweep(const lifeline_listener_t *listener, const void *answer, size_t bytes)
+void lifeline_sweep(const lifeline_listener_t *listener)
 {
     for (int fd;
          listener->fd >= 0 && (fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
-        if (bytes > 0 && send(fd, answer, bytes, MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)bytes) {
-            close(fd);
-        } else {
-            socket_abort(fd);
-        }
+        socket_abort(fd);
     }
 }
 
@@ -216,8 +212,9 @@ static bool address_has(const lifeline_address_t *address, const struct in6_addr
     return false;
 }
 
-bool lifeline_dial(lifeline_t *lifeline, const lifeline_address_t *own,
-                   const lifeline_address_t *peer, uint64_t now)
+/* Connects to each of the peer's addresses. False if that says nothing about the peer. */
+static bool lifeline_dial(lifeline_t *lifeline, const lifeline_address_t *own,
+                          const lifeline_address_t *peer, uint64_t now)
 {
     lifeline_hang_up(lifeline);
     lifeline->refused = false;
@@ -235,24 +232,6 @@ bool lifeline_dial(lifeline_t *lifeline, const lifeline_address_t *own,
         }
     }
     return dialled;
-}
-
-size_t lifeline_read(lifeline_t *lifeline, void *answer, size_t room)
-{
-    for (unsigned i = lifeline->n_fds; i-- > 0;) {
-        struct pollfd event = {.fd = lifeline->fds[i], .events = POLLRDHUP};
-        if (poll(&event, 1, 0) <= 0) {
-            continue;
-        }
-        ssize_t bytes = recv(event.fd, answer, room, MSG_DONTWAIT);
-        lifeline->refused |= bytes < 0 && errno == ECONNREFUSED;
-        socket_abort(event.fd);
-        lifeline->fds[i] = lifeline->fds[--lifeline->n_fds];
-        if (bytes > 0) {
-            return (size_t)bytes;
-        }
-    }
-    return 0;
 }
 
 /* Keeps only this connection. The kernel knows when the peer last answered a keep-alive. */

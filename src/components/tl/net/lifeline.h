@@ -36,14 +36,8 @@ uint64_t lifeline_network(void);
 /* On the interfaces that a comma list names, or on all if it names none. Sets errno on failure. */
 bool lifeline_listen(const char *devices, lifeline_listener_t *listener);
 void lifeline_unlisten(lifeline_listener_t *listener);
-/* Ends the connections that wait in the kernel's queue, after this answer if there is one. */
-void lifeline_sweep(const lifeline_listener_t *listener, const void *answer, size_t bytes);
-
-/* Connects to each of the peer's addresses. False if that says nothing about the peer. */
-bool lifeline_dial(lifeline_t *lifeline, const lifeline_address_t *own,
-                   const lifeline_address_t *peer, uint64_t now);
-/* Closes the connections that have ended, up to one with an answer. Returns its length, or 0. */
-size_t lifeline_read(lifeline_t *lifeline, void *answer, size_t room);
+/* Ends the connections that wait in the kernel's queue. */
+void lifeline_sweep(const lifeline_listener_t *listener);
 
 /* Never blocks. While LIFELINE_SILENT, lifeline->answered_at says since when. */
 lifeline_state_t lifeline_probe(lifeline_t *lifeline, const lifeline_address_t *own,

@@ -15,7 +15,6 @@
 
 #define NET_PIECE_BYTES (4 * MIB)
 #define NET_LINK_BUCKETS 4096
-#define NET_LATE_ADDRESS_BYTES 512
 
 typedef struct {
     unsigned gpu_direct; /* a gpu_direct_setting_t */
@@ -35,9 +34,7 @@ typedef struct net_link {
     net_context_t *context;
     struct net_link *next; /* in its bucket */
     uint64_t id;
-    net_address_t address; /* zero until endpoint_create, and address.wire perhaps for longer */
-    lifeline_t lookup;     /* asks for address.wire */
-    uint64_t next_lookup;
+    net_address_t address; /* zero until endpoint_create */
     bool connected;
     union {
         void *pointer;
@@ -88,11 +85,6 @@ typedef struct {
 
 /* Nothing needs to arrive in order, except the pieces of one tag. */
 typedef struct {
-    /*
-     * Optional; opens the endpoint, and sets the setup's address (at most NET_LATE_ADDRESS_BYTES)
-     * and wake_fd. Where the lifeline can give the address out, this waits for the first team.
-     */
-    bool (*open)(net_context_t *context);
     /* Sets link->handle from link->address. Returns the reason if it cannot. */
     const char *(*connect)(net_link_t *link);
     /*
@@ -136,10 +128,7 @@ struct net_context {
     double link_timeout;
     int wake_event;
     lifeline_listener_t listener;
-    uint64_t swept_at, answered_at;
-    enum { NET_UNOPENED, NET_OPEN, NET_UNUSABLE } stage;
-    bool may_sleep, opens_late;
-    unsigned n_lookups;
+    uint64_t swept_at;
 
     bool busy;    /* inside the wire, which must not be entered again */
     bool closing; /* nothing is received any more */
@@ -177,7 +166,6 @@ net_op_t *net_op_for_packet(net_context_t *context);
 /* The network library may use this buffer for ever, so it is never freed. */
 void net_op_abandon(net_op_t *op);
 
-ucc_status_t net_open(tl_context_t *base);
 ucc_status_t net_context_attr(tl_context_t *base, component_context_attr_t *attr);
 ucc_status_t net_endpoint_create(tl_context_t *base, const peer_t *peer, const void *packed,
                                  size_t bytes, tl_endpoint_t **endpoint);
@@ -199,6 +187,6 @@ void net_wake(tl_context_t *base);
     .endpoint_destroy = net_endpoint_destroy, .send = net_send, .recv = net_recv,                  \
     .cancel = net_cancel, .progress = net_progress, .notify = net_notify,                          \
     .poll_notices = net_poll_notices, .check = net_check, .arm = net_arm, .wait = net_wait,        \
-    .wake = net_wake, .open = net_open
+    .wake = net_wake
 
 #endif

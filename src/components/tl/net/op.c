@@ -210,15 +210,12 @@ static const char *link_obstacle(net_link_t *link, const net_op_t *op)
     if (link->health != PEER_ALIVE || (link->left && !is_reply)) {
         return "the peer is gone";
     }
-    if (unlikely(!link->address.wire)) {
-        return link->refused_in_round == link->context->round ? NULL : lookup_advance(link);
-    }
     return NULL;
 }
 
 static const char *link_connect(net_link_t *link)
 {
-    if (unlikely(!link->connected && link->address.wire)) {
+    if (unlikely(!link->connected)) {
         const char *reason = link->context->setup.wire->connect(link);
         link->connected = !reason;
         return reason;
@@ -239,7 +236,7 @@ static bool op_post(net_op_t *op)
         return false;
     }
     op->posted = true;
-    if ((!link || link->connected) && context->setup.wire->post(op)) {
+    if (context->setup.wire->post(op)) {
         return true;
     }
     op->posted = false;

@@ -21,8 +21,8 @@ const config_field_t net_config_fields[] = {
      .choices = nic_select_choices},
     {.name = "LIFELINE",
      .fallback = "y",
-     .doc = "Ask a silent peer's kernel, over TCP, whether the peer is alive, and a libfabric "
-            "peer for its address. Turn it off where a firewall blocks connections between hosts.",
+     .doc = "Ask a silent peer's kernel, over TCP, whether the peer is alive. Turn it "
+            "off where a firewall blocks connections between hosts.",
      .type = CONFIG_BOOL,
      .offset = offsetof(net_config_t, lifeline)},
     {.name = "PACKET_SIZE",

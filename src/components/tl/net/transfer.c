@@ -102,7 +102,6 @@ static COLD void transfer_fail(transfer_t *transfer, ucc_status_t status, const 
 static COLD void transfer_fail_by_health(transfer_t *transfer)
 {
     static const char *const texts[] = {
-        [PEER_ALIVE] = "this rank cannot open its network endpoint",
         [PEER_LEFT] = "it has destroyed its context",
         [PEER_DEAD] = "its process has ended, or its connection has closed",
         [PEER_CUT] = "the link to it is silent for longer than UCC_LINK_TIMEOUT",
@@ -189,7 +188,7 @@ static bool transfer_begin(transfer_t *transfer, uint64_t sender)
     *state_of(transfer) = (state_t){.tag = transfer_tag(transfer, sender)};
     transfer->status = UCC_INPROGRESS;
     list_init(&transfer->link);
-    return link_of(transfer)->health == PEER_ALIVE && context_is_usable(link_of(transfer)->context);
+    return link_of(transfer)->health == PEER_ALIVE;
 }
 
 void net_send(transfer_t *transfer)

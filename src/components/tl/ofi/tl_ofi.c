@@ -24,8 +24,6 @@ typedef struct {
     char name[NAME_MOST_BYTES + 1];
 } ofi_address_t;
 
-_Static_assert(sizeof(ofi_address_t) <= NET_LATE_ADDRESS_BYTES, "the lifeline gives it out");
-
 typedef struct {
     net_context_t net;
     provider_t provider;
@@ -185,18 +183,15 @@ static uint64_t wire_new_tag(net_context_t *context)
     return fits && context->last_tag < format ? ++context->last_tag : 0;
 }
 
-/* Only before the ranks have met can the job turn to another transport. */
-static bool step_failed(const ofi_wire_t *wire, const char *call, int result)
+static bool step_failed(const char *call, int result)
 {
-    if (result != 0 && wire->net.opens_late) {
-        log_error("%s failed: %s", call, fi_strerror(-result));
-    } else if (result != 0) {
+    if (result != 0) {
         log_info("%s failed: %s", call, fi_strerror(-result));
     }
     return result != 0;
 }
 
-#define FAILS(call, ...) step_failed(wire, #call, call(__VA_ARGS__))
+#define FAILS(call, ...) step_failed(#call, call(__VA_ARGS__))
 
 /* A provider that has no descriptor to wait on is polled between naps. */
 static bool queue_open(ofi_wire_t *wire, bool may_sleep, int *wake_fd)
@@ -229,17 +224,15 @@ static bool endpoint_confirm_gpu(ofi_wire_t *wire)
     return !error;
 }
 
-static bool wire_open(net_context_t *context)
+static bool endpoint_open(ofi_wire_t *wire, bool may_sleep, net_setup_t *setup)
 {
-    ofi_wire_t *wire = wire_of(context);
-    net_setup_t *setup = &context->setup;
     struct fi_info *info = wire->provider.info;
     size_t name_bytes = NAME_MOST_BYTES;
     if (FAILS(fi_fabric, info->fabric_attr, &wire->fabric, NULL) ||
         FAILS(fi_domain, wire->fabric, info, &wire->domain, NULL) ||
         FAILS(fi_av_open, wire->domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &wire->vector,
               NULL) ||
-        !queue_open(wire, context->may_sleep, &setup->wake_fd) ||
+        !queue_open(wire, may_sleep, &setup->wake_fd) ||
         FAILS(fi_endpoint, wire->domain, info, &wire->endpoint, NULL) ||
         !endpoint_confirm_gpu(wire) || FAILS(fi_ep_bind, wire->endpoint, &wire->vector->fid, 0) ||
         FAILS(fi_ep_bind, wire->endpoint, &wire->queue->fid, FI_TRANSMIT | FI_RECV) ||
@@ -255,8 +248,7 @@ static bool wire_open(net_context_t *context)
     return true;
 }
 
-static const net_wire_t ofi_wire = {.open = wire_open,
-                                    .connect = wire_connect,
+static const net_wire_t ofi_wire = {.connect = wire_connect,
                                     .post = wire_post,
                                     .cancel = wire_cancel,
                                     .progress = wire_progress,
@@ -298,7 +290,7 @@ static ucc_status_t wire_start(net_context_t *context, const tl_params_t *params
                          .interfaces = wire->provider.device,
                          .gpu = wire->provider.gpu,
                          .flush = wire->provider.flush};
-    if (net_gpu_accept(setup.gpu) != UCC_OK) {
+    if (net_gpu_accept(setup.gpu) != UCC_OK || !endpoint_open(wire, params->may_sleep, &setup)) {
         return UCC_ERR_NO_RESOURCE;
     }
     return net_context_start(&wire->net, &setup);
@@ -332,8 +324,7 @@ static const tl_iface_t tl_ofi = {
     .component = {.layer = LAYER_TL,
                   .name = "tl/ofi",
                   .score = 8,
-                  .flags =
-                      COMPONENT_FLAG_NETWORK | COMPONENT_FLAG_MESSAGES | COMPONENT_FLAG_OPENS_LATE,
+                  .flags = COMPONENT_FLAG_NETWORK | COMPONENT_FLAG_MESSAGES,
                   .config = {net_config_fields, sizeof(net_config_t)},
                   .report = tl_ofi_report},
     .context_create = tl_ofi_context_create,
