@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-#define COMPONENT_ABI 1
+#define COMPONENT_ABI 2
 #define NOTICE_MAX_BYTES 480
 
 typedef struct mc_iface mc_iface_t;
@@ -60,14 +60,16 @@ typedef struct {
     const void *(*attachment)(const char *component);
 
     /*
-     * For a transport that holds a message which nothing has asked for. The core reports it if it
-     * betrays a mismatch, and returns true if it will never be received.
+     * For a transport that does its own matching, and holds a message that nothing has asked for.
+     * The core reports it if it betrays a mismatch, and returns true if it will never be received.
      */
     bool (*message_is_stale)(ucc_context_h context, const peer_t *peer, uint32_t team_mark,
                              uint64_t operation, uint64_t signature);
-
-    /* For a transport whose receive has taken a message that is still arriving, however short. */
+    /* For such a transport, when a receive has taken a message that is still arriving. */
     void (*task_matched)(const task_t *task);
+
+    /* For a transport that uses the matcher: one of the task's transfers has ended. */
+    void (*task_wake)(const task_t *task);
 } services_t;
 
 typedef enum { LAYER_CL, LAYER_TL, LAYER_MC } layer_t;

@@ -49,7 +49,8 @@ const char *uccx_last_error(void)
 ucc_status_t args_refuse_at(log_level_t level, ucc_status_t status, const ucc_coll_args_t *args,
                             const char *format, ...)
 {
-    bool named = args && __builtin_popcount(args->coll_type) == 1 && args->coll_type & COLLS_ALL;
+    bool named = args && __builtin_popcount(args->coll_type) == 1 &&
+                 __builtin_ctz(args->coll_type) <= COLL_RECV;
     int used = snprintf(last_error, sizeof last_error, "%s refused: ",
                         named ? coll_kind_names[__builtin_ctz(args->coll_type)] : "collective");
     va_list list;
@@ -412,6 +413,22 @@ static ALWAYS_INLINE ucc_status_t parse_bcast(parser_t *parser)
     return UCC_OK;
 }
 
+/* A send has src, and a receive dst, which is in place if less may come. The root is the peer. */
+static ucc_status_t parse_message(parser_t *parser, bool sends)
+{
+    ucc_coll_args_t *args = parser->args;
+    coll_t *coll = parser->coll;
+    side_t side;
+
+    TRY(read_plain(parser, "buffer", sends ? &args->src.info : &args->dst.info,
+                   sends ? &coll->src : &coll->dst, &side));
+    coll->root = (rank_t)args->root;
+    coll->in_place = asks_in_place(parser);
+    coll->src = coll->in_place ? coll->dst : coll->src;
+    set_whole_size(parser, side.bytes);
+    return UCC_OK;
+}
+
 static ALWAYS_INLINE ucc_status_t parse_reduce(parser_t *parser, bool gets_result)
 {
     coll_t *coll = parser->coll;
@@ -594,6 +611,9 @@ static ALWAYS_INLINE ucc_status_t parse_buffers(parser_t *parser, coll_kind_t ki
     case COLL_REDUCE_SCATTER:
     case COLL_REDUCE_SCATTERV:
         return parse_reduce_scatter(parser, kind == COLL_REDUCE_SCATTERV);
+    case COLL_SEND:
+    case COLL_RECV:
+        return parse_message(parser, kind == COLL_SEND);
     default:
         return UCC_OK;
     }
@@ -736,8 +756,10 @@ ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args)
     unsigned type = args->coll_type;
 
     if (unlikely(!(type & COLLS_ALL) || type & (type - 1))) {
-        return args_refuse(UCC_ERR_INVALID_PARAM, args, "coll_type %#x is not one collective",
-                           type);
+        return request->flags & REQUEST_MESSAGE
+                   ? parse_any_kind(request, args)
+                   : args_refuse(UCC_ERR_INVALID_PARAM, args, "coll_type %#x is not one collective",
+                                 type);
     }
     return parsers[__builtin_ctz(type)] ? parsers[__builtin_ctz(type)](request, args)
                                         : parse_any_kind(request, args);

@@ -190,8 +190,10 @@ ucc_status_t ucc_context_create(ucc_lib_h lib_handle, const ucc_context_params_t
     made->next_deadline = TIME_NEVER;
     made->tick = 1;
     made->self.peer.place.pid = getpid();
-    list_init(&made->pending);
+    progress_init(made);
     list_init(&made->teams);
+    list_init(&made->early_messages);
+    table_init(&made->team_marks);
     pthread_mutex_init(&made->lock, NULL);
     contexts_lock();
     list_append(&contexts, &made->link);
@@ -210,6 +212,9 @@ ucc_status_t ucc_context_create(ucc_lib_h lib_handle, const ucc_context_params_t
 static void release_resources(context_t *context)
 {
     transports_close(context);
+    matching_cleanup(&context->matching);
+    table_clear(&context->operations);
+    table_clear(&context->team_marks);
     free(context->segments);
     free(context->spare_request);
     scratch_clear(&context->scratch);

@@ -4,6 +4,7 @@
 
 #include "core/lib.h"
 #include "core/scratch.h"
+#include "matching/matching.h"
 
 #include <pthread.h>
 
@@ -56,7 +57,10 @@ typedef struct ucc_context {
     bool sleeps;    /* ucc_context_progress may sleep */
     atomic_uint n_pending;
     atomic_uint idle_calls;
-    list_t pending; /* posted requests, oldest first */
+    unsigned n_polled, n_awake, n_unswept;
+    list_t pending, polled, awake; /* posted requests; see progress.c */
+    list_t *sweep;                 /* the next of `polled` to have its turn */
+    bool has_failed_requests;
     request_t *spare_request;
     uint64_t n_posts;
     unsigned n_pollers;
@@ -69,6 +73,12 @@ typedef struct ucc_context {
     struct progress_thread *thread;
     pthread_mutex_t lock;
     scratch_pool_t scratch;
+    table_t operations; /* pending requests */
+    table_t team_marks; /* the teams that have members, until they are destroyed */
+    matching_t matching;
+    list_t early_messages; /* for teams that have yet to be made here */
+    tl_context_t loopback_context;
+    tl_endpoint_t loopback;
 
     lib_t *lib;
     settings_t *settings;

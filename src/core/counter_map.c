@@ -58,8 +58,3 @@ bool counter_map_next(counter_map_t **map, uint64_t key, uint64_t *earlier)
     *earlier = counter->next++ - 1;
     return true;
 }
-
-void counter_map_undo(counter_map_t *map, uint64_t key)
-{
-    find_counter(map, key)->next--;
-}

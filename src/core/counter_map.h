@@ -9,7 +9,5 @@ typedef struct counter_map counter_map_t;
 
 /* Gives the number of earlier uses. False if there is no memory. */
 bool counter_map_next(counter_map_t **map, uint64_t key, uint64_t *earlier);
-/* Takes back the last use of a key. */
-void counter_map_undo(counter_map_t *map, uint64_t key);
 
 #endif

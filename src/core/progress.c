@@ -1,9 +1,16 @@
+/*
+ * A call costs what can move, not what is pending. A message is polled only when its transport has
+ * woken it. Of the other requests, the oldest few are polled at every call, and so are the few that
+ * were last posted or woken. The rest wait for a message to wake them, or for their turn in a
+ * sweep.
+ */
 #include "core/progress.h"
 
 #include "core/failure/failure.h"
 #include "core/failure/history.h"
 #include "core/failure/watchdog.h"
 
+#include <limits.h>
 #include <sched.h>
 
 enum {
@@ -12,8 +19,9 @@ enum {
     LINGER_CROWDED_POLLS = 1024,
     LINGER_YIELDS = 16,
     CROWDED_POLLS = 24,
-    EAGER_REQUESTS = 8, /* the oldest are polled every time, and the rest now and then */
-    POLLS_PER_FULL_PASS = 16,
+    OLDEST_POLLED = 8,
+    LATEST_POLLED = 8,
+    SWEPT_PER_POLL = 2,
     PATIENT_POLLS = 128, /* fruitless ones, before the wait is timed */
 };
 
@@ -24,10 +32,70 @@ enum {
 /* When a transport other than the one slept in may have news, or the caller has other duties. */
 #define SHORT_SLEEP NS_PER_MS
 
-static void count_pending(context_t *context, int change)
+static void count_pending(request_t *request, int change)
 {
+    context_t *context = request->team->context;
     unsigned count = atomic_load_explicit(&context->n_pending, memory_order_relaxed);
+
     atomic_store_explicit(&context->n_pending, count + change, memory_order_relaxed);
+    request->team->n_pending += change;
+    request->flags ^= REQUEST_PENDING;
+    if (!(request->flags & REQUEST_EVENT_DRIVEN)) {
+        context->matching.matcher.n_listeners -= context->n_polled > OLDEST_POLLED;
+        context->n_polled += change;
+        context->matching.matcher.n_listeners += context->n_polled > OLDEST_POLLED;
+    }
+}
+
+static void wake_request(context_t *context, request_t *request)
+{
+    if ((request->flags & REQUEST_EVENT_DRIVEN || context->n_polled > OLDEST_POLLED) &&
+        list_is_empty(&request->awake_link)) {
+        list_append(&context->awake, &request->awake_link);
+        context->n_awake++;
+    }
+}
+
+static void rest_request(context_t *context, request_t *request)
+{
+    context->n_awake -= !list_is_empty(&request->awake_link);
+    list_remove(&request->awake_link);
+}
+
+void progress_wake_task(const task_t *task)
+{
+    request_t *request = request_of(task->request);
+
+    if (request->flags & REQUEST_PENDING) {
+        wake_request(task->group->context, request);
+        progress_wake(task->group->context);
+    }
+}
+
+static list_t *admit_message(matching_t *matching, const envelope_t *envelope)
+{
+    context_t *context = container_of(matching, context_t, matching);
+
+    if (services->message_is_stale(context, envelope->endpoint->peer, envelope->team_mark,
+                                   envelope->operation, envelope->signature)) {
+        return NULL;
+    }
+    team_t *team = team_find_marked(context, envelope->team_mark);
+    request_t *request = pending_find(context, envelope->operation);
+    if (request && !(request->flags & REQUEST_MESSAGE)) {
+        wake_request(context, request);
+    }
+    return team ? &team->unexpected : &context->early_messages;
+}
+
+void progress_init(context_t *context)
+{
+    list_init(&context->pending);
+    list_init(&context->polled);
+    list_init(&context->awake);
+    context->sweep = &context->polled;
+    table_init(&context->operations);
+    matching_init(&context->matching, admit_message);
 }
 
 void progress_enqueue(request_t *request)
@@ -36,8 +104,15 @@ void progress_enqueue(request_t *request)
 
     request_publish(request, UCC_INPROGRESS);
     request->watch.first_tick = 0;
+    count_pending(request, 1);
     list_append(&context->pending, &request->link);
-    count_pending(context, 1);
+    table_insert(&context->operations, &request->by_operation, request->task.operation);
+    list_init(&request->awake_link);
+    list_init(&request->polled_link);
+    if (!(request->flags & REQUEST_EVENT_DRIVEN)) {
+        list_append(&context->polled, &request->polled_link);
+        wake_request(context, request);
+    }
     context->idle_polls = 0;
     if (request->flags & REQUEST_TIMEOUT) {
         request->deadline = clock_after(clock_now(), request->timeout);
@@ -50,8 +125,16 @@ void progress_enqueue(request_t *request)
 
 void progress_end(request_t *request, ucc_status_t outcome, list_t *ended)
 {
+    context_t *context = request->team->context;
+
+    if (context->sweep == &request->polled_link) {
+        context->sweep = context->sweep->next;
+    }
     list_remove(&request->link);
-    count_pending(request->team->context, -1);
+    list_remove(&request->polled_link);
+    table_remove(&context->operations, &request->by_operation);
+    rest_request(context, request);
+    count_pending(request, -1);
     if (request->flags & REQUEST_INTERNAL) {
         request_publish(request, outcome); /* its owner looks under the lock, and may free it */
     } else {
@@ -68,29 +151,6 @@ void progress_announce(list_t *ended)
     }
 }
 
-/* Returns whether any request ended. */
-static ALWAYS_INLINE bool advance_requests(context_t *context, unsigned limit, list_t *ended)
-{
-    bool any_ended = false;
-
-    list_for_each_safe(link, &context->pending) {
-        request_t *request = container_of(link, request_t, link);
-        ucc_status_t status = request->team->status;
-
-        if (likely(status >= UCC_OK)) {
-            status = task_advance(&request->task);
-        }
-        if (status != UCC_INPROGRESS) {
-            progress_end(request, status == UCC_OK ? UCC_OK : request_abandon(request, status),
-                         ended);
-            any_ended = true;
-        } else if (--limit == 0) {
-            break;
-        }
-    }
-    return any_ended;
-}
-
 static ALWAYS_INLINE bool poll_transports(const context_t *context)
 {
     bool moved = false;
@@ -99,6 +159,110 @@ static ALWAYS_INLINE bool poll_transports(const context_t *context)
         moved |= context->pollers[i]->iface->progress(context->pollers[i]);
     }
     return moved;
+}
+
+COLD bool progress_stop(request_t *request, ucc_status_t *status)
+{
+    context_t *context = request->team->context;
+    bool stopped = true;
+
+    *status = task_fail(&request->task, NULL, *status, "%s", ucc_status_string(*status));
+    for (unsigned i = 0; i < context->n_pollers; i++) {
+        tl_context_t *tl = context->pollers[i];
+        stopped &= !tl->iface->stop || tl->iface->stop(tl, &request->handle);
+    }
+    if (stopped) {
+        request_abandon(request, *status);
+    }
+    context->has_failed_requests |= !stopped;
+    return stopped;
+}
+
+void progress_abandon(request_t *request, ucc_status_t status, list_t *ended)
+{
+    while (!progress_stop(request, &status)) {
+        poll_transports(request->team->context);
+    }
+    progress_end(request, status, ended);
+}
+
+/* Returns whether the request has ended. */
+static ALWAYS_INLINE bool advance_request(request_t *request, list_t *ended)
+{
+    ucc_status_t status = request->team->status;
+
+    if (likely(status >= UCC_OK)) {
+        status = task_advance(&request->task);
+    }
+    if (status == UCC_INPROGRESS || (unlikely(status < 0) && !progress_stop(request, &status))) {
+        return false;
+    }
+    progress_end(request, status, ended);
+    return true;
+}
+
+bool progress_advance(request_t *request, list_t *ended)
+{
+    return advance_request(request, ended);
+}
+
+/* These return whether any request ended. */
+static ALWAYS_INLINE bool advance_oldest(context_t *context, unsigned limit, list_t *ended)
+{
+    bool any_ended = false;
+
+    list_for_each_safe(link, &context->polled) {
+        if (advance_request(container_of(link, request_t, polled_link), ended)) {
+            any_ended = true;
+        } else if (--limit == 0) {
+            break;
+        }
+    }
+    return any_ended;
+}
+
+static NOINLINE bool advance_others(context_t *context, list_t *ended)
+{
+    bool any_ended = false;
+
+    for (unsigned turns = context->n_awake; turns > 0; turns--) {
+        request_t *request = container_of(context->awake.next, request_t, awake_link);
+        rest_request(context, request);
+        if (advance_request(request, ended)) {
+            any_ended = true;
+        } else if (!(request->flags & REQUEST_EVENT_DRIVEN) && context->n_awake < LATEST_POLLED) {
+            wake_request(context, request);
+        }
+    }
+    for (unsigned i = 0; i < SWEPT_PER_POLL && context->n_polled > OLDEST_POLLED; i++) {
+        list_t *link = context->sweep == &context->polled ? context->polled.next : context->sweep;
+        context->sweep = link->next;
+        context->n_unswept -= context->n_unswept > 0;
+        any_ended |= advance_request(container_of(link, request_t, polled_link), ended);
+    }
+    return any_ended;
+}
+
+static ALWAYS_INLINE bool advance_requests(context_t *context, list_t *ended)
+{
+    bool any_ended = advance_oldest(context, OLDEST_POLLED, ended);
+
+    if (context->n_awake || context->n_polled > OLDEST_POLLED) {
+        any_ended |= advance_others(context, ended);
+    }
+    return any_ended;
+}
+
+static bool end_failed_requests(context_t *context, list_t *ended)
+{
+    bool any_ended = false;
+
+    context->has_failed_requests = false;
+    list_for_each_safe(link, &context->pending) {
+        request_t *request = container_of(link, request_t, link);
+        any_ended |= request->team->status < 0 && advance_request(request, ended);
+    }
+    return any_ended;
 }
 
 typedef struct {
@@ -162,7 +326,7 @@ ucc_status_t progress_linger(request_t *request)
     task_t *task = &request->task;
     ucc_status_t (*advance)(task_t *) = task->offer->ops->advance;
 
-    if (context->n_pending) {
+    if (context->n_polled) {
         return UCC_INPROGRESS;
     }
     if (context->crowded) {
@@ -179,8 +343,9 @@ ucc_status_t progress_linger(request_t *request)
     return UCC_INPROGRESS;
 }
 
-static void poll_notices(const context_t *context)
+static void poll_notices(context_t *context)
 {
+    matching_audit(&context->matching);
     for (unsigned i = 0; i < context->n_pollers; i++) {
         context->pollers[i]->iface->poll_notices(context->pollers[i]);
     }
@@ -211,7 +376,8 @@ static NOINLINE bool keep_house(context_t *context, list_t *ended)
 {
     uint64_t now = clock_now();
     /* What has arrived counts before any verdict that it is late. */
-    bool any_ended = advance_requests(context, 0, ended);
+    bool any_ended = (now >= context->next_deadline || now >= context->next_tick) &&
+                     advance_oldest(context, UINT_MAX, ended);
 
     poll_notices(context);
     if (now >= context->next_deadline) {
@@ -220,7 +386,7 @@ static NOINLINE bool keep_house(context_t *context, list_t *ended)
     if (now >= context->next_tick) {
         watchdog_tick(context, now);
     }
-    return advance_requests(context, 0, ended) || any_ended;
+    return (context->has_failed_requests && end_failed_requests(context, ended)) || any_ended;
 }
 
 /* Under the lock. Returns whether anything moved. */
@@ -228,8 +394,8 @@ static ALWAYS_INLINE bool poll(context_t *context, list_t *ended)
 {
     bool moved = poll_transports(context);
 
-    moved |= advance_requests(context, ++context->polls % POLLS_PER_FULL_PASS ? EAGER_REQUESTS : 0,
-                              ended);
+    moved |= advance_requests(context, ended);
+    context->polls++;
     uint64_t coarse = clock_coarse();
     if (unlikely(coarse != context->last_coarse)) {
         context->last_coarse = coarse;
@@ -261,7 +427,7 @@ static void sleep_in_transport(context_t *context, uint64_t nanoseconds, list_t 
         nanoseconds = size_min(nanoseconds, SHORT_SLEEP);
     }
     if ((tl && !tl->iface->arm(tl, &ticket)) || poll_transports(context) ||
-        advance_requests(context, 0, ended) || poll_transports(context)) {
+        advance_requests(context, ended) || poll_transports(context)) {
         context->idle_polls = 0;
         return;
     }
@@ -274,6 +440,7 @@ static void sleep_in_transport(context_t *context, uint64_t nanoseconds, list_t 
     }
     context_lock(context);
     context->sleepers--;
+    context->n_unswept = context->n_polled;
     context->last_coarse = 0; /* it may have been a notice that woke it */
 }
 
@@ -284,10 +451,12 @@ static NOINLINE bool wait_longer(context_t *context, uint64_t longest_sleep, lis
 
     if (context->idle_polls == PATIENT_POLLS) {
         context->idle_since = now;
+        context->n_unswept = context->n_polled;
     }
     context->idle_polls = PATIENT_POLLS;
     uint64_t idle = now - context->idle_since;
-    if (longest_sleep == 0 || idle < SPIN_BEFORE_SLEEP) {
+    bool sweeps = context->n_polled > OLDEST_POLLED && context->n_unswept > 0;
+    if (longest_sleep == 0 || idle < SPIN_BEFORE_SLEEP || sweeps) {
         /* Even with CPUs to spare, the kernel may put two unbound ranks on one. */
         request_t *oldest = container_of(context->pending.next, request_t, link);
         return context->crowded || idle > SPIN_BEFORE_YIELD ||

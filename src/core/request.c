@@ -7,6 +7,7 @@
 #include "core/failure/history.h"
 #include "core/generic.h"
 #include "core/mem_map.h"
+#include "core/message.h"
 #include "core/progress.h"
 #include "core/report/stats.h"
 #include "core/report/trace.h"
@@ -164,6 +165,9 @@ static ALWAYS_INLINE void assign_identity(request_t *request, const ucc_coll_arg
         request->identity = team->key + request->label;
         return;
     }
+    if (request->flags & REQUEST_MESSAGE) {
+        return;
+    }
     bool has_tag = args->mask & UCC_COLL_ARGS_FIELD_TAG;
     uint64_t members = hash_mix((uint64_t)task->first << 32 | task->coll.size, task->stride);
 
@@ -243,6 +247,11 @@ ucc_status_t ucc_collective_init(ucc_coll_args_t *coll_args, ucc_coll_req_h *req
                                  ucc_team_h team)
 {
     request_t *made = NULL;
+
+    if (unlikely(coll_args && coll_args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET) && team &&
+        message_is_broadcast(coll_args, team)) {
+        return message_init_broadcast(coll_args, request, team);
+    }
     ucc_status_t status = create(team, coll_args, NULL, NULL, request ? &made : NULL);
 
     if (likely(made)) {
@@ -276,12 +285,16 @@ static NOINLINE ucc_status_t name_repeated_run(request_t *request)
 {
     uint64_t earlier = request->posts;
 
+    request->flags &= ~(REQUEST_WARNED | REQUEST_MATCHED | REQUEST_EVENT_DRIVEN);
+    if (request->flags & REQUEST_MESSAGE) {
+        message_enqueue(request);
+        return UCC_OK;
+    }
     if (request->flags & REQUEST_TAGGED &&
         !counter_map_next(&request->team->tag_counts, request->identity, &earlier)) {
         return UCC_ERR_NO_MEMORY;
     }
     request->task.operation = earlier ? hash_mix(request->identity, earlier) : request->identity;
-    request->flags &= ~(REQUEST_WARNED | REQUEST_MATCHED);
     return UCC_OK;
 }
 
@@ -320,10 +333,9 @@ static ALWAYS_INLINE ucc_status_t start_locked(request_t *request, ucc_status_t 
     if (status == UCC_INPROGRESS && request->flags & REQUEST_BLOCKING) {
         status = progress_linger(request);
     }
-    if (status == UCC_INPROGRESS) {
+    if (status != UCC_OK && (status == UCC_INPROGRESS || !progress_stop(request, &status))) {
         progress_enqueue(request);
-    } else if (unlikely(status != UCC_OK)) {
-        status = request_abandon(request, status);
+        status = UCC_INPROGRESS;
     }
     *outcome = status;
     return UCC_OK;

@@ -21,6 +21,9 @@ enum {
     /* The watchdog then sets this if a peer runs the same operation without REQUEST_ON_DEVICE. */
     REQUEST_PEER_ON_HOST = 1 << 11,
     REQUEST_MATCHED = 1 << 12, /* a message has begun to arrive, so it cannot be taken back */
+    REQUEST_MESSAGE = 1 << 13, /* a send or a receive; its label is the tag */
+    REQUEST_PENDING = 1 << 14,
+    REQUEST_EVENT_DRIVEN = 1 << 15, /* its transport wakes it, so it needs no polling */
 };
 
 /* In a label, beside the sequence number or the tag. */
@@ -51,12 +54,19 @@ struct request {
     size_t blocks_bytes;
     const offer_t *chosen;   /* for traces and statistics; a wrapper sets it to what it wraps */
     struct trigger *trigger; /* during a triggered post */
-    list_t link;
+    list_t link, polled_link, awake_link;
+    keyed_link_t by_operation;
     ucc_status_t outcome; /* between leaving the pending list and being announced */
     ucc_coll_callback_t callback;
     double timeout;
     uint64_t deadline;
     request_watch_t watch;
+    struct {
+        list_t link;   /* in its team's list from its post until a transport has it */
+        offer_t offer; /* names that transport */
+        rank_t source; /* of what was received */
+        size_t bytes;
+    } message;
     task_t task;
 };
 
@@ -123,7 +133,7 @@ static inline bool task_is_on_host(const task_t *task)
 /* Every rank knows that there is nothing to move. */
 static inline bool task_is_empty(const task_t *task)
 {
-    return task->coll.total_bytes == 0 &&
+    return task->coll.total_bytes == 0 && task->coll.kind < COLL_KINDS &&
            !coll_kind_in(task->coll.kind, COLLS_WITHOUT_DATA | COLLS_PAIRWISE_SIZES);
 }
 

@@ -182,8 +182,11 @@ static const choice_t *choices_of(const group_t *group, coll_kind_t kind,
                                   ucc_memory_type_t memory_type)
 {
     core_group_t *core = group_core(group);
-    selection_t *selection = selection_of(core, kind);
 
+    if (kind >= COLL_KINDS) {
+        return core->choices[kind];
+    }
+    selection_t *selection = selection_of(core, kind);
     if (selection && !selection->choices[memory_type]) {
         selection->choices[memory_type] = build_choices(group, kind, memory_type);
         core->choices[kind] = selection->choices[UCC_MEMORY_TYPE_HOST];
@@ -204,8 +207,10 @@ ucc_status_t select_fall_back(task_t *task, ucc_status_t status)
     size_t last;
 
     /* The ranking cannot fail: the table that gave the first choice is there. */
-    select_rank(task->group, task->coll.kind, UCC_MEMORY_TYPE_HOST, task->coll.total_bytes,
-                candidates, &count, &last);
+    if (task->coll.kind < COLL_KINDS) {
+        select_rank(task->group, task->coll.kind, UCC_MEMORY_TYPE_HOST, task->coll.total_bytes,
+                    candidates, &count, &last);
+    }
     for (unsigned i = 1;
          i < count && candidates[i].standing >= STANDING_RESERVE && status == UCC_ERR_NOT_SUPPORTED;
          i++) {

@@ -2,6 +2,7 @@
 #include "core/failure/failure.h"
 #include "core/failure/watchdog.h"
 #include "core/memory.h"
+#include "core/progress.h"
 
 #include <string.h>
 
@@ -88,6 +89,7 @@ static const services_t core_services = {
     .attachment = attachment,
     .message_is_stale = notice_message_is_stale,
     .task_matched = task_matched,
+    .task_wake = progress_wake_task,
 };
 
 const services_t *services = &core_services;

@@ -21,41 +21,6 @@ ucc_status_t uccx_run(ucc_coll_args_t *args, ucc_team_h team)
     return status;
 }
 
-/* A message is a broadcast between two ranks, as PyTorch sends one. */
-static ucc_status_t message_init(const ucc_coll_buffer_info_t *buffer, uint32_t peer, bool sends,
-                                 ucc_coll_id_t tag, ucc_coll_req_h *request, ucc_team_h team)
-{
-    if (!buffer || !team) {
-        return args_refuse(UCC_ERR_INVALID_PARAM, NULL, "%s is NULL", team ? "buffer" : "team");
-    }
-    if (peer >= team->size || peer == team->rank) {
-        return args_refuse(UCC_ERR_INVALID_PARAM, NULL,
-                           "peer %u is not another rank of this team of %u", peer, team->size);
-    }
-    int64_t from = sends ? team->rank : peer, to = sends ? peer : team->rank;
-    ucc_coll_args_t args = {
-        .mask = UCC_COLL_ARGS_FIELD_TAG | UCC_COLL_ARGS_FIELD_ACTIVE_SET,
-        .coll_type = UCC_COLL_TYPE_BCAST,
-        .src.info = *buffer,
-        .root = (uint64_t)from,
-        .tag = tag,
-        .active_set = {(uint64_t)from, to - from, 2},
-    };
-    return ucc_collective_init(&args, request, team);
-}
-
-ucc_status_t uccx_send_init(const ucc_coll_buffer_info_t *buffer, uint32_t peer, ucc_coll_id_t tag,
-                            ucc_coll_req_h *request, ucc_team_h team)
-{
-    return message_init(buffer, peer, true, tag, request, team);
-}
-
-ucc_status_t uccx_recv_init(const ucc_coll_buffer_info_t *buffer, uint32_t peer, ucc_coll_id_t tag,
-                            ucc_coll_req_h *request, ucc_team_h team)
-{
-    return message_init(buffer, peer, false, tag, request, team);
-}
-
 uint32_t uccx_team_rank(ucc_team_h team)
 {
     return team->rank;

@@ -5,10 +5,10 @@
 #include "utils/coll.h"
 
 enum {
-    SIGNATURE_DATATYPE_SHIFT = 4,
-    SIGNATURE_OP_SHIFT = 9,
-    SIGNATURE_ROOT_SHIFT = 13,
-    SIGNATURE_SIZE_SHIFT = 28,
+    SIGNATURE_DATATYPE_SHIFT = 5,
+    SIGNATURE_OP_SHIFT = 10,
+    SIGNATURE_ROOT_SHIFT = 14,
+    SIGNATURE_SIZE_SHIFT = 29,
 };
 
 /* The size is in bytes, or a hash of the counts. A larger root or size is folded into its field. */
@@ -18,12 +18,7 @@ static inline uint64_t signature_pack(const coll_t *coll, uint64_t size)
 
     return coll->kind | (uint64_t)coll->reduction.datatype << SIGNATURE_DATATYPE_SHIFT |
            (uint64_t)coll->reduction.op << SIGNATURE_OP_SHIFT | root << SIGNATURE_ROOT_SHIFT |
-           (size ^ size >> 36) << SIGNATURE_SIZE_SHIFT;
-}
-
-static inline coll_kind_t signature_kind(uint64_t signature)
-{
-    return (coll_kind_t)(signature % COLL_KINDS);
+           (size ^ size >> 35) << SIGNATURE_SIZE_SHIFT;
 }
 
 /* "allreduce of 16 float32 (sum)". Any word is safe to pass. */

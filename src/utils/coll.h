@@ -6,7 +6,7 @@
 
 typedef uint32_t rank_t;
 
-/* The bit positions of ucc_coll_type_t. */
+/* First the bit positions of ucc_coll_type_t, which are all that components are asked to offer. */
 typedef enum {
     COLL_ALLGATHER,
     COLL_ALLGATHERV,
@@ -24,7 +24,11 @@ typedef enum {
     COLL_REDUCE_SCATTERV,
     COLL_SCATTER,
     COLL_SCATTERV,
-    COLL_KINDS
+    COLL_KINDS,
+    COLL_SEND = COLL_KINDS,
+    COLL_RECV,
+    COLL_SETUP, /* the last step of making a team */
+    COLL_ALL_KINDS
 } coll_kind_t;
 
 /* Sets of kinds, as masks of ucc_coll_type_t. */
@@ -53,7 +57,18 @@ static inline bool coll_kind_in(coll_kind_t kind, unsigned kinds)
     return kinds >> kind & 1;
 }
 
-extern HIDDEN const char *const coll_kind_names[COLL_KINDS];
+static inline bool coll_kind_is_message(coll_kind_t kind)
+{
+    return kind == COLL_SEND || kind == COLL_RECV;
+}
+
+/* A task's signature begins with the kind, and has room for 32. */
+static inline coll_kind_t signature_kind(uint64_t signature)
+{
+    return (coll_kind_t)size_min(signature % 32, COLL_ALL_KINDS - 1);
+}
+
+extern HIDDEN const char *const coll_kind_names[COLL_ALL_KINDS];
 extern HIDDEN const char *const memory_type_names[UCC_MEMORY_TYPE_LAST];
 
 typedef struct {
@@ -104,6 +119,8 @@ enum {
  *   scatter(v)         root: N blocks           own block, b       dst is the own block of src
  *   reduce_scatter(v)  N packed blocks          own block, b       dst is the own block of src
  *   alltoall(v)        N blocks                 N blocks           src and dst are equal
+ *   send (to root)     b
+ *   recv (from root)                            b                  less than b may come
  *
  * in_place is a local fact, which must not change the messages that a rank exchanges. Even in
  * place, nothing outside dst is written. Fixed-size kinds never arrive with b = 0 from the caller.

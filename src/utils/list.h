@@ -8,6 +8,12 @@ typedef struct list {
     struct list *prev, *next;
 } list_t;
 
+/* A member of a hash table. */
+typedef struct {
+    list_t link;
+    uint64_t key;
+} keyed_link_t;
+
 static inline void list_init(list_t *list)
 {
     list->prev = list->next = list;

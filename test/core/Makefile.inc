@@ -4,4 +4,4 @@ test_core_tests_LDADD = $(TEST_LIBS)
 test_core_tests_SOURCES =
 test_core_tests_SOURCES += test/core/generic_test.c
 test_core_tests_SOURCES += test/core/mem_map_test.c
-test_core_tests_SOURCES += test/core/recv_cancel_test.c
+test_core_tests_SOURCES += test/core/message_test.c

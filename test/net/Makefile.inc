@@ -11,7 +11,8 @@ test_net_tests_SOURCES = \
 	test/net/nic.c \
 	test/net/protocol.c \
 	test/net/rig.c \
-	test/net/wires.c
+	test/net/wires.c \
+	src/matching/matching.c
 test_net_tests_CPPFLAGS = $(TEST_CPPFLAGS) $(OFI_CFLAGS)
 test_net_tests_LDADD = libnet.la libtopo.la libutils.la $(TEST_LIBS)
 test_net_tests_LDFLAGS = $(AM_LDFLAGS) -Wl,--export-dynamic-symbol=fi_fabric

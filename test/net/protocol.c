@@ -222,7 +222,6 @@ TEST(protocol, stale_messages_are_dropped_and_others_kept)
         uint64_t operation = i == 3 ? 1 : RIG_STALE_OPERATIONS + i;
         CHECK_OK(pair_finish(rig_send(&sides[0].rig, operation, PACKET_BYTES, i, MEMORY_HOST)));
     }
-    net_poll_notices(&sides[1].net.base);
     CHECK_OK(pair_finish(rig_recv(&sides[1].rig, 1, PACKET_BYTES, 3, MEMORY_HOST)));
     CHECK_EQ(rig_counts.scratch_bytes, 0);
     CHECK_OK(pair_finish(rig_send(&sides[1].rig, 2, 0, 0, MEMORY_HOST)));

@@ -68,19 +68,18 @@ static void notice_deliver(ucc_context_h context, const void *notice, size_t byt
     rig_counts.notices++;
 }
 
-static bool message_is_stale(ucc_context_h context, const peer_t *peer, uint32_t team_mark,
-                             uint64_t operation, uint64_t signature)
+static list_t *admit(matching_t *matching, const envelope_t *envelope)
 {
-    CHECK_EQ(team_mark, group.team_mark);
-    return operation >= RIG_STALE_OPERATIONS;
+    static list_t messages = {&messages, &messages};
+    CHECK_EQ(envelope->team_mark, group.team_mark);
+    return envelope->operation >= RIG_STALE_OPERATIONS ? NULL : &messages;
 }
 
-static void task_matched(const task_t *task)
+static void task_wake(const task_t *task)
 {
 }
 
-const services_t rig_services = {.message_is_stale = message_is_stale,
-                                 .task_matched = task_matched,
+const services_t rig_services = {.task_wake = task_wake,
                                  .task_fail = task_fail,
                                  .task_wrong_length = wrong_length,
                                  .scratch_alloc = scratch_alloc,
@@ -98,7 +97,9 @@ tl_params_t rig_init(rig_t *rig, const tl_iface_t *tl, int rank)
                    .rank = rank,
                    .config = {.lifeline = true, .packet_bytes = 256 * KIB},
                    .peers = {{.id = 101}, {.id = 202}}};
+    matching_init(&rig->matching, admit);
     return (tl_params_t){.config = &rig->config,
+                         .matcher = &rig->matching.matcher,
                          .self = &rig->peers[rank],
                          .local_size = 1,
                          .net_devices = "all",
@@ -116,7 +117,9 @@ void rig_connect(rig_t *rig, const void *address, size_t bytes)
 {
     const peer_t *peer = &rig->peers[!rig->rank];
     CHECK_OK(rig->tl->endpoint_create(rig->context, peer, address, bytes, &rig->endpoint));
-    *rig->endpoint = (tl_endpoint_t){rig->context, peer};
+    rig->context->iface = rig->tl;
+    rig->endpoint->context = rig->context;
+    rig->endpoint->peer = peer;
 }
 
 static unsigned char content(unsigned seed, size_t index)

@@ -4,6 +4,7 @@
 
 #include "components/tl/net/net.h"
 #include "harness/harness.h"
+#include "matching/matching.h"
 
 #define RIG_GPU ((memory_t){UCC_MEMORY_TYPE_CUDA, 0}) /* the host's, copied by a stand-in */
 #define RIG_STALE_OPERATIONS 1000000                  /* from here on, no receive will ever come */
@@ -14,6 +15,7 @@ typedef struct {
     tl_context_t *context;
     tl_endpoint_t *endpoint;
     net_config_t config;
+    matching_t matching;
     peer_t peers[2];
     int rank;
 } rig_t;

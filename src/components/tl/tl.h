@@ -13,6 +13,7 @@
 #define TL_ADDRESS_MAX_BYTES (64 * KIB)
 
 typedef struct tl_iface tl_iface_t;
+typedef struct matcher matcher_t;
 
 /* The first member of a transport's context. The core fills in all but memory_types. */
 struct tl_context {
@@ -21,10 +22,11 @@ struct tl_context {
     unsigned memory_types; /* a mask of what send and recv take besides host memory */
 };
 
-/* The first member of a transport's endpoint. The core fills it in. */
+/* The first member of a transport's endpoint, zeroed. The core fills it in. */
 struct tl_endpoint {
     tl_context_t *context;
     const peer_t *peer;
+    unsigned n_posted, n_unexpected; /* the matcher's receives from it, and messages from it */
 };
 
 typedef struct {
@@ -38,6 +40,7 @@ typedef struct {
     double link_timeout; /* seconds until a silent link counts as cut; may be infinite */
     bool may_sleep;      /* wait will be called */
     bool for_team;       /* always true */
+    matcher_t *matcher;
 } tl_params_t;
 
 /*
@@ -54,7 +57,53 @@ typedef struct {
     ucc_status_t status; /* the transport sets UCC_INPROGRESS, and later the outcome */
     list_t link;         /* for the transport */
     uint64_t state[6];   /* for the transport */
+    keyed_link_t entry;  /* for the matcher while a receive is posted, and else for the transport */
+    uint64_t serial;     /* for the matcher */
 } transfer_t;
+
+/* What a message is matched by, and checked against. */
+typedef struct {
+    tl_endpoint_t *endpoint;
+    uint64_t operation, signature;
+    uint64_t slot; /* a transport may use the upper half for messages that no transfer matches */
+    uint32_t team_mark;
+    size_t bytes;
+} envelope_t;
+
+/* The first member of a transport's record of a message that came before its receive. */
+typedef struct {
+    envelope_t envelope;
+    keyed_link_t by_source, by_tag; /* the rest is the matcher's */
+    list_t by_age, by_team;
+} unexpected_t;
+
+/*
+ * A context's queues of posted receives and unexpected messages, which its transports share. It
+ * checks signatures and lengths, serves receives from any source, and drops what no team will
+ * receive. A transport uses it by having deliver and discard.
+ */
+struct matcher {
+    unsigned n_listeners; /* unless 0, every endpoint must be read, even with no receive posted */
+
+    /*
+     * For a receive whose link is initialised, or in a list of the transport's. It goes to deliver
+     * at once if its message is there; otherwise it is posted, until `arrive` or `withdraw`.
+     */
+    void (*receive)(matcher_t *matcher, transfer_t *transfer);
+    void (*withdraw)(matcher_t *matcher, transfer_t *transfer);
+    /* The receive that takes this message, now with its endpoint and length; or NULL, to keep it.
+     */
+    transfer_t *(*arrive)(matcher_t *matcher, const envelope_t *envelope);
+    /* Queues the message, or hands it to discard. */
+    void (*keep)(matcher_t *matcher, unexpected_t *message);
+
+    /* For a transport's own collectives, which read messages where they lie. */
+    unexpected_t *(*find)(matcher_t *matcher, const tl_endpoint_t *endpoint, uint64_t operation,
+                          uint64_t slot);
+    void (*remove)(matcher_t *matcher, unexpected_t *message);
+    /* Discards every message from an endpoint that is about to end. */
+    void (*forget)(matcher_t *matcher, const tl_endpoint_t *endpoint);
+};
 
 /* The whole envelope in one word, for networks that match on 64 bits. */
 static inline uint64_t transfer_tag(const transfer_t *transfer, uint64_t sender_id)
@@ -132,6 +181,18 @@ struct tl_iface {
 
     /* Never called: context_create opens all that the address needs. */
     ucc_status_t (*open)(tl_context_t *context);
+
+    /* With the matcher, which has given up the message: it goes to this receive, or to none. */
+    void (*deliver)(transfer_t *transfer, unexpected_t *message);
+    void (*discard)(unexpected_t *message);
+
+    /*
+     * Optional, for a transport that lets a device use the caller's buffers. When a request fails,
+     * this asks it to stop that for all transfers whose task works for the request. It is called
+     * between calls of progress until it returns true, which it must in bounded time. Only then are
+     * the transfers cancelled, and does the request end.
+     */
+    bool (*stop)(tl_context_t *context, ucc_coll_req_h request);
 };
 
 #endif

@@ -332,7 +332,7 @@ ucc_status_t device_prepare(task_t *task)
                          .principal = !request->chosen && task->group == request->task.group};
     device->reducible = !coll_kind_in(task->coll.kind, COLLS_REDUCING) ||
                         device->mc->can_reduce(&task->coll.reduction);
-    ucc_status_t status = device->reducible
+    ucc_status_t status = device->reducible && task->coll.kind < COLL_KINDS
                               ? routes_find(task, home.type, device->principal, &device->routes)
                               : UCC_OK;
     if (status != UCC_OK || (!device->routes.count && !device->host_choice)) {

@@ -117,8 +117,8 @@ ucc_status_t staging_for_coll(context_t *context, const coll_t *coll, unsigned s
     staging->coll = *coll;
     staging->coll.detours = 0;
     if (coll->kind == COLL_BCAST ||
-        (coll->in_place &&
-         coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE))) {
+        (coll->in_place && coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE |
+                                                        1 << COLL_RECV))) {
         status = stage_both(staging, coll);
     } else {
         staging->coll.in_place = false;

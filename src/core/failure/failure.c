@@ -42,6 +42,7 @@ static void record_failure(team_t *team, const failure_t *failure)
     }
     tombstone_add(team->context, failure);
     team->context->last_coarse = 0;
+    team->context->has_failed_requests = true;
     progress_wake(team->context);
     if (!team->tentative) {
         log_error("%s", failure->reason);
@@ -183,6 +184,9 @@ ucc_status_t request_abandon(request_t *request, ucc_status_t status)
 {
     status = task_fail(&request->task, NULL, status, "%s", ucc_status_string(status));
     task_cancel(&request->task);
+    if (request->flags & REQUEST_MESSAGE) {
+        list_remove(&request->message.link);
+    }
     if (!(request->flags & REQUEST_INTERNAL) && !request->team->history_logged) {
         request->team->history_logged = true;
         history_log(request->team->context);

@@ -9,21 +9,8 @@ enum { LOGGED_ENTRIES = 4, DUMPED_ENTRIES = 16, LISTED_BLOCKERS = 8 };
 
 request_t *pending_find(const context_t *context, uint64_t operation)
 {
-    list_for_each(link, &context->pending) {
-        request_t *request = container_of(link, request_t, link);
-        if (request->task.operation == operation) {
-            return request;
-        }
-    }
-    return NULL;
-}
-
-void history_forget(context_t *context, uint64_t operation)
-{
-    for (unsigned i = 0; i < HISTORY_LENGTH; i++) {
-        context->history[i].operation ^=
-            context->history[i].operation == operation ? UINT64_MAX : 0;
-    }
+    keyed_link_t *entry = table_find(&context->operations, operation, NULL);
+    return entry ? container_of(entry, request_t, by_operation) : NULL;
 }
 
 /* Age 1 is the newest. */
@@ -58,7 +45,9 @@ static void name_call(const team_t *team, const history_entry_t *entry, const ch
     if (team) {
         snprintf(owner, sizeof owner, "team %u", team->number);
     }
-    if (entry->label & LABEL_INTERNAL) {
+    if (coll_kind_is_message(signature_kind(entry->signature))) {
+        snprintf(name, room, "%s with tag %" PRIu64 " on %s", call, entry->label, owner);
+    } else if (entry->label & LABEL_INTERNAL) {
         snprintf(name, room, "%s of %s", number ? "split" : "creation", owner);
     } else if (!(entry->label & LABEL_TAGGED)) {
         snprintf(name, room, "%s #%" PRIu64 " on %s", call, number, owner);
@@ -76,7 +65,7 @@ void history_name(const team_t *team, const history_entry_t *entry, char name[NA
 
 void request_name(const request_t *request, char name[NAME_BYTES])
 {
-    history_entry_t entry = {.signature = request->task.signature, .label = request->label};
+    history_entry_t entry = {.signature = request->task.coll.kind, .label = request->label};
     history_name(request->team, &entry, name);
 }
 

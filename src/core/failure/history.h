@@ -19,9 +19,6 @@ static inline void history_record(context_t *context, const request_t *request)
     context->history[context->n_posts++ % HISTORY_LENGTH] = history_entry(request);
 }
 
-/* For a post that was taken back, and whose operation will be used again. */
-void history_forget(context_t *context, uint64_t operation);
-
 request_t *pending_find(const context_t *context, uint64_t operation);
 /* Looks among the pending requests too. */
 bool history_find(const context_t *context, uint64_t operation, history_entry_t *entry);

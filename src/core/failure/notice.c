@@ -6,6 +6,7 @@
 #include "core/failure/failure.h"
 #include "core/failure/history.h"
 #include "core/failure/watchdog.h"
+#include "core/message.h"
 
 #include <string.h>
 
@@ -77,14 +78,10 @@ static const peer_t *find_sender(const context_t *context, const team_t *team,
 static bool is_forgotten(const team_t *team, const history_entry_t *call)
 {
     uint64_t sequence = call->label & ~LABEL_ON_DEVICE;
-    unsigned pending = 0;
 
-    list_for_each(link, &team->context->pending) {
-        pending += container_of(link, request_t, link)->team == team;
-    }
     /* Any other live request might be this one, not yet posted. */
     return sequence < team->sequence && call->operation == team->key + sequence &&
-           pending == team->holds;
+           team->n_pending == team->holds;
 }
 
 static void compare_calls(team_t *team, const history_entry_t *mine, const peer_t *peer,
@@ -111,7 +108,9 @@ static void answer_question(context_t *context, team_t *team, const peer_t *peer
         notice_report(context, failure, peer);
         return;
     }
-    if (history_find(context, asked->operation, &answer.call)) {
+    /* Messages with one tag share their operation, and are checked when they are matched. */
+    if (!coll_kind_is_message(signature_kind(asked->signature)) &&
+        history_find(context, asked->operation, &answer.call)) {
         answer.type = NOTICE_RAN;
         if (team) {
             compare_calls(team, &answer.call, peer, asked);
@@ -130,6 +129,11 @@ static void take_answer(context_t *context, const peer_t *peer, const notice_t *
 {
     request_t *request = pending_find(context, notice->call.operation);
 
+    while (request && request->flags & REQUEST_MESSAGE && !message_is_with(request, peer)) {
+        keyed_link_t *next =
+            table_find(&context->operations, notice->call.operation, &request->by_operation);
+        request = next ? container_of(next, request_t, by_operation) : NULL;
+    }
     if (!request || request->watch.first_tick == 0) {
         return;
     }
@@ -181,23 +185,32 @@ void notice_deliver(ucc_context_h context, const void *bytes, size_t length)
     }
 }
 
-bool notice_message_is_stale(ucc_context_h context, const peer_t *peer, uint32_t team_mark,
-                             uint64_t operation, uint64_t signature)
+static bool tombstone_has_mark(const context_t *context, uint32_t team_mark)
 {
-    history_entry_t mine;
-
-    if (history_find(context, operation, &mine)) {
-        team_t *team = team_find(context, mine.team_key);
-        if (team) {
-            compare_calls(team, &mine, peer,
-                          &(history_entry_t){.signature = signature, .label = LABEL_ON_DEVICE});
-        }
-        return !team || team->status < 0;
-    }
     for (unsigned i = 0; i < size_min(context->n_tombstones, TOMBSTONES); i++) {
         if ((uint32_t)context->tombstones[i].team_key == team_mark) {
             return true;
         }
     }
     return false;
+}
+
+bool notice_message_is_stale(ucc_context_h context, const peer_t *peer, uint32_t team_mark,
+                             uint64_t operation, uint64_t signature)
+{
+    team_t *team = team_find_marked(context, team_mark);
+    coll_kind_t kind = signature_kind(signature);
+    history_entry_t mine;
+
+    /* No rank has a team before all have begun its set-up, so only that can come too early. */
+    if (!team) {
+        return kind != COLL_SETUP || tombstone_has_mark(context, team_mark);
+    }
+    bool is_ahead = operation - team->key - team->sequence <= UINT32_MAX;
+    if (kind < COLL_KINDS && !is_ahead && peer && history_find(context, operation, &mine) &&
+        mine.team_key == team->key) {
+        compare_calls(team, &mine, peer,
+                      &(history_entry_t){.signature = signature, .label = LABEL_ON_DEVICE});
+    }
+    return team->status < 0;
 }

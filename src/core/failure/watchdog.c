@@ -10,6 +10,7 @@ enum {
     FORGOTTEN_TICKS = 50,
     QUESTIONS_PER_PEER = 4, /* in one tick */
     LONGEST_QUESTION_GAP = 10,
+    IDLE_FACTOR = 20, /* with very many requests, ticks take no more than this share of the time */
 };
 
 typedef struct {
@@ -120,7 +121,6 @@ static void inspect(request_t *request, uint64_t tick, uint64_t now)
 void watchdog_tick(context_t *context, uint64_t now)
 {
     context->tick++;
-    context->next_tick = now + WATCHDOG_PERIOD;
     list_for_each(link, &context->pending) {
         request_t *request = container_of(link, request_t, link);
         /* Only a request that two ticks have seen is waiting, and worth a system call. */
@@ -130,4 +130,5 @@ void watchdog_tick(context_t *context, uint64_t now)
             inspect(request, context->tick, now);
         }
     }
+    context->next_tick = now + size_max(WATCHDOG_PERIOD, IDLE_FACTOR * (clock_now() - now));
 }

@@ -6,7 +6,7 @@
 /* Row 0 is the core's: empty collectives, and every refusal. */
 static struct {
     const component_t *_Atomic component;
-    atomic_ullong ran[COLL_KINDS], refused[COLL_KINDS];
+    atomic_ullong ran[COLL_ALL_KINDS], refused[COLL_ALL_KINDS];
 } rows[PLUGIN_MAX + 1];
 
 static atomic_int counting_pid;
@@ -42,7 +42,7 @@ static __attribute__((destructor)) void stats_print(void)
 {
     for (unsigned row = 0; counting_pid == getpid() && row < ARRAY_LENGTH(rows); row++) {
         const component_t *component = rows[row].component;
-        for (unsigned kind = 0; kind < COLL_KINDS; kind++) {
+        for (unsigned kind = 0; kind < COLL_ALL_KINDS; kind++) {
             if (rows[row].ran[kind] || rows[row].refused[kind]) {
                 fprintf(stderr, "tutti stats: rank %u %s %s ran %llu refused %llu\n", counting_rank,
                         component ? component->name : "core", coll_kind_names[kind],

@@ -249,6 +249,7 @@ ucc_status_t agreement_post(team_t *team)
     fill_ballot(team, ballots);
     *agreement_of(task) = (agreement_t){.ballots = ballots};
     task->offer = &offer;
+    task->signature = COLL_SETUP;
     team->setup = request;
     return request_start(request);
 }

@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     group_t group;
-    const choice_t *choices[COLL_KINDS]; /* for host memory; NULL until first used */
+    const choice_t *choices[COLL_ALL_KINDS]; /* for host memory; NULL until first used */
     struct selection *selections[COLL_KINDS];
     team_t *team;
     abilities_t able;

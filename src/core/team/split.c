@@ -91,7 +91,7 @@ void split_halt(team_t *team, list_t *ended)
     }
     request_t *allgather = team->split->allgather;
     if (ucc_collective_test(&allgather->handle) == UCC_INPROGRESS) {
-        progress_end(allgather, request_abandon(allgather, UCC_ERR_NO_MESSAGE), ended);
+        progress_abandon(allgather, UCC_ERR_NO_MESSAGE, ended);
     }
     team->status = team->status < 0 ? team->status : UCC_ERR_NO_MESSAGE;
     split_end(team);

@@ -5,6 +5,7 @@
 #include "core/device/engine.h"
 #include "core/failure/failure.h"
 #include "core/failure/watchdog.h"
+#include "core/message.h"
 #include "core/progress.h"
 #include "core/wireup/wireup.h"
 
@@ -12,16 +13,40 @@
 #include <string.h>
 
 #define AGREEMENT_CHECK_PERIOD (5 * WATCHDOG_PERIOD)
+#define ID_COUNTERS 4093 /* a prime, which spreads ids that share their low bits */
+
+static team_t *next_with_mark(const context_t *context, uint32_t mark, const team_t *previous)
+{
+    keyed_link_t *entry =
+        table_find(&context->team_marks, mark, previous ? &previous->by_mark : NULL);
+    return entry ? container_of(entry, team_t, by_mark) : NULL;
+}
 
 team_t *team_find(const context_t *context, uint64_t key)
 {
-    list_for_each(link, &context->teams) {
-        team_t *team = container_of(link, team_t, link);
-        if (team->key == key && team->group && !team->destroyed) {
-            return team;
-        }
+    team_t *team = NULL;
+
+    while ((team = next_with_mark(context, (uint32_t)key, team)) && team->key != key) {
     }
-    return NULL;
+    return team;
+}
+
+team_t *team_find_marked(const context_t *context, uint32_t mark)
+{
+    team_t *team = NULL;
+
+    while ((team = next_with_mark(context, mark, team)) && team->status < 0) {
+    }
+    return team;
+}
+
+/* Messages for the team are dropped from now on. */
+static void team_unlist(team_t *team)
+{
+    if (!list_is_empty(&team->by_mark.link)) {
+        table_remove(&team->context->team_marks, &team->by_mark);
+        matching_disown(&team->context->matching, &team->unexpected);
+    }
 }
 
 team_t *team_new(context_t *context)
@@ -41,6 +66,9 @@ team_t *team_new(context_t *context)
     team->sync_type = context->sync_type;
     team->setup_deadline = clock_after(clock_now(), config->connect_timeout);
     list_append(&context->teams, &team->link);
+    list_init(&team->by_mark.link);
+    list_init(&team->unexpected);
+    list_init(&team->queued_messages);
     return team;
 }
 
@@ -101,6 +129,8 @@ ucc_status_t team_form(team_t *team, peer_t *const *peers, const rank_t *ranks, 
     if (!team->group) {
         return fail_for_memory(team);
     }
+    table_insert(&team->context->team_marks, &team->by_mark, (uint32_t)key);
+    team->group->choices[COLL_SEND] = team->group->choices[COLL_RECV] = &message_choice;
     team->rank = team->group->group.rank;
     team->size = size;
     if (known_failure) {
@@ -249,13 +279,17 @@ static void watch_agreement(team_t *team)
 
 /* ---- Without one ---- */
 
-/* Ranks make their teams with the same members and the same id in the same order. */
+/*
+ * Ranks make their teams with the same members and the same id in the same order. Ids share a
+ * limited number of counters, so that a program can use each only once.
+ */
 static ucc_status_t form_from_map(team_t *team, const ucc_team_params_t *params)
 {
     context_t *context = team->context;
     rank_t *ranks = calloc(team->size, sizeof *ranks);
     ucc_status_t status = ranks ? team_params_members(team, params, ranks) : UCC_ERR_NO_MEMORY;
-    uint64_t key = params->mask & UCC_TEAM_PARAM_FIELD_ID ? hash_mix(0, params->id) : 0, earlier;
+    bool has_id = params->mask & UCC_TEAM_PARAM_FIELD_ID;
+    uint64_t key = has_id ? hash_mix(0, params->id % ID_COUNTERS) : 0, earlier;
 
     for (rank_t rank = 0; status == UCC_OK && rank < team->size; rank++) {
         key = hash_mix(key, context->peers[ranks[rank]]->id);
@@ -264,7 +298,8 @@ static ucc_status_t form_from_map(team_t *team, const ucc_team_params_t *params)
         status = UCC_ERR_NO_MEMORY;
     }
     if (status == UCC_OK) {
-        team_form(team, context->peers, ranks, team->size, hash_mix(key, earlier));
+        team_form(team, context->peers, ranks, team->size,
+                  hash_mix(hash_mix(key, earlier), has_id ? params->id : 0));
     }
     free(ranks);
     return status;
@@ -353,11 +388,12 @@ void team_halt(team_t *team, const char *why, list_t *ended)
                   team->number, team->rank, why);
     }
     split_halt(team, ended);
-    list_for_each_safe(link, &context->pending) {
+    for (list_t *link = context->pending.next; team->n_pending;) {
         request_t *request = container_of(link, request_t, link);
+        link = link->next;
         if (request->team == team) {
             task_fail(&request->task, NULL, UCC_ERR_NO_MESSAGE, "the team ended first: %s", why);
-            progress_end(request, request_abandon(request, team->status), ended);
+            progress_abandon(request, team->status, ended);
         }
     }
     finish_setup(team);
@@ -378,7 +414,11 @@ static void team_release_group(team_t *team)
 
 void team_collect(team_t *team)
 {
-    if (team->holds > 0 || !(team->destroyed || team->context->destroyed)) {
+    if (!team->destroyed && !team->context->destroyed) {
+        return;
+    }
+    team_unlist(team);
+    if (team->holds > 0) {
         return;
     }
     team_release_group(team);

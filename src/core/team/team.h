@@ -24,7 +24,11 @@ struct ucc_team {
     bool shrunk;
     bool tentative;  /* an attempt at shrinking, whose failure is no news */
     unsigned number; /* how messages name it */
+    unsigned n_pending;
     list_t link;
+    keyed_link_t by_mark;
+    list_t unexpected;      /* messages that came before their receives */
+    list_t queued_messages; /* requests that are posted, but not yet with a transport */
 
     ucc_post_ordering_t ordering;
     ucc_coll_sync_type_t sync_type;
@@ -80,6 +84,8 @@ void team_halt(team_t *team, const char *why, list_t *ended);
 /* Frees as much as nothing holds any more, but never the context. */
 void team_collect(team_t *team);
 team_t *team_find(const context_t *context, uint64_t key);
+/* A team with this short name that can still receive; or NULL. */
+team_t *team_find_marked(const context_t *context, uint32_t mark);
 
 /* What ucc_team_create_post was told about the members. Reads no more than the mask names. */
 ucc_status_t team_params_apply(team_t *team, const ucc_team_params_t *params);

@@ -58,6 +58,7 @@ static bool open_transport(context_t *context, unsigned index, const neighbours_
         .link_timeout = context->config->link_timeout,
         .may_sleep = context->config->wait == WAIT_SLEEP || context->config->progress_thread,
         .for_team = true,
+        .matcher = &context->matching.matcher,
     };
     if (iface->context_create(&params, &open.tl) != UCC_OK) {
         return false;

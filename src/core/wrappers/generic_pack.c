@@ -94,7 +94,8 @@ static ucc_status_t convert(task_t *task, bool packs)
     const stand_in_t *side = find_stand_in(packing_of(task), buffer);
     ucc_status_t status = UCC_OK;
 
-    if (!side || (coll->kind == COLL_BCAST && packs != (coll->rank == coll->root))) {
+    if (!side || (coll->kind == COLL_BCAST && packs != (coll->rank == coll->root)) ||
+        (coll->kind == COLL_RECV && packs)) {
         return UCC_OK;
     }
     void *state = start_stream(side, packs);
@@ -109,6 +110,8 @@ static ucc_status_t convert(task_t *task, bool packs)
     for (rank_t i = 0; i < n_blocks && status == UCC_OK; i++) {
         block_t range = coll_block(coll, buffer, i);
         range.offset += buffer->base - side->packed;
+        range.bytes =
+            coll->kind == COLL_RECV ? request_of(task->request)->message.bytes : range.bytes;
         status = (packs ? pack_range : unpack_range)(task, side, state, range);
     }
     side->type->ops.finish(state);
@@ -152,8 +155,8 @@ static bool side_is_used(const coll_t *coll, const ucc_coll_args_t *args, int si
     bool in_place = args_flags(args) & UCC_COLL_ARGS_FLAG_IN_PLACE;
     bool has_whole = !coll_kind_in(coll->kind, COLLS_ROOTED) || coll->rank == coll->root;
 
-    if (coll->kind == COLL_BCAST) {
-        return side == SRC;
+    if (coll->kind == COLL_BCAST || coll_kind_is_message(coll->kind)) {
+        return side == (coll->kind == COLL_RECV ? DST : SRC);
     }
     return side == (coll_kind_in(coll->kind, SCATTERS) ? SRC : DST) ? has_whole
                                                                     : !(has_whole && in_place);

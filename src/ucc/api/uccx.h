@@ -100,24 +100,58 @@ ucc_status_t uccx_team_shrink(ucc_team_h team, ucc_team_h *survivors);
 void uccx_context_dump(ucc_context_h context, FILE *stream);
 
 /** @}
- * @name More operations
+ * @name Sends and receives
  * These make requests as ucc_collective_init() does: post, test and finalize them as usual.
+ * Messages from one rank with one tag match receives in the order in which each were posted.
  * @{ */
 
-/** A message to one other rank. Messages between two ranks with one tag arrive in posting order. */
+#define UCCX_ANY_SOURCE UINT32_MAX
+/** For a receive: a shorter message is an error, as a longer one always is. */
+#define UCCX_MESSAGE_FLAG_EXACT UCC_BIT(63)
+
+/** Fields that are not needed are zero. */
+typedef struct uccx_message {
+    ucc_coll_buffer_info_t buffer;
+    uint32_t peer; /**< Any rank, the caller's too; for a receive also UCCX_ANY_SOURCE. */
+    uint64_t tag;
+    /**
+     * UCCX_MESSAGE_FLAG_EXACT, UCC_COLL_ARGS_FLAG_PERSISTENT, UCC_COLL_ARGS_FLAG_TIMEOUT and
+     * UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY.
+     */
+    uint64_t flags;
+    double timeout; /**< In seconds. */
+    ucc_coll_callback_t cb;
+} uccx_message_t;
+
+/** A send to another rank may wait for its receive; one to the caller's own rank never does. */
+ucc_status_t uccx_message_send_init(const uccx_message_t *message, ucc_coll_req_h *request,
+                                    ucc_team_h team);
+
+/** The buffer may be longer than the message; the rest of it is left as it was. */
+ucc_status_t uccx_message_recv_init(const uccx_message_t *message, ucc_coll_req_h *request,
+                                    ucc_team_h team);
+
+/** The sender and length of what a receive that ended with UCC_OK got. Either may be NULL. */
+ucc_status_t uccx_recv_result(ucc_coll_req_h request, uint32_t *source, size_t *bytes);
+
+/**
+ * Takes back a posted receive. It ends with UCC_ERR_NOT_FOUND, the team is unharmed, and its
+ * message goes to the next receive that matches. Returns UCC_ERR_NOT_FOUND if a message has matched
+ * it.
+ */
+ucc_status_t uccx_recv_cancel(ucc_coll_req_h request);
+
+/** uccx_message_send_init() with no options. */
 ucc_status_t uccx_send_init(const ucc_coll_buffer_info_t *buffer, uint32_t peer, ucc_coll_id_t tag,
                             ucc_coll_req_h *request, ucc_team_h team);
 
-/** Receives a message of exactly this many bytes. */
+/** uccx_message_recv_init() with only UCCX_MESSAGE_FLAG_EXACT. */
 ucc_status_t uccx_recv_init(const ucc_coll_buffer_info_t *buffer, uint32_t peer, ucc_coll_id_t tag,
                             ucc_coll_req_h *request, ucc_team_h team);
 
-/**
- * Takes back a posted receive of at most 64 bytes of host memory, the latest from its peer with its
- * tag. It ends with UCC_ERR_NOT_FOUND, the team is unharmed, and its message goes to the next such
- * receive. Returns UCC_ERR_NOT_FOUND if it is too late, and UCC_ERR_NOT_SUPPORTED under UCC_CHECK.
- */
-ucc_status_t uccx_recv_cancel(ucc_coll_req_h request);
+/** @}
+ * @name More operations
+ * @{ */
 
 /**
  * An in-place allreduce over @p n_buffers buffers on each rank, which all receive the result.

@@ -30,13 +30,13 @@ static COLD net_link_t *link_create(net_context_t *context, uint64_t id)
     if (!link) {
         return NULL;
     }
-    list_t *const lists[] = {&link->posted,  &link->receiving, &link->sent,
-                             &link->streams, &link->streaming, &link->unexpected,
-                             &link->early,   &link->watched,   &link->holding};
+    list_t *const lists[] = {&link->queued,    &link->streams, &link->waiting,
+                             &link->streaming, &link->early,   &link->watched};
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
         list_init(lists[i]);
     }
     link->context = context;
+    link->base.context = &context->base;
     link->id = id;
     link->credit = LINK_CREDIT_BYTES;
     link->next = context->links[id % NET_LINK_BUCKETS];
@@ -81,7 +81,7 @@ static void link_unwatch(net_link_t *link)
 static void link_destroy(net_link_t *link)
 {
     link_unwatch(link);
-    arrivals_destroy(link->context, &link->unexpected);
+    link->context->matcher->forget(link->context->matcher, &link->base);
     arrivals_destroy(link->context, &link->early);
     free((void *)link->address.wire);
     free(link);
@@ -155,9 +155,6 @@ void net_poll_notices(tl_context_t *base)
         list_remove(&arrival->member);
         services->notice_deliver(context->owner, arrival->payload, arrival->packet.bytes);
         arrival_destroy(context, arrival);
-    }
-    list_for_each_safe(member, &context->holding) {
-        transfers_audit(container_of(member, net_link_t, holding));
     }
 }
 
@@ -333,13 +330,15 @@ void net_context_init(net_context_t *context, const tl_params_t *params)
 {
     context->owner = params->context;
     context->config = params->config;
+    context->matcher = params->matcher;
+    table_init(&context->rendezvous);
     context->id = params->self->id;
     context->link_timeout =
         params->link_timeout > LINK_TIMEOUT_LEAST ? params->link_timeout : LINK_TIMEOUT_LEAST;
     context->wake_event = context->listener.fd = -1;
     context->listener.address.network = lifeline_network(); /* it may dial without listening */
     list_t *const lists[] = {&context->backlog, &context->streaming, &context->watched,
-                             &context->notices, &context->ops,       &context->holding};
+                             &context->notices, &context->ops};
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
         list_init(lists[i]);
     }
@@ -430,6 +429,7 @@ void net_context_cleanup(net_context_t *context)
         link_destroy(link);
     }
     arrivals_destroy(context, &context->notices);
+    table_clear(&context->rendezvous);
     lifeline_unlisten(&context->listener);
     if (context->wake_event >= 0) {
         close(context->wake_event);

@@ -43,13 +43,12 @@ typedef enum {
 
 typedef struct {
     uint64_t sender;
-    uint64_t tag;
+    uint64_t tag; /* a message's slot */
     uint64_t value;
     uint32_t sequence; /* counts the messages from one rank to another */
     uint32_t credit : 28;
     uint32_t kind : 4;
-    /* Whose message it is, for when no receive asks for it. */
-    uint64_t operation, signature, team_mark;
+    uint64_t operation, signature, team_mark; /* of a message */
 } packet_header_t;
 
 typedef struct {

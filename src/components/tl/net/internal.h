@@ -9,7 +9,8 @@
 
 /* A packet that has to wait. */
 typedef struct {
-    list_t member;
+    unexpected_t base;
+    list_t member; /* while it is early, or a notice */
     packet_t packet;
     char payload[];
 } arrival_t;
@@ -36,10 +37,8 @@ bool ops_flush(net_context_t *context);
 void transfers_receive(net_link_t *link, const packet_t *packet);
 /* Takes over an operation that has ended and still serves a transfer. */
 void transfer_op_done(net_op_t *op, bool succeeded);
-/* Sends the next part of the link's oldest cleared message. True if there was room. */
+/* Starts queued transfers, and sends more of the oldest cleared one. True if there was room. */
 bool transfers_stream(net_link_t *link);
-/* Drops unexpected messages that will never be received, and returns their credit. */
-void transfers_audit(net_link_t *link);
 /* By link->health. */
 void transfers_fail(net_link_t *link);
 

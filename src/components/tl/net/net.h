@@ -1,5 +1,5 @@
 /*
- * What the network transports share. Matching, flow control, notices and failure detection are
+ * What the network transports share. Flow control, notices and failure detection are
  * here; a transport is a wire that moves this layer's buffers.
  *
  * No network library can take back a transfer that has begun, so none ever sees a caller's buffer.
@@ -12,6 +12,7 @@
 #include "components/tl/net/devices.h"
 #include "components/tl/net/gpu_policy.h"
 #include "components/tl/net/lifeline.h"
+#include "utils/table.h"
 
 #define NET_PIECE_BYTES (4 * MIB)
 #define NET_LINK_BUCKETS 4096
@@ -41,12 +42,10 @@ typedef struct net_link {
         uint64_t number;
     } handle; /* the wire's, once connected */
 
-    /* Transfers, by what they wait for: a message, its rest, a clearance or the wire, their turn.
-     */
-    list_t posted, receiving, sent, streams;
-    list_t streaming; /* in the context's list while there are streams */
-    list_t unexpected, early;
-    list_t holding; /* in the context's list while there may be unexpected messages */
+    /* Transfers, by what they wait for: room for their first packet, their turn, or the peer. */
+    list_t queued, streams, waiting;
+    list_t streaming; /* in the context's list while the first two have any */
+    list_t early;     /* messages that overtook another */
     uint32_t next_sent, next_received;
     uint32_t credit, credit_owed;
     unsigned n_ops, n_notices; /* sends that the wire has not finished */
@@ -133,7 +132,9 @@ struct net_context {
     bool busy;    /* inside the wire, which must not be entered again */
     bool closing; /* nothing is received any more */
     uint64_t round, last_tag;
-    list_t backlog, streaming, holding, watched, notices;
+    matcher_t *matcher;
+    table_t rendezvous; /* transfers that a packet may name by its sequence number */
+    list_t backlog, streaming, watched, notices;
     list_t ops, pools[NET_POOLS];
     unsigned pool_sizes[NET_POOLS];
     net_link_t *links[NET_LINK_BUCKETS];
@@ -172,6 +173,8 @@ ucc_status_t net_endpoint_create(tl_context_t *base, const peer_t *peer, const v
 void net_endpoint_destroy(tl_endpoint_t *endpoint);
 void net_send(transfer_t *transfer);
 void net_recv(transfer_t *transfer);
+void net_deliver(transfer_t *transfer, unexpected_t *message);
+void net_discard(unexpected_t *message);
 void net_cancel(transfer_t *transfer);
 bool net_progress(tl_context_t *base);
 bool net_notify(tl_endpoint_t *endpoint, const void *notice, size_t bytes);
@@ -187,6 +190,6 @@ void net_wake(tl_context_t *base);
     .endpoint_destroy = net_endpoint_destroy, .send = net_send, .recv = net_recv,                  \
     .cancel = net_cancel, .progress = net_progress, .notify = net_notify,                          \
     .poll_notices = net_poll_notices, .check = net_check, .arm = net_arm, .wait = net_wait,        \
-    .wake = net_wake
+    .wake = net_wake, .deliver = net_deliver, .discard = net_discard
 
 #endif

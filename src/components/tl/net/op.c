@@ -281,7 +281,8 @@ arrival_t *arrival_create(net_link_t *link, const packet_t *packet)
         return NULL;
     }
     arrival_t *arrival = memory;
-    *arrival = (arrival_t){.packet = *packet};
+    arrival->packet = *packet;
+    list_init(&arrival->member);
     arrival->packet.payload = memcpy(arrival->payload, packet->payload, packet->bytes);
     return arrival;
 }

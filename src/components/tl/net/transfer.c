@@ -13,16 +13,18 @@
 #define OFFER_PAYLOAD_BYTES (32 * KIB) /* keeps the wire busy until the clearance is back */
 #define DIRECT_LEAST_BYTES (8 * KIB)
 #define STREAM_WINDOW 4
-#define AUDITED_MESSAGES 8
+#define LINK_MOST_OPS 64 /* beyond these, transfers wait for the wire without a buffer */
 
 typedef struct {
-    uint64_t tag;
     uint64_t piece_tag; /* a send's, if it goes in pieces */
     uint64_t done;      /* bytes given to the wire, or received */
     uint32_t sequence;
     uint16_t n_ops;
-    bool awaits_clearance;
-    bool stalled; /* the wire lost part of it */
+    enum { ROLE_POSTED, ROLE_RECEIVE, ROLE_SEND } role;
+    bool uncleared; /* its clearance has yet to come, or to be sent */
+    bool named;     /* it is in the context's table */
+    bool direct;    /* its sender asked for pieces */
+    bool stalled;   /* the wire lost part of it */
 } __attribute__((may_alias)) state_t;
 
 _Static_assert(sizeof(state_t) <= sizeof((transfer_t){0}.state), "a transfer holds its state");
@@ -43,15 +45,43 @@ static void transfer_move(transfer_t *transfer, list_t *list)
     list_append(list, &transfer->link);
 }
 
-static transfer_t *transfer_find(const list_t *list, uint32_t sequence)
+static uint64_t rendezvous_key(const net_link_t *link, uint32_t sequence, bool sends)
 {
-    list_for_each(member, list) {
-        transfer_t *transfer = container_of(member, transfer_t, link);
-        if (state_of(transfer)->sequence == sequence) {
-            return transfer;
-        }
+    return hash_mix(link->id, (uint64_t)sequence << 1 | sends);
+}
+
+static void rendezvous_begin(transfer_t *transfer, uint32_t sequence)
+{
+    state_t *state = state_of(transfer);
+    state->sequence = sequence;
+    state->uncleared = state->named = true;
+    table_insert(&link_of(transfer)->context->rendezvous, &transfer->entry,
+                 rendezvous_key(link_of(transfer), sequence, state->role == ROLE_SEND));
+}
+
+static transfer_t *rendezvous_find(const net_link_t *link, uint32_t sequence, bool sends)
+{
+    keyed_link_t *entry =
+        table_find(&link->context->rendezvous, rendezvous_key(link, sequence, sends), NULL);
+    return entry ? container_of(entry, transfer_t, entry) : NULL;
+}
+
+static void transfer_unlink(transfer_t *transfer)
+{
+    net_context_t *context = link_of(transfer)->context;
+    list_remove(&transfer->link);
+    if (state_of(transfer)->role == ROLE_POSTED) {
+        context->matcher->withdraw(context->matcher, transfer);
+    } else if (state_of(transfer)->named) {
+        table_remove(&context->rendezvous, &transfer->entry);
     }
-    return NULL;
+}
+
+static void link_wants_turn(net_link_t *link)
+{
+    if (list_is_empty(&link->streaming)) {
+        list_append(&link->context->streaming, &link->streaming);
+    }
 }
 
 static void op_forsake(net_op_t *op)
@@ -72,7 +102,7 @@ static void op_forsake(net_op_t *op)
 
 void net_cancel(transfer_t *transfer)
 {
-    list_remove(&transfer->link);
+    transfer_unlink(transfer);
     state_t *state = state_of(transfer);
     list_for_each_safe(member, &link_of(transfer)->context->ops) {
         net_op_t *op = container_of(member, net_op_t, member);
@@ -88,8 +118,9 @@ void net_cancel(transfer_t *transfer)
 
 static void transfer_complete(transfer_t *transfer)
 {
-    list_remove(&transfer->link);
+    transfer_unlink(transfer);
     transfer->status = UCC_OK;
+    services->task_wake(transfer->task);
 }
 
 static COLD void transfer_fail(transfer_t *transfer, ucc_status_t status, const char *why)
@@ -111,7 +142,7 @@ static COLD void transfer_fail_by_health(transfer_t *transfer)
 
 void transfers_fail(net_link_t *link)
 {
-    list_t *const lists[] = {&link->posted, &link->receiving, &link->sent, &link->streams};
+    list_t *const lists[] = {&link->queued, &link->streams, &link->waiting};
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
         while (!list_is_empty(lists[i])) {
             transfer_fail_by_health(container_of(lists[i]->next, transfer_t, link));
@@ -183,26 +214,13 @@ static uint32_t packet_cost(packet_kind_t kind, size_t bytes)
     return kind == PACKET_WHOLE || bytes > 0 ? bytes + PACKET_OVERHEAD_CREDIT : 0;
 }
 
-static bool transfer_begin(transfer_t *transfer, uint64_t sender)
-{
-    *state_of(transfer) = (state_t){.tag = transfer_tag(transfer, sender)};
-    transfer->status = UCC_INPROGRESS;
-    list_init(&transfer->link);
-    return link_of(transfer)->health == PEER_ALIVE;
-}
-
-void net_send(transfer_t *transfer)
+static void send_begin(transfer_t *transfer)
 {
     net_link_t *link = link_of(transfer);
-    net_context_t *context = link->context;
-    if (unlikely(!transfer_begin(transfer, context->id))) {
-        transfer_fail_by_health(transfer);
-        return;
-    }
     size_t bytes = transfer->bytes, most = link_packet_bytes(link);
     packet_kind_t kind = PACKET_WHOLE;
     if (bytes >= DIRECT_LEAST_BYTES &&
-        (!memory_is_host(transfer->memory) || context->config->host_pieces)) {
+        (!memory_is_host(transfer->memory) || link->context->config->host_pieces)) {
         kind = PACKET_OFFER_DIRECT;
         bytes = 0;
     } else if (bytes > most || packet_cost(kind, bytes) > link->credit) {
@@ -214,25 +232,24 @@ void net_send(transfer_t *transfer)
     if (!op) {
         return;
     }
-    state_t *state = state_of(transfer);
-    state->sequence = link->next_sent++;
-    state->awaits_clearance = kind != PACKET_WHOLE;
+    uint32_t sequence = link->next_sent++;
+    if (kind != PACKET_WHOLE) {
+        rendezvous_begin(transfer, sequence);
+    }
     link->credit -= packet_cost(kind, bytes);
-    list_append(&link->sent, &transfer->link);
     op_send_packet(op, (packet_header_t){.kind = kind,
-                                         .tag = state->tag,
+                                         .tag = transfer->slot,
                                          .value = transfer->bytes,
-                                         .sequence = state->sequence,
+                                         .sequence = sequence,
                                          .operation = transfer->task->operation,
                                          .signature = transfer->task->signature,
                                          .team_mark = transfer->task->group->team_mark});
-    ops_flush(context);
 }
 
 static void transfer_try_complete(transfer_t *transfer)
 {
     const state_t *state = state_of(transfer);
-    if (state->n_ops == 0 && state->done == transfer->bytes && !state->awaits_clearance &&
+    if (state->n_ops == 0 && state->done == transfer->bytes && !state->uncleared &&
         !state->stalled) {
         transfer_complete(transfer);
     }
@@ -240,30 +257,24 @@ static void transfer_try_complete(transfer_t *transfer)
 
 static void send_cleared(net_link_t *link, const packet_header_t *header)
 {
-    transfer_t *transfer = transfer_find(&link->sent, header->sequence);
-    if (!transfer || !state_of(transfer)->awaits_clearance) {
+    transfer_t *transfer = rendezvous_find(link, header->sequence, true);
+    if (!transfer || !state_of(transfer)->uncleared) {
         return;
     }
     state_t *state = state_of(transfer);
-    state->awaits_clearance = false;
+    state->uncleared = false;
     state->piece_tag = header->tag;
     if (state->done == transfer->bytes) {
         transfer_try_complete(transfer);
         return;
     }
     transfer_move(transfer, &link->streams);
-    if (list_is_empty(&link->streaming)) {
-        list_append(&link->context->streaming, &link->streaming);
-    }
+    link_wants_turn(link);
 }
 
-bool transfers_stream(net_link_t *link)
+static bool send_stream(transfer_t *transfer)
 {
-    if (list_is_empty(&link->streams) || link->broken) {
-        list_remove(&link->streaming);
-        return false;
-    }
-    transfer_t *transfer = container_of(link->streams.next, transfer_t, link);
+    net_link_t *link = link_of(transfer);
     state_t *state = state_of(transfer);
     if (state->n_ops >= (state->piece_tag ? 1 : STREAM_WINDOW)) {
         return false;
@@ -276,7 +287,7 @@ bool transfers_stream(net_link_t *link)
         return true;
     }
     if (state->done == transfer->bytes) {
-        transfer_move(transfer, &link->sent);
+        transfer_move(transfer, &link->waiting);
     }
     if (state->piece_tag) {
         op->tag = state->piece_tag;
@@ -368,101 +379,125 @@ static void recv_store(transfer_t *transfer, size_t offset, const packet_t *pack
     }
 }
 
+static void recv_clear(transfer_t *transfer)
+{
+    state_t *state = state_of(transfer);
+    net_op_t *op = op_get_packet(link_of(transfer), 0);
+    if (!op) {
+        transfer_fail(transfer, UCC_ERR_NO_MEMORY, "no memory for a network buffer");
+        return;
+    }
+    /* The sender needs the clearance even if all the data is here. */
+    if (state->done == transfer->bytes) {
+        transfer_adopt(transfer, op);
+    }
+    state->uncleared = false;
+    op_send_packet(op, (packet_header_t){.kind = PACKET_CLEAR,
+                                         .tag = state->direct ? recv_start_pieces(transfer) : 0,
+                                         .sequence = state->sequence});
+}
+
+/* Sends the first packet of queued transfers. True if there was room for any. */
+static bool link_start_queued(net_link_t *link)
+{
+    bool moved = false;
+    for (; !list_is_empty(&link->queued) && link->n_ops < LINK_MOST_OPS; moved = true) {
+        transfer_t *transfer = container_of(link->queued.next, transfer_t, link);
+        transfer_move(transfer, &link->waiting);
+        (state_of(transfer)->role == ROLE_SEND ? send_begin : recv_clear)(transfer);
+    }
+    return moved;
+}
+
+static void transfer_enqueue(transfer_t *transfer)
+{
+    net_link_t *link = link_of(transfer);
+    transfer_move(transfer, &link->queued);
+    if (unlikely(link->health != PEER_ALIVE)) {
+        transfer_fail_by_health(transfer);
+    } else if (!link_start_queued(link) || !list_is_empty(&link->queued)) {
+        link_wants_turn(link);
+    }
+}
+
+bool transfers_stream(net_link_t *link)
+{
+    if (link->broken || (list_is_empty(&link->queued) && list_is_empty(&link->streams))) {
+        list_remove(&link->streaming);
+        return false;
+    }
+    bool moved = link_start_queued(link);
+    return (!list_is_empty(&link->streams) &&
+            send_stream(container_of(link->streams.next, transfer_t, link))) ||
+           moved;
+}
+
+void net_send(transfer_t *transfer)
+{
+    *state_of(transfer) = (state_t){.role = ROLE_SEND};
+    transfer->status = UCC_INPROGRESS;
+    list_init(&transfer->link);
+    transfer_enqueue(transfer);
+    ops_flush(link_of(transfer)->context);
+}
+
+/* What a lost peer sent whole is still good. */
 static void recv_match(transfer_t *transfer, const packet_t *packet)
 {
     const packet_header_t *header = &packet->header;
-    net_link_t *link = link_of(transfer);
-    if (unlikely(header->value != transfer->bytes)) {
-        list_remove(&transfer->link);
-        transfer->status = services->task_wrong_length(transfer->task, link->base.peer,
-                                                       header->value, transfer->bytes);
-        return;
-    }
+    *state_of(transfer) = (state_t){
+        .role = ROLE_RECEIVE, .direct = header->kind == PACKET_OFFER_DIRECT && packet->bytes == 0};
     if (header->kind != PACKET_WHOLE) {
-        services->task_matched(transfer->task);
-        state_of(transfer)->sequence = header->sequence;
-        transfer_move(transfer, &link->receiving);
-        net_op_t *op = op_get_packet(link, 0);
-        if (!op) {
-            transfer_fail(transfer, UCC_ERR_NO_MEMORY, "no memory for a network buffer");
-            return;
-        }
-        bool direct = header->kind == PACKET_OFFER_DIRECT && packet->bytes == 0;
-        /* The sender needs the clearance even if all the data is here. */
-        if (packet->bytes == transfer->bytes) {
-            transfer_adopt(transfer, op);
-        }
-        op_send_packet(op, (packet_header_t){.kind = PACKET_CLEAR,
-                                             .tag = direct ? recv_start_pieces(transfer) : 0,
-                                             .sequence = header->sequence});
+        rendezvous_begin(transfer, header->sequence);
     }
     recv_store(transfer, 0, packet);
+    if (transfer->status == UCC_INPROGRESS) {
+        transfer_enqueue(transfer);
+    }
 }
 
 /* Its credit is the peer's again. */
-static void unexpected_destroy(net_link_t *link, arrival_t *arrival)
+void net_discard(unexpected_t *message)
 {
+    net_link_t *link = container_of(message->envelope.endpoint, net_link_t, base);
+    arrival_t *arrival = container_of(message, arrival_t, base);
     link->credit_owed += packet_cost(arrival->packet.header.kind, arrival->packet.bytes);
     arrival_destroy(link->context, arrival);
+}
+
+void net_deliver(transfer_t *transfer, unexpected_t *message)
+{
+    recv_match(transfer, &container_of(message, arrival_t, base)->packet);
+    net_discard(message);
+    ops_flush(link_of(transfer)->context);
 }
 
 void net_recv(transfer_t *transfer)
 {
     net_link_t *link = link_of(transfer);
-    bool alive = transfer_begin(transfer, link->id);
-    list_for_each(member, &link->unexpected) {
-        arrival_t *arrival = container_of(member, arrival_t, member);
-        /* What a lost peer sent whole is still good. */
-        if (arrival->packet.header.tag == state_of(transfer)->tag &&
-            (alive || arrival->packet.header.kind == PACKET_WHOLE)) {
-            recv_match(transfer, &arrival->packet);
-            unexpected_destroy(link, arrival);
-            ops_flush(link->context);
-            return;
-        }
-    }
-    if (likely(alive)) {
-        list_append(&link->posted, &transfer->link);
-    } else {
+    *state_of(transfer) = (state_t){.role = ROLE_POSTED};
+    list_append(&link->waiting, &transfer->link);
+    link->context->matcher->receive(link->context->matcher, transfer);
+    if (unlikely(link->health != PEER_ALIVE) && transfer->status == UCC_INPROGRESS) {
         transfer_fail_by_health(transfer);
-    }
-}
-
-void transfers_audit(net_link_t *link)
-{
-    unsigned kept = 0;
-    list_for_each_safe(member, &link->unexpected) {
-        arrival_t *arrival = container_of(member, arrival_t, member);
-        const packet_header_t *header = &arrival->packet.header;
-        if (link->base.peer &&
-            services->message_is_stale(link->context->owner, link->base.peer, header->team_mark,
-                                       header->operation, header->signature)) {
-            unexpected_destroy(link, arrival);
-        } else if (++kept == AUDITED_MESSAGES) {
-            return;
-        }
-    }
-    if (kept == 0) {
-        list_remove(&link->holding);
     }
 }
 
 static void message_deliver(net_link_t *link, const packet_t *packet)
 {
+    const packet_header_t *header = &packet->header;
+    matcher_t *matcher = link->context->matcher;
+    envelope_t envelope = {&link->base,           header->operation,           header->signature,
+                           (uint32_t)header->tag, (uint32_t)header->team_mark, header->value};
+    transfer_t *transfer = matcher->arrive(matcher, &envelope);
+    arrival_t *arrival;
     link->next_received++;
-    list_for_each(member, &link->posted) {
-        transfer_t *transfer = container_of(member, transfer_t, link);
-        if (state_of(transfer)->tag == packet->header.tag) {
-            link->credit_owed += packet_cost(packet->header.kind, packet->bytes);
-            recv_match(transfer, packet);
-            return;
-        }
-    }
-    arrival_t *arrival = arrival_create(link, packet);
-    if (arrival) {
-        list_append(&link->unexpected, &arrival->member);
-        list_remove(&link->holding);
-        list_append(&link->context->holding, &link->holding);
+    if (transfer) {
+        link->credit_owed += packet_cost(header->kind, packet->bytes);
+        recv_match(transfer, packet);
+    } else if ((arrival = arrival_create(link, packet))) {
+        arrival->base.envelope = envelope;
+        matcher->keep(matcher, &arrival->base);
     }
 }
 
@@ -495,7 +530,7 @@ static void message_receive(net_link_t *link, const packet_t *packet)
 
 static void data_receive(net_link_t *link, const packet_t *packet)
 {
-    transfer_t *transfer = transfer_find(&link->receiving, packet->header.sequence);
+    transfer_t *transfer = rendezvous_find(link, packet->header.sequence, false);
     if (transfer && packet->header.value + packet->bytes > transfer->bytes) {
         transfer_fail(transfer, UCC_ERR_NO_MESSAGE, "it sent data past the end of its message");
     } else if (transfer) {

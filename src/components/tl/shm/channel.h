@@ -1,6 +1,7 @@
 /*
  * Messages over a channel, as streams of pieces. A cursor counts the bytes that one end has dealt
- * with. Any request may take its messages in any order: what is in the way goes to a stash.
+ * with. Any request may take its messages in any order: what is in the way goes to the
+ * unexpected queue.
  */
 #ifndef TUTTI_COMPONENTS_TL_SHM_CHANNEL_H
 #define TUTTI_COMPONENTS_TL_SHM_CHANNEL_H
@@ -16,7 +17,7 @@ typedef struct {
     const task_t *task;
     char *data;
     size_t bytes;
-    uint32_t slot;
+    uint64_t slot;
     bool single_copy; /* the sender may leave the data in its buffer until the receiver has it */
     bool advised;     /* or may do so if its one receiver advises it; all the data is ready */
     bool past_cache;  /* the receiver writes it straight to memory */
@@ -27,12 +28,16 @@ typedef struct {
     const shm_record_t *record;
     const char *data; /* NULL if it is in the sender's memory */
     size_t bytes;
-    bool stashed;
+    bool queued; /* in the unexpected queue, and no longer in the channel */
 } shm_piece_t;
 
 /* Sends one piece, of the first `ready` bytes, to all the endpoints or to none. True if it did. */
 bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, unsigned n_endpoints,
               size_t ready, size_t *cursor);
+/* Writes the record that stands for a stream in the receiver's matching. False without room. */
+bool shm_announce(const shm_message_t *message, shm_endpoint_t *endpoint);
+/* Whether the receiver has a cell of this message that it has not returned. */
+bool shm_holds_cell(const shm_message_t *message, shm_endpoint_t *endpoint);
 /* Whether an unfinished send is held up by this endpoint. */
 bool shm_send_waits_for(const shm_message_t *message, shm_endpoint_t *endpoint, size_t cursor);
 /* After this no receiver accepts what it reads from the message's buffer. */
@@ -48,11 +53,10 @@ ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, si
                       size_t *cursor);
 bool shm_recv_waits_for(const shm_message_t *message, shm_endpoint_t *endpoint, size_t cursor);
 
-/* Moves all that has arrived to the stash, so that the peer can write again. */
+/* Passes the oldest record to its receive, or to the unexpected queue. False if there is none. */
+bool shm_take_front(shm_endpoint_t *endpoint);
+/* Takes all that has arrived, so that the peer can write again. */
 void shm_drain(shm_endpoint_t *endpoint);
-/* Drops stashed records that will never be received: all, or those that the core gives up. */
-void shm_stash_clear(shm_endpoint_t *endpoint);
-void shm_stash_audit(shm_endpoint_t *endpoint);
 
 static inline bool shm_move_cursor(const shm_message_t *message, size_t bytes, size_t *cursor)
 {
@@ -101,7 +105,8 @@ static inline void shm_publish_piece(shm_endpoint_t *endpoint, shm_record_t *rec
 {
     record->offset = offset;
     record->total = message->bytes;
-    shm_publish(endpoint, record, message->task, message->slot, where, bytes);
+    record->stream = (uint32_t)(message->slot >> 32);
+    shm_publish(endpoint, record, message->task, (uint32_t)message->slot, where, bytes);
 }
 
 /* A call to memcpy costs more than these moves do. */

@@ -92,26 +92,26 @@ static ALWAYS_INLINE const char *call_shuttle(const shm_endpoint_t *endpoint,
 static ALWAYS_INLINE ucc_status_t peek(const task_t *task, shm_endpoint_t *endpoint,
                                        shm_piece_t *piece)
 {
-    if (likely(list_is_empty(&endpoint->stash))) {
-        const shm_record_t *record = shm_front(endpoint);
-        if (!record) {
-            return UCC_INPROGRESS;
-        }
-        if (likely(record->operation == task->operation && record->signature == task->signature &&
-                   record->bytes == task->coll.bytes && record->where <= SHM_IN_SHUTTLE)) {
-            piece->record = record;
-            piece->stashed = false;
-            piece->data =
-                record->where == SHM_IN_RECORD ? record->data : call_shuttle(endpoint, record);
-            return UCC_OK;
-        }
+    const shm_record_t *record = shm_front(endpoint);
+
+    if (!record && likely(endpoint->base.n_unexpected == 0)) {
+        return UCC_INPROGRESS;
+    }
+    if (likely(record && record->operation == task->operation &&
+               record->signature == task->signature && record->bytes == task->coll.bytes &&
+               record->where <= SHM_IN_SHUTTLE)) {
+        piece->record = record;
+        piece->queued = false;
+        piece->data =
+            record->where == SHM_IN_RECORD ? record->data : call_shuttle(endpoint, record);
+        return UCC_OK;
     }
     return peek_slowly(task, endpoint, piece);
 }
 
 static ALWAYS_INLINE void release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
 {
-    if (unlikely(piece->stashed || piece->record->where > SHM_IN_SHUTTLE)) {
+    if (unlikely(piece->queued || piece->record->where > SHM_IN_SHUTTLE)) {
         shm_release(endpoint, piece);
         return;
     }

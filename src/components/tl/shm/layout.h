@@ -37,6 +37,7 @@ typedef enum {
      */
     SHM_IN_SHUTTLE,
     SHM_IN_RING,   /* which, unlike shuttles and cells, other messages cannot hold on to */
+    SHM_ANNOUNCED, /* nowhere yet: its pieces follow, in the stream that `position` names */
     SHM_IN_CELL,   /* lent until the reader returns the cell; several may read one */
     SHM_IN_SENDER, /* the whole message, to be read from the sender's buffer; lends an unused cell
                     */
@@ -62,6 +63,7 @@ typedef struct {
         struct {
             uint64_t offset, total; /* of the piece in its message, and of that message */
             uint64_t position;      /* in the ring, or in the sender's memory */
+            uint32_t stream;        /* the upper half of the slot */
         };
     };
 } shm_record_t;

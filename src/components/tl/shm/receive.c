@@ -1,4 +1,4 @@
-/* The reading end of a channel, and its stash. */
+/* The reading end of a channel. */
 #include "components/tl/shm/advice.h"
 #include "components/tl/shm/channel.h"
 #include "utils/clock.h"
@@ -8,67 +8,51 @@
 
 /* One system call reads this much, so that a large message does not hold up other requests. */
 #define PULL_BYTES (2 * MIB)
-#define AUDITED_RECORDS 64
 
+/* A record in the unexpected queue. Its cell stays lent, which bounds what a sender can pile up. */
 typedef struct {
-    list_t link;
+    unexpected_t base;
     shm_record_t record;
     char ring_data[];
-} stashed_t;
+} queued_t;
 
-/* ---- The stash ---- */
-
-static size_t stashed_bytes(const shm_record_t *record)
+static size_t queued_bytes(const shm_record_t *record)
 {
-    return sizeof(stashed_t) + (record->where == SHM_IN_RING ? record->bytes : 0);
+    return sizeof(queued_t) + (record->where == SHM_IN_RING ? record->bytes : 0);
 }
 
-static bool is_stale(const shm_endpoint_t *endpoint, const shm_record_t *record)
+static uint64_t record_slot(const shm_record_t *record)
 {
-    return services->message_is_stale(shm_context_of(endpoint)->core, endpoint->base.peer,
-                                      record->team_mark, record->operation, record->signature);
+    return record->slot | (record->where == SHM_IN_RECORD ? 0 : (uint64_t)record->stream << 32);
 }
 
-/* A cell stays lent while its record is in the stash, which bounds what a sender can pile up. */
-static ucc_status_t stash_front(shm_endpoint_t *endpoint, const shm_record_t *record)
+static size_t record_total(const shm_record_t *record)
 {
-    shm_context_t *context = shm_context_of(endpoint);
-    void *memory;
-    ucc_status_t status = services->scratch_alloc(context->core, stashed_bytes(record), &memory);
-
-    if (status != UCC_OK) {
-        return status;
-    }
-    /* If it betrays a mismatch, the call may be forgotten by the time of the next audit. */
-    if (list_is_empty(&endpoint->stash)) {
-        is_stale(endpoint, record);
-    }
-    stashed_t *stashed = memory;
-    memcpy(&stashed->record, record, sizeof *record);
-    if (record->where == SHM_IN_RING) {
-        memcpy(stashed->ring_data, endpoint->in->ring + record->position, record->bytes);
-    }
-    list_append(&endpoint->stash, &stashed->link);
-    context->n_stashed++;
-    shm_pop(endpoint);
-    return UCC_OK;
+    return record->where == SHM_IN_RECORD ? record->bytes : record->total;
 }
 
-void shm_drain(shm_endpoint_t *endpoint)
-{
-    const shm_record_t *record;
-
-    for (unsigned i = 0; i < SHM_RECORDS && (record = shm_front(endpoint)); i++) {
-        if (stash_front(endpoint, record) != UCC_OK) {
-            return;
-        }
-    }
-}
-
-void shm_release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
+/* NULL if it is not in shared memory. */
+static const char *piece_data(const shm_endpoint_t *endpoint, const shm_piece_t *piece)
 {
     const shm_record_t *record = piece->record;
 
+    switch (record->where) {
+    case SHM_IN_RECORD:
+        return record->data;
+    case SHM_IN_RING:
+        return piece->queued ? container_of(record, queued_t, record)->ring_data
+                             : endpoint->in->ring + record->position;
+    case SHM_IN_SHUTTLE:
+        return endpoint->shuttles[record->cell];
+    case SHM_IN_CELL:
+        return endpoint->cells + record->cell * endpoint->cell_bytes;
+    default:
+        return NULL;
+    }
+}
+
+static void return_buffer(shm_endpoint_t *endpoint, const shm_record_t *record)
+{
     if (record->where == SHM_IN_SHUTTLE) {
         shm_keep_shuttle(endpoint, record);
     } else if (record->where >= SHM_IN_CELL) {
@@ -76,83 +60,110 @@ void shm_release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
         atomic_store_explicit(&endpoint->in->returned, returned ^ UINT64_C(1) << record->cell,
                               memory_order_release);
     }
-    if (!piece->stashed) {
-        shm_pop(endpoint);
-        return;
-    }
-    stashed_t *stashed = container_of(record, stashed_t, record);
-    shm_context_t *context = shm_context_of(endpoint);
-    list_remove(&stashed->link);
-    context->n_stashed--;
-    services->scratch_free(context->core, stashed, stashed_bytes(record));
+}
+
+void shm_discard(unexpected_t *message)
+{
+    shm_endpoint_t *endpoint = (shm_endpoint_t *)message->envelope.endpoint;
+    const shm_record_t *record = &((queued_t *)message)->record;
+
+    return_buffer(endpoint, record);
+    services->scratch_free(shm_context_of(endpoint)->core, message, queued_bytes(record));
     shm_signal(endpoint);
 }
 
-void shm_stash_clear(shm_endpoint_t *endpoint)
+void shm_release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
 {
-    list_for_each_safe(link, &endpoint->stash) {
-        stashed_t *stashed = container_of(link, stashed_t, link);
-        shm_release(endpoint, &(shm_piece_t){.record = &stashed->record, .stashed = true});
+    if (piece->queued) {
+        matcher_t *matcher = shm_context_of(endpoint)->matcher;
+        unexpected_t *message = &container_of(piece->record, queued_t, record)->base;
+        matcher->remove(matcher, message);
+        shm_discard(message);
+    } else {
+        return_buffer(endpoint, piece->record);
+        shm_pop(endpoint);
     }
 }
 
-void shm_stash_audit(shm_endpoint_t *endpoint)
+void shm_deliver(transfer_t *transfer, unexpected_t *message)
 {
-    unsigned audited = 0;
+    shm_piece_t piece = {.record = &((queued_t *)message)->record, .queued = true};
 
-    list_for_each_safe(link, &endpoint->stash) {
-        const shm_record_t *record = &container_of(link, stashed_t, link)->record;
-        if (is_stale(endpoint, record)) {
-            shm_release(endpoint, &(shm_piece_t){.record = record, .stashed = true});
-        } else if (++audited == AUDITED_RECORDS) {
-            return;
-        }
+    shm_transfer_matched(transfer, piece.record,
+                         piece_data((shm_endpoint_t *)transfer->endpoint, &piece));
+    shm_discard(message);
+}
+
+bool shm_take_front(shm_endpoint_t *endpoint)
+{
+    shm_context_t *context = shm_context_of(endpoint);
+    const shm_record_t *record = shm_front(endpoint);
+    queued_t *queued;
+
+    if (!record) {
+        return false;
+    }
+    envelope_t envelope = {&endpoint->base,     record->operation, record->signature,
+                           record_slot(record), record->team_mark, record_total(record)};
+    transfer_t *transfer = context->matcher->arrive(context->matcher, &envelope);
+    if (transfer) {
+        shm_piece_t piece = {.record = record};
+        shm_transfer_matched(transfer, record, piece_data(endpoint, &piece));
+        shm_release(endpoint, &piece);
+        return true;
+    }
+    if (services->scratch_alloc(context->core, queued_bytes(record), (void **)&queued) != UCC_OK) {
+        return false; /* it waits in the channel */
+    }
+    queued->base.envelope = envelope;
+    memcpy(&queued->record, record, sizeof *record);
+    if (record->where == SHM_IN_RING) {
+        memcpy(queued->ring_data, endpoint->in->ring + record->position, record->bytes);
+    }
+    shm_pop(endpoint);
+    context->matcher->keep(context->matcher, &queued->base);
+    return true;
+}
+
+void shm_drain(shm_endpoint_t *endpoint)
+{
+    for (unsigned i = 0; i < SHM_RECORDS && shm_take_front(endpoint); i++) {
     }
 }
 
-/* ---- Receiving ---- */
+/* ---- Receiving in pieces ---- */
 
-/* Another signature ends the search too, whatever the slot, since that is an error. */
-static bool concerns(const shm_record_t *record, const shm_message_t *message)
+static bool find_record(const shm_message_t *message, shm_endpoint_t *endpoint, shm_piece_t *piece)
 {
-    return record->operation == message->task->operation &&
-           (record->slot == message->slot || record->signature != message->task->signature);
-}
+    matcher_t *matcher = shm_context_of(endpoint)->matcher;
+    uint64_t operation = message->task->operation;
+    unexpected_t *queued = endpoint->base.n_unexpected
+                               ? matcher->find(matcher, &endpoint->base, operation, message->slot)
+                               : NULL;
 
-static ucc_status_t find_record(const shm_message_t *message, shm_endpoint_t *endpoint,
-                                shm_piece_t *piece)
-{
-    piece->stashed = true;
-    list_for_each(link, &endpoint->stash) {
-        piece->record = &container_of(link, stashed_t, link)->record;
-        if (concerns(piece->record, message)) {
-            return UCC_OK;
-        }
+    if ((piece->queued = queued)) {
+        piece->record = &((queued_t *)queued)->record;
+        return true;
     }
-    piece->stashed = false;
     for (unsigned i = 0; i < SHM_RECORDS && (piece->record = shm_front(endpoint)); i++) {
-        if (concerns(piece->record, message)) {
-            return UCC_OK;
+        if (piece->record->operation == operation && record_slot(piece->record) == message->slot) {
+            return true;
         }
-        ucc_status_t status = stash_front(endpoint, piece->record);
-        if (status != UCC_OK) {
-            return status;
-        }
+        shm_take_front(endpoint);
     }
-    return UCC_INPROGRESS;
+    return false;
 }
 
 ucc_status_t shm_peek(const shm_message_t *message, shm_endpoint_t *endpoint, size_t cursor,
                       shm_piece_t *piece)
 {
-    ucc_status_t status = find_record(message, endpoint, piece);
-
-    if (status != UCC_OK) {
-        return status;
+    if (!find_record(message, endpoint, piece)) {
+        return UCC_INPROGRESS;
     }
     const shm_record_t *record = piece->record;
-    size_t total = record->where == SHM_IN_RECORD ? record->bytes : record->total;
-    if (unlikely(record->signature != message->task->signature)) {
+    size_t total = record_total(record);
+    /* The matcher has checked the announcement of a stream. */
+    if (unlikely(record->signature != message->task->signature) && message->slot <= UINT32_MAX) {
         return services->task_mismatch(message->task, endpoint->base.peer, record->signature);
     }
     if (unlikely(total != message->bytes)) {
@@ -160,26 +171,9 @@ ucc_status_t shm_peek(const shm_message_t *message, shm_endpoint_t *endpoint, si
                                            message->bytes);
     }
     size_t skipped = record->where == SHM_IN_RECORD ? cursor : cursor - record->offset;
-    piece->bytes = record->bytes - skipped;
-    switch (record->where) {
-    case SHM_IN_RECORD:
-        piece->data = record->data + skipped;
-        break;
-    case SHM_IN_RING:
-        piece->data = (piece->stashed ? container_of(record, stashed_t, record)->ring_data
-                                      : endpoint->in->ring + record->position) +
-                      skipped;
-        break;
-    case SHM_IN_SHUTTLE:
-        piece->data = endpoint->shuttles[record->cell] + skipped;
-        break;
-    case SHM_IN_CELL:
-        piece->data = endpoint->cells + record->cell * endpoint->cell_bytes + skipped;
-        break;
-    default:
-        piece->data = NULL;
-        piece->bytes = total - cursor;
-    }
+    const char *data = piece_data(endpoint, piece);
+    piece->data = data ? data + skipped : NULL;
+    piece->bytes = data ? record->bytes - skipped : total - cursor;
     return UCC_OK;
 }
 
@@ -281,6 +275,6 @@ bool shm_recv_waits_for(const shm_message_t *message, shm_endpoint_t *endpoint, 
 {
     shm_piece_t piece;
 
-    return cursor != SHM_DONE && (find_record(message, endpoint, &piece) != UCC_OK ||
-                                  piece.record->where == SHM_IN_SENDER);
+    return cursor != SHM_DONE &&
+           (!find_record(message, endpoint, &piece) || piece.record->where == SHM_IN_SENDER);
 }

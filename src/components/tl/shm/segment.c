@@ -95,7 +95,9 @@ ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **tl)
     context->config = config;
     context->self = params->self;
     context->may_sleep = params->may_sleep;
-    list_init(&context->transfers);
+    context->matcher = params->matcher;
+    list_init(&context->active);
+    list_init(&context->streams);
     list_init(&context->borrowers);
     list_init(&context->endpoints);
     *tl = &context->base;
@@ -210,7 +212,8 @@ ucc_status_t shm_endpoint_create(tl_context_t *tl, const peer_t *peer, const voi
         can_read_memory(peer->place.pid, address.id_address, peer->id)) {
         atomic_store(&endpoint->in->can_pull, true);
     }
-    list_init(&endpoint->stash);
+    list_init(&endpoint->sends);
+    list_init(&endpoint->active_link);
     list_init(&endpoint->borrower_link);
     list_append(&context->endpoints, &endpoint->link);
     *made = &endpoint->base;
@@ -220,8 +223,10 @@ ucc_status_t shm_endpoint_create(tl_context_t *tl, const peer_t *peer, const voi
 void shm_endpoint_destroy(tl_endpoint_t *tl_endpoint)
 {
     shm_endpoint_t *endpoint = (shm_endpoint_t *)tl_endpoint;
+    shm_context_t *context = shm_context_of(endpoint);
 
-    shm_stash_clear(endpoint);
+    context->matcher->forget(context->matcher, tl_endpoint);
+    list_remove(&endpoint->active_link);
     list_remove(&endpoint->borrower_link);
     list_remove(&endpoint->link);
     shmdt(endpoint->header);

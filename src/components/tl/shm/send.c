@@ -202,15 +202,17 @@ static bool send_through_cell(const shm_message_t *message, shm_endpoint_t *cons
 {
     shm_context_t *context = shm_context_of(endpoints[0]);
     uint64_t name = message_name(message);
+    /* Messages of one piece may share a name, and must not wait for each other's receives. */
+    bool whole = message->bytes <= SHM_RING_PIECE;
 
-    if (!all_hold_fewer(endpoints, count, name, context->window) ||
+    if ((!whole && !all_hold_fewer(endpoints, count, name, context->window)) ||
         !all_have_room(endpoints, count, 0)) {
         return false;
     }
     int cell = take_cell(context, name);
     if (cell < 0) {
         /* Other messages hold every cell, perhaps at peers that will not look for a long time. */
-        return all_hold_fewer(endpoints, count, name, 1) &&
+        return (whole || all_hold_fewer(endpoints, count, name, 1)) &&
                send_through_rings(message, endpoints, count,
                                   size_min(ready - *cursor, SHM_RING_PIECE), cursor);
     }
@@ -286,7 +288,8 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
             return false;
         }
         for (unsigned i = 0; i < n_endpoints; i++) {
-            shm_write_short(endpoints[i], message->task, message->slot, message->data, bytes);
+            shm_write_short(endpoints[i], message->task, (uint32_t)message->slot, message->data,
+                            bytes);
         }
         return shm_move_cursor(message, bytes, cursor);
     }
@@ -308,12 +311,31 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
     return send_through_cell(message, endpoints, n_endpoints, ready, lends_buffer, cursor);
 }
 
+bool shm_announce(const shm_message_t *message, shm_endpoint_t *endpoint)
+{
+    if (!all_have_room(&endpoint, 1, 0)) {
+        return false;
+    }
+    shm_record_t *record = shm_next_record(endpoint);
+    shm_message_t envelope = *message;
+
+    envelope.slot = (uint32_t)message->slot;
+    record->position = message->slot >> 32;
+    shm_publish_piece(endpoint, record, &envelope, SHM_ANNOUNCED, 0, 0);
+    return true;
+}
+
+bool shm_holds_cell(const shm_message_t *message, shm_endpoint_t *endpoint)
+{
+    return !holds_fewer(endpoint, message_name(message), 1);
+}
+
 bool shm_send_waits_for(const shm_message_t *message, shm_endpoint_t *endpoint, size_t cursor)
 {
     if (cursor == SHM_DONE) {
         return false;
     }
     bool lent = cursor == message->bytes && cursor > 0;
-    return !holds_fewer(endpoint, message_name(message), 1) ||
+    return shm_holds_cell(message, endpoint) ||
            (!lent && !has_room(endpoint, size_min(message->bytes, SHM_RING_PIECE)));
 }

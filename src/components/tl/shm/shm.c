@@ -68,6 +68,8 @@ const tl_iface_t shm_iface = {
     .team_create = shm_team_create,
     .team_destroy = free,
     .offer = shm_offer,
+    .deliver = shm_deliver,
+    .discard = shm_discard,
 };
 
 COMPONENT_EXPORT(shm_iface);

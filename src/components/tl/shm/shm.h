@@ -24,7 +24,10 @@ typedef struct {
 typedef struct {
     tl_context_t base;
     bool moved; /* since progress was last called */
-    list_t transfers;
+    matcher_t *matcher;
+    list_t active;  /* endpoints that may have queued sends or posted receives */
+    list_t streams; /* transfers that are under way, and hold up no other */
+    uint32_t n_streams;
     char *cells;
     size_t cell_bytes;
     unsigned window;           /* cells that one message may have lent to one peer */
@@ -44,8 +47,7 @@ typedef struct {
     int segment_id, life_id;
     bool may_sleep;
     uint32_t doorbell_seen;
-    size_t n_stashed;
-    uint64_t next_audit, next_drain;
+    uint64_t next_drain;
 } shm_context_t;
 
 struct shm_endpoint {
@@ -55,7 +57,6 @@ struct shm_endpoint {
     uint32_t consumed_seen;
     bool sleeps;         /* the peer may be asleep */
     bool gone;           /* it will never read again */
-    list_t stash;        /* records that were in the way of another, oldest first */
     uint64_t lent, held; /* by cell: flips with each loan; and which were out when last looked at */
     char (*shuttles)[SHM_SHUTTLE_BYTES];
     uint8_t spare_shuttles[2 * SHM_SHUTTLES]; /* the last is the warmest */
@@ -63,14 +64,14 @@ struct shm_endpoint {
     uint8_t next_unused_shuttle; /* one end starts with the even ones, the other with the odd */
     uint64_t ring_written;
     uint32_t ring_starts[SHM_RECORDS];
-    unsigned n_transfers[2]; /* pending receives and sends */
+    list_t sends; /* transfers that wait for room, in order */
     shm_trial_t trials[SHM_SIZE_CLASSES];
 
     shm_header_t *header;
     const char *cells;
     size_t cell_bytes;
     int life_id;
-    list_t link, borrower_link;
+    list_t link, borrower_link, active_link;
 };
 
 typedef struct {
@@ -134,8 +135,14 @@ ucc_status_t shm_reduce_past_cache(const coll_t *coll, char *to, const void **so
 /* transfer.c */
 void shm_transfer_send(transfer_t *transfer);
 void shm_transfer_recv(transfer_t *transfer);
+/* A receive has matched this record. `data` is its whole message, unless that is only announced. */
+void shm_transfer_matched(transfer_t *transfer, const shm_record_t *record, const char *data);
 void shm_transfer_cancel(transfer_t *transfer);
 bool shm_progress(tl_context_t *tl);
+
+/* receive.c */
+void shm_deliver(transfer_t *transfer, unexpected_t *message);
+void shm_discard(unexpected_t *message);
 
 /* signal.c */
 bool shm_notify(tl_endpoint_t *tl_endpoint, const void *notice, size_t bytes);

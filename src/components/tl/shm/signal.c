@@ -8,8 +8,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define AUDIT_PERIOD (20 * NS_PER_MS)
-
 bool shm_notify(tl_endpoint_t *tl_endpoint, const void *notice, size_t bytes)
 {
     shm_endpoint_t *endpoint = (shm_endpoint_t *)tl_endpoint;
@@ -52,12 +50,6 @@ void shm_poll_notices(tl_context_t *tl)
         context->doorbell_seen = doorbell;
         list_for_each(link, &context->endpoints) {
             read_notices(container_of(link, shm_endpoint_t, link));
-        }
-    }
-    if (context->n_stashed && clock_coarse() >= context->next_audit) {
-        context->next_audit = clock_coarse() + AUDIT_PERIOD;
-        list_for_each(link, &context->endpoints) {
-            shm_stash_audit(container_of(link, shm_endpoint_t, link));
         }
     }
 }

@@ -1,12 +1,18 @@
-/* Tagged send and receive, for the algorithms that are written once for all transports. */
+/*
+ * Tagged send and receive. Sends to one peer start in order. A message of up to 8 KiB is one
+ * record. A longer one is announced by a record, which is what its receive matches, and its pieces
+ * follow as a stream with a slot of its own. Once it holds a cell it depends on that receive, so it
+ * steps aside and later sends go ahead. Only those streams and the first of each queue are ever
+ * polled.
+ */
 #include "components/tl/shm/channel.h"
 
 #define PIECES_PER_TURN 8
 
 typedef struct {
     size_t cursor;
-    bool sends;
-    bool queued; /* perhaps behind another with the same envelope */
+    uint32_t stream; /* 0 for one record */
+    bool sends, announced;
 } transfer_state_t;
 
 _Static_assert(sizeof(transfer_state_t) <= sizeof(((transfer_t *)NULL)->state), "it must fit");
@@ -21,43 +27,37 @@ static shm_endpoint_t *endpoint_of(const transfer_t *transfer)
     return (shm_endpoint_t *)transfer->endpoint;
 }
 
-static shm_message_t message_of(const transfer_t *transfer)
+static shm_message_t message_of(transfer_t *transfer)
 {
     const shm_context_t *context = shm_context_of(endpoint_of(transfer));
+    uint64_t stream = state_of(transfer)->stream;
 
     return (shm_message_t){.task = transfer->task,
                            .data = transfer->buffer,
                            .bytes = transfer->bytes,
-                           .slot = transfer->slot,
-                           .single_copy = transfer->bytes >= context->single_copy_min,
+                           .slot = stream << 32 | transfer->slot,
+                           .single_copy = stream && transfer->bytes >= context->single_copy_min,
                            .past_cache = transfer->bytes >= context->bypass_min};
 }
 
-static bool has_twin_ahead(transfer_t *transfer)
+static void finish(transfer_t *transfer, ucc_status_t status)
 {
-    list_for_each(link, &shm_context_of(endpoint_of(transfer))->transfers) {
-        transfer_t *other = container_of(link, transfer_t, link);
-        if (other == transfer) {
-            break;
-        }
-        if (other->endpoint == transfer->endpoint && other->slot == transfer->slot &&
-            other->task->operation == transfer->task->operation &&
-            state_of(other)->sends == state_of(transfer)->sends) {
-            return true;
-        }
-    }
-    return false;
+    list_remove(&transfer->link);
+    transfer->status = status;
+    shm_context_of(endpoint_of(transfer))->moved = true;
+    services->task_wake(transfer->task);
 }
 
-static ucc_status_t take_turn(transfer_t *transfer)
+/* Returns whether the transfer has ended. */
+static bool take_turn(transfer_t *transfer)
 {
     transfer_state_t *state = state_of(transfer);
     shm_endpoint_t *endpoint = endpoint_of(transfer);
     shm_message_t message = message_of(transfer);
     ucc_status_t status = UCC_OK;
 
-    if (state->queued && (state->queued = has_twin_ahead(transfer))) {
-        return UCC_INPROGRESS;
+    if (!state->announced && !(state->announced = shm_announce(&message, endpoint))) {
+        return false;
     }
     for (unsigned i = 0; i < PIECES_PER_TURN && status == UCC_OK && state->cursor != SHM_DONE;
          i++) {
@@ -68,57 +68,113 @@ static ucc_status_t take_turn(transfer_t *transfer)
             status = shm_recv(&message, endpoint, SIZE_MAX, &state->cursor);
         }
     }
-    return status == UCC_OK && state->cursor != SHM_DONE ? UCC_INPROGRESS : status;
+    if (status < 0 || state->cursor == SHM_DONE) {
+        finish(transfer, status);
+    }
+    return transfer->status != UCC_INPROGRESS;
 }
 
-static void post(transfer_t *transfer, bool sends)
+static void advance_sends(shm_endpoint_t *endpoint)
 {
-    shm_endpoint_t *endpoint = endpoint_of(transfer);
-
-    *state_of(transfer) = (transfer_state_t){0, sends, endpoint->n_transfers[sends] > 0};
-    transfer->status = take_turn(transfer);
-    if (transfer->status == UCC_INPROGRESS) {
-        endpoint->n_transfers[sends]++;
-        list_append(&shm_context_of(endpoint)->transfers, &transfer->link);
+    while (!list_is_empty(&endpoint->sends)) {
+        transfer_t *first = container_of(endpoint->sends.next, transfer_t, link);
+        if (take_turn(first)) {
+            continue;
+        }
+        shm_message_t message = message_of(first);
+        if (!state_of(first)->stream || !shm_holds_cell(&message, endpoint)) {
+            return;
+        }
+        list_remove(&first->link);
+        list_append(&shm_context_of(endpoint)->streams, &first->link);
     }
 }
 
-static void end(transfer_t *transfer, ucc_status_t status)
+/* What no receive is waiting for stays in the channel, where it holds its sender back. */
+static void advance_receives(shm_endpoint_t *endpoint)
 {
-    endpoint_of(transfer)->n_transfers[state_of(transfer)->sends]--;
-    list_remove(&transfer->link);
-    transfer->status = status;
+    for (unsigned i = 0; i < SHM_RECORDS && endpoint->base.n_posted && shm_take_front(endpoint);
+         i++) {
+    }
+}
+
+static bool is_idle(const shm_endpoint_t *endpoint)
+{
+    return list_is_empty(&endpoint->sends) && endpoint->base.n_posted == 0;
+}
+
+static void activate(shm_endpoint_t *endpoint)
+{
+    if (!is_idle(endpoint) && list_is_empty(&endpoint->active_link)) {
+        list_append(&shm_context_of(endpoint)->active, &endpoint->active_link);
+    }
 }
 
 void shm_transfer_send(transfer_t *transfer)
 {
-    post(transfer, true);
+    shm_endpoint_t *endpoint = endpoint_of(transfer);
+    bool streams = transfer->bytes > SHM_RING_PIECE;
+    uint32_t stream = streams ? shm_context_of(endpoint)->n_streams++ % UINT32_MAX + 1 : 0;
+
+    *state_of(transfer) = (transfer_state_t){0, stream, true, !streams};
+    transfer->status = UCC_INPROGRESS;
+    list_append(&endpoint->sends, &transfer->link);
+    advance_sends(endpoint);
+    activate(endpoint);
 }
 
 void shm_transfer_recv(transfer_t *transfer)
 {
-    post(transfer, false);
+    shm_endpoint_t *endpoint = endpoint_of(transfer);
+    matcher_t *matcher = shm_context_of(endpoint)->matcher;
+
+    list_init(&transfer->link);
+    matcher->receive(matcher, transfer);
+    advance_receives(endpoint);
+    activate(endpoint);
+}
+
+void shm_transfer_matched(transfer_t *transfer, const shm_record_t *record, const char *data)
+{
+    if (record->where == SHM_ANNOUNCED) {
+        *state_of(transfer) = (transfer_state_t){0, (uint32_t)record->position, false, true};
+        list_append(&shm_context_of(endpoint_of(transfer))->streams, &transfer->link);
+    } else {
+        shm_copy(transfer->buffer, data, record->bytes);
+        finish(transfer, UCC_OK);
+    }
 }
 
 void shm_transfer_cancel(transfer_t *transfer)
 {
-    shm_message_t message = message_of(transfer);
+    shm_context_t *context = shm_context_of(endpoint_of(transfer));
 
-    if (state_of(transfer)->sends) {
-        shm_withdraw(shm_context_of(endpoint_of(transfer)), &message);
+    if (list_is_empty(&transfer->link)) {
+        context->matcher->withdraw(context->matcher, transfer);
+    } else if (state_of(transfer)->sends && state_of(transfer)->stream) {
+        shm_message_t message = message_of(transfer);
+        shm_withdraw(context, &message);
     }
-    end(transfer, UCC_ERR_NO_MESSAGE);
+    list_remove(&transfer->link);
+    transfer->status = UCC_ERR_NO_MESSAGE;
 }
 
 static NOINLINE void advance_transfers(shm_context_t *context)
 {
-    list_for_each_safe(link, &context->transfers) {
-        transfer_t *transfer = container_of(link, transfer_t, link);
-        ucc_status_t status = take_turn(transfer);
-        if (status != UCC_INPROGRESS) {
-            end(transfer, status);
-            context->moved = true;
+    list_for_each_safe(link, &context->active) {
+        shm_endpoint_t *endpoint = container_of(link, shm_endpoint_t, active_link);
+        advance_sends(endpoint);
+        advance_receives(endpoint);
+        if (is_idle(endpoint)) {
+            list_remove(link);
         }
+    }
+    list_for_each_safe(link, &context->streams) {
+        take_turn(container_of(link, transfer_t, link));
+    }
+    for (list_t *link = context->endpoints.next;
+         context->matcher->n_listeners && link != &context->endpoints; link = link->next) {
+        shm_drain(container_of(link, shm_endpoint_t, link));
     }
 }
 
@@ -126,7 +182,8 @@ bool shm_progress(tl_context_t *tl)
 {
     shm_context_t *context = (shm_context_t *)tl;
 
-    if (!list_is_empty(&context->transfers)) {
+    if (!list_is_empty(&context->active) || !list_is_empty(&context->streams) ||
+        context->matcher->n_listeners) {
         advance_transfers(context);
     }
     bool moved = context->moved;
