@@ -22,6 +22,7 @@ typedef struct {
     peer_t peer;
     peer_health_t health;
     bool cut_elsewhere; /* another rank cannot reach it, so no survivors' team includes it */
+    unsigned n_groups;  /* that it is a member of */
     uint64_t checked_tick;
     unsigned questions; /* asked in that tick */
 } known_peer_t;
@@ -101,6 +102,7 @@ typedef struct ucc_context {
     rank_t rank, size; /* in the out-of-band channel; 0 of 1 without one */
     uint64_t job;      /* names that channel's members */
     uint64_t n_exchanges;
+    unsigned n_open_exchanges;
     void *address; /* for ucc_context_get_attr */
     size_t address_bytes;
     struct counter_map *team_counts;
@@ -172,6 +174,8 @@ bool transports_have_more(context_t *context);
 bool transports_serves_all(const context_t *context, const tl_context_t *tl);
 bool transports_network_is_tuned(context_t *context);
 void transports_disconnect(peer_t *peer, unsigned index);
+/* Lets go of the peers that are gone and in no group. No exchange of addresses may be under way. */
+void transports_release_departed(context_t *context);
 void transports_close(context_t *context);
 
 #endif

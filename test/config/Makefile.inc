@@ -24,5 +24,10 @@ check_LTLIBRARIES += examples/transport/libtutti_tl_unix.la
 examples_transport_libtutti_tl_unix_la_SOURCES = examples/transport/unix.c
 examples_transport_libtutti_tl_unix_la_LDFLAGS = $(PLUGIN_FLAGS) -rpath /nowhere
 
-EXTRA_test_config_tests_DEPENDENCIES = test/config/libtutti_tl_probe.la \
+check_LTLIBRARIES += test/config/stopping/libtutti_tl_unix.la
+test_config_stopping_libtutti_tl_unix_la_SOURCES = test/config/stopping/unix.c
+test_config_stopping_libtutti_tl_unix_la_LDFLAGS = $(PLUGIN_FLAGS) -rpath /nowhere
+
+EXTRA_test_config_tests_DEPENDENCIES = test/config/stopping/libtutti_tl_unix.la \
+	test/config/libtutti_tl_probe.la \
 	examples/transport/libtutti_tl_unix.la

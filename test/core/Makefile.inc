@@ -5,3 +5,5 @@ test_core_tests_SOURCES =
 test_core_tests_SOURCES += test/core/generic_test.c
 test_core_tests_SOURCES += test/core/mem_map_test.c
 test_core_tests_SOURCES += test/core/message_test.c
+test_core_tests_SOURCES += test/core/backlog_test.c
+test_core_tests_SOURCES += test/core/letters.c

@@ -436,3 +436,32 @@ TEST(generic, bad_types_are_refused)
     CHECK_CONTAINS(test_stderr(), "packing functions");
     CHECK_STATUS(ucc_dt_create_generic(NULL, NULL, &datatype), UCC_ERR_INVALID_PARAM);
 }
+
+static void pass_packed_message(test_rank_t *self)
+{
+    enum { SENT = 700, ROOM = 1000 };
+    type_t type;
+    ucc_coll_req_h request;
+
+    type_create(&type, 3, 0);
+    int64_t *buffer = buffer_new(&type, ROOM, self->rank), *sent = buffer_new(&type, ROOM, 0);
+    int64_t *before = buffer_new(&type, ROOM, self->rank);
+    uccx_message_t message = {{buffer, self->rank ? ROOM : SENT, type.datatype}, !self->rank};
+    CHECK_OK((self->rank ? uccx_message_recv_init : uccx_message_send_init)(&message, &request,
+                                                                            self->team));
+    CHECK_OK(ucc_collective_post(request));
+    CHECK_OK(uccx_wait(request));
+    CHECK_OK(ucc_collective_finalize(request));
+    for (size_t i = 0; i < ROOM * type.words * type.spacing; i++) {
+        CHECK_EQ(buffer[i], i < SENT * type.words * type.spacing ? sent[i] : before[i]);
+    }
+    test_free(before);
+    test_free(sent);
+    test_free(buffer);
+    ucc_dt_destroy(type.datatype);
+}
+
+TEST(generic, a_packed_message_may_be_shorter_than_its_receive)
+{
+    test_team(&(test_job_t){.ranks = 2}, pass_packed_message);
+}

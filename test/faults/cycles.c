@@ -76,3 +76,55 @@ TEST(cycles, of_100_libraries)
     test_job_t threaded = {.ranks = 2, .env = {"UCC_PROGRESS_THREAD=y", "UCC_WAIT=sleep"}};
     CHECK_STREQ(test_spawn(&threaded, cycle_libraries), "");
 }
+
+/* The team has an id of its own, and ends with a message that nobody receives. */
+static void orphan_cycle(test_rank_t *self, int number)
+{
+    static uint64_t id;
+    static char data[2000];
+    ucc_team_params_t params = {.mask = UCC_TEAM_PARAM_FIELD_ID, .id = id++};
+    ucc_coll_args_t bcast = {.coll_type = UCC_COLL_TYPE_BCAST,
+                             .src.info = {data, sizeof data, UCC_DT_INT8}};
+    ucc_team_h team = test_team_create(self->context, &params);
+
+    if (self->rank == 0) {
+        CHECK_OK(uccx_run(&bcast, team));
+    }
+    if (number % 2) {
+        CHECK_OK(team_sum(self->team, 1));
+    }
+    team_end(self->context, team);
+}
+
+static void cycle_orphans(test_rank_t *self)
+{
+    check_flat(self, orphan_cycle, 4100, test_is_sanitized() ? 100 : 10000);
+}
+
+TEST(cycles, of_teams_with_ids_and_unreceived_messages)
+{
+    CHECK_STREQ(test_team(&(test_job_t){.ranks = 2}, cycle_orphans), "");
+}
+
+/* Rank 0 keeps its context, and meets a new one of rank 1 each time. */
+static void replacement_cycle(test_rank_t *self, int number)
+{
+    ucc_context_h context = self->rank ? test_context_create(self->lib, NULL) : self->context;
+    ucc_team_h team;
+
+    CHECK_OK(team_make(self, context, false, &team));
+    CHECK_OK(team_sum(team, number % 3 ? 100 : SUM_MAX_COUNT));
+    team_end(context, team);
+    CHECK_OK(self->rank ? ucc_context_destroy(context) : UCC_OK);
+    test_barrier();
+}
+
+static void cycle_replacements(test_rank_t *self)
+{
+    check_flat(self, replacement_cycle, 30, 300);
+}
+
+TEST(cycles, of_more_replaced_peers_than_a_segment_has_room_for)
+{
+    CHECK_STREQ(test_team(&(test_job_t){.ranks = 2}, cycle_replacements), "");
+}

@@ -245,3 +245,38 @@ GPU_TEST(a_rank_has_buffers_on_several_gpus)
         test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TL_NCCL_LOCAL=y"}}, reduce_across_gpus);
     CHECK_EQ(test_count(log, "NCCL joins 3 GPUs"), gpu_is_simulated() ? 2 : 0);
 }
+
+/* Host and GPU buffers take turns under one tag, and each receive has more room than it needs. */
+static void pass_mixed_messages(test_rank_t *self)
+{
+    enum { COUNT = 12, LENGTH = 30000, ROOM = 40000, UNTOUCHED = 77 };
+    uint32_t *buffers[COUNT];
+    ucc_coll_req_h requests[COUNT];
+
+    gpu_use(0);
+    for (uint32_t i = 0; i < COUNT; i++) {
+        bool on_gpu = self->rank ? i % 3 != 1 : i % 2 == 0;
+        buffers[i] = ramp_new(on_gpu ? &gpu_plain : NULL, ROOM, self->rank ? UNTOUCHED : i, 3);
+        uccx_message_t message = {
+            {buffers[i], self->rank ? ROOM : LENGTH + i, UCC_DT_UINT32, UCC_MEMORY_TYPE_UNKNOWN},
+            self->rank && i % 4 == 0 ? UCCX_ANY_SOURCE : !self->rank};
+        CHECK_OK((self->rank ? uccx_message_recv_init
+                             : uccx_message_send_init)(&message, &requests[i], self->team));
+    }
+    for (uint32_t i = 0; i < COUNT; i++) {
+        CHECK_OK(ucc_collective_post(requests[i]));
+    }
+    for (uint32_t i = 0; i < COUNT; i++) {
+        CHECK_OK(uccx_wait(requests[i]));
+        CHECK_OK(ucc_collective_finalize(requests[i]));
+        uint32_t length = LENGTH + i;
+        ramp_expect(buffers[i], length, i, 3);
+        ramp_expect(buffers[i] + length, ROOM - length, (self->rank ? UNTOUCHED : i) + 3 * length,
+                    3);
+    }
+}
+
+GPU_TEST(messages_keep_their_order_and_the_rest_of_their_buffer)
+{
+    test_team(&(test_job_t){.ranks = 2}, pass_mixed_messages);
+}

@@ -36,6 +36,14 @@ static void copy_members(core_group_t *group, peer_t *const *peers, const rank_t
     }
 }
 
+static void count_memberships(const core_group_t *group, int change)
+{
+    group->group.context->n_groups += change;
+    for (rank_t rank = 0; rank < group->group.size; rank++) {
+        peer_known(group->peers[rank])->n_groups += change;
+    }
+}
+
 core_group_t *group_new(team_t *team, peer_t *const *peers, const rank_t *ranks, rank_t size,
                         uint64_t key)
 {
@@ -55,7 +63,7 @@ core_group_t *group_new(team_t *team, peer_t *const *peers, const rank_t *ranks,
     survey_hosts(group);
     copy_members(group, peers, ranks);
     group->group.rank = group_rank_of(&group->group, &context->self.peer);
-    context->n_groups++;
+    count_memberships(group, 1);
     return group;
 }
 
@@ -208,7 +216,7 @@ void group_close(core_group_t *group)
 void group_free(core_group_t *group)
 {
     group_close(group);
-    group->group.context->n_groups--;
+    count_memberships(group, -1);
     free(group);
 }
 

@@ -106,6 +106,9 @@ static ucc_status_t check_routes(team_t *team)
 {
     for (rank_t rank = 0; rank < team->size; rank++) {
         const peer_t *peer = team->group->peers[rank];
+        if (!context_route(team->context, peer) && peer_known(peer)->health != PEER_ALIVE) {
+            return team_fail_lost(team, "creation of a team", peer);
+        }
         if (rank != team->rank && !context_route(team->context, peer)) {
             return team_fail(team, UCC_ERR_NO_RESOURCE, NULL,
                              "creation of team %u: no transport joins rank %u, where UCC_TLS is "

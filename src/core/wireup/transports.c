@@ -165,6 +165,35 @@ void transports_disconnect(peer_t *peer, unsigned index)
     }
 }
 
+/* Asking a network would cost a connection, so only what is known of such a peer counts. */
+static bool has_departed(const context_t *context, known_peer_t *known)
+{
+    tl_endpoint_t *route = context_route(context, &known->peer);
+
+    if (route && !(route->context->iface->component.flags & COMPONENT_FLAG_NETWORK) &&
+        known->health == PEER_ALIVE) {
+        known->health = route->context->iface->check(route);
+    }
+    return known->health != PEER_ALIVE;
+}
+
+void transports_release_departed(context_t *context)
+{
+    for (rank_t i = context->n_peers; i-- > 0;) {
+        known_peer_t *known = peer_known(context->peers[i]);
+        if (known->n_groups > 0 || !has_departed(context, known)) {
+            continue;
+        }
+        for (unsigned index = 0; index < context->n_tls; index++) {
+            transports_disconnect(&known->peer, index);
+        }
+        if (i >= context->size) { /* the context's own ranks keep their numbers */
+            context->peers[i] = context->peers[--context->n_peers];
+            free(known);
+        }
+    }
+}
+
 void transports_close(context_t *context)
 {
     context->n_pollers = 0;

@@ -398,6 +398,9 @@ wireup_t *wireup_new(context_t *context, const ucc_oob_coll_t *oob, uint64_t not
     if (!wireup) {
         return NULL;
     }
+    if (context->n_open_exchanges++ == 0) {
+        transports_release_departed(context);
+    }
     wireup->context = context;
     wireup->oob = *oob;
     wireup->notes = calloc(oob->n_oob_eps, sizeof *wireup->notes);
@@ -422,6 +425,7 @@ void wireup_free(wireup_t *wireup)
     } else {
         free(wireup->buffer);
     }
+    wireup->context->n_open_exchanges--;
     free(wireup->address);
     free(wireup->local.places);
     free(wireup->fresh);

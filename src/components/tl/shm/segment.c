@@ -150,16 +150,19 @@ static shm_header_t *attach_peer(const peer_t *peer, int segment_id)
     return header;
 }
 
-/* Both ends find the same pair, whichever comes first. */
+static shm_pair_t *pairs_of(shm_header_t *header)
+{
+    return (shm_pair_t *)(shm_cells(header) + (size_t)SHM_CELLS * header->cell_bytes);
+}
+
+/* Both ends find the same pair, whichever comes first: none is freed while addresses travel. */
 static shm_pair_t *claim_pair(shm_header_t *landlord, uint64_t tenant)
 {
-    char *pairs = shm_cells(landlord) + (size_t)SHM_CELLS * landlord->cell_bytes;
-
     for (size_t i = 0; i < landlord->n_pairs; i++) {
         uint64_t present = 0;
         if (atomic_compare_exchange_strong(&landlord->tenants[i], &present, tenant) ||
             present == tenant) {
-            return (shm_pair_t *)pairs + i;
+            return pairs_of(landlord) + i;
         }
     }
     log_info("a segment has room for %u peers, and all are taken", landlord->n_pairs);
@@ -220,12 +223,34 @@ ucc_status_t shm_endpoint_create(tl_context_t *tl, const peer_t *peer, const voi
     return UCC_OK;
 }
 
+static peer_health_t find_health(const shm_endpoint_t *endpoint)
+{
+    struct shmid_ds facts;
+    bool ended =
+        shmctl(endpoint->life_id, IPC_STAT, &facts) != 0 && (errno == EINVAL || errno == EIDRM);
+
+    return atomic_load(&endpoint->header->left) ? PEER_LEFT : (ended ? PEER_DEAD : PEER_ALIVE);
+}
+
+/* By its owner, once the other end is gone. */
+static void free_pair(shm_header_t *own, shm_pair_t *pair)
+{
+    for (unsigned i = 0; i < ARRAY_LENGTH(pair->channels); i++) {
+        memset(&pair->channels[i], 0, offsetof(shm_channel_t, ring));
+    }
+    atomic_store(&own->tenants[pair - pairs_of(own)], 0);
+}
+
 void shm_endpoint_destroy(tl_endpoint_t *tl_endpoint)
 {
     shm_endpoint_t *endpoint = (shm_endpoint_t *)tl_endpoint;
     shm_context_t *context = shm_context_of(endpoint);
 
     context->matcher->forget(context->matcher, tl_endpoint);
+    if (endpoint->out < endpoint->in && find_health(endpoint) != PEER_ALIVE) {
+        free_pair(context->header, container_of(endpoint->out, shm_pair_t, channels));
+    }
+    context->shuttle_budget += endpoint->next_unused_shuttle / 2;
     list_remove(&endpoint->active_link);
     list_remove(&endpoint->borrower_link);
     list_remove(&endpoint->link);
@@ -237,7 +262,6 @@ peer_health_t shm_check(tl_endpoint_t *tl_endpoint)
 {
     shm_endpoint_t *endpoint = (shm_endpoint_t *)tl_endpoint;
     shm_context_t *context = shm_context_of(endpoint);
-    struct shmid_ds facts;
 
     /* This rank is stuck, perhaps on one that waits for room in a channel that nothing reads. */
     if (clock_coarse() >= context->next_drain) {
@@ -246,11 +270,9 @@ peer_health_t shm_check(tl_endpoint_t *tl_endpoint)
             shm_drain(container_of(link, shm_endpoint_t, link));
         }
     }
-    bool ended =
-        shmctl(endpoint->life_id, IPC_STAT, &facts) != 0 && (errno == EINVAL || errno == EIDRM);
-    bool left = atomic_load(&endpoint->header->left);
-    endpoint->gone = ended || left;
-    return left ? PEER_LEFT : (ended ? PEER_DEAD : PEER_ALIVE);
+    peer_health_t health = find_health(endpoint);
+    endpoint->gone = health != PEER_ALIVE;
+    return health;
 }
 
 ucc_status_t shm_report(const void *settings, FILE *stream)
