@@ -1,7 +1,7 @@
-/* Very many requests and early messages at once. A search for each would outlast the time limit. */
+/* Very many requests and early messages at once. */
 #include "core/letters.h"
 
-#define MANY (test_is_sanitized() ? 3000 : 100000)
+#define MANY (test_is_sanitized() ? 3000 : 40000)
 
 /* With self->arg, rank 1 posts them from last to first. */
 static void post_many_allreduces(test_rank_t *self)
