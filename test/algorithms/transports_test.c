@@ -31,7 +31,8 @@ static void force(const char *transport, const char *variable, const char *name,
     const char *trace = test_suite(&suite);
     int n_runs = test_count(trace, test_format("by tl/%s %s\n", transport, name));
     CHECK(n_runs >= __builtin_popcount(kinds));
-    CHECK_EQ(test_count(trace, test_format("by tl/%s ", transport)), n_runs);
+    CHECK_EQ(test_count(trace, test_format("by tl/%s ", transport)),
+             n_runs + test_count(trace, " message\n"));
 }
 
 static void force_each(const char *transport, const char *variable, int ranks)

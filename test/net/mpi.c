@@ -35,7 +35,7 @@ static void build_plugin(const char *peer)
                        test_source_path("src"), "-o", "plugins/libtutti_tl_mpi.so",
                        test_source_path("src/components/tl/mpi/tl_mpi.c"), "-Wl,--gc-sections",
                        test_build_path(".libs/libnet.a"), test_build_path(".libs/libtopo.a"),
-                       WITH_MPI(peer)));
+                       test_build_path(".libs/libutils.a"), WITH_MPI(peer)));
     setenv("UCC_COMPONENT_PATH", "plugins", 1);
 }
 
