@@ -31,13 +31,13 @@ api_HEADERS = src/ucc/api/ucc.h src/ucc/api/ucc_def.h src/ucc/api/ucc_status.h \
 pkgconfig_DATA = ucc.pc
 cmake_DATA = ucc-config.cmake ucc-config-version.cmake
 
-# What a plug-in built outside the tree needs, with src/ taken off each path.
+# What a plug-in built outside the tree needs.
 componentdir = $(includedir)/tutti
-COMPONENT_INTERFACE = components/component.h components/task.h \
-	components/cl/cl.h components/mc/mc.h components/mc/stream.h components/tl/tl.h \
-	components/tl/device.h topo/place.h \
-	utils/clock.h utils/coll.h utils/compiler.h utils/config_table.h utils/datatype.h \
-	utils/hash.h utils/list.h utils/log.h
+interfacedir = $(componentdir)/plugin
+interface_HEADERS = src/plugin/base.h src/plugin/cl.h src/plugin/coll.h src/plugin/component.h \
+	src/plugin/config.h src/plugin/datatype.h src/plugin/device.h src/plugin/hash.h \
+	src/plugin/list.h src/plugin/log.h src/plugin/mc.h src/plugin/place.h src/plugin/stream.h \
+	src/plugin/task.h src/plugin/tl.h
 
 lib_LTLIBRARIES = libucc.la
 noinst_LTLIBRARIES = libutils.la libtopo.la
@@ -78,8 +78,17 @@ include src/utils/Makefile.inc
 include src/topo/Makefile.inc
 include src/algorithms/Makefile.inc
 include src/schedule/Makefile.inc
-include src/bootstrap/Makefile.inc
+include src/net/Makefile.inc
+include src/matching/Makefile.inc
+include src/settings/Makefile.inc
 include src/core/Makefile.inc
+include src/health/Makefile.inc
+include src/membership/Makefile.inc
+include src/report/Makefile.inc
+include src/device/Makefile.inc
+include src/wrappers/Makefile.inc
+include src/api/Makefile.inc
+include src/bootstrap/Makefile.inc
 include src/components/cl/basic/Makefile.inc
 include src/components/cl/hier/Makefile.inc
 include src/components/tl/self/Makefile.inc
@@ -134,17 +143,15 @@ clean-local:
 
 # Libtool's .la files hold absolute paths, and nothing reads them.
 install-data-hook:
-	for header in $(COMPONENT_INTERFACE); do \
-	    $(INSTALL_DATA) -D $(top_srcdir)/src/$$header "$(DESTDIR)$(componentdir)/$$header" || exit; \
-	done
+	$(top_srcdir)/config/compat-header "$(DESTDIR)$(componentdir)"
 	rm -f "$(DESTDIR)$(plugindir)"/libtutti_*.la
 
 install-exec-hook:
 	rm -f "$(DESTDIR)$(libdir)/libucc.la"
 
 uninstall-local:
-	rm -f $(COMPONENT_INTERFACE:%="$(DESTDIR)$(componentdir)/%") \
-	    $(plugin_LTLIBRARIES:%.la="$(DESTDIR)$(plugindir)/%.so") \
+	$(top_srcdir)/config/compat-header --remove "$(DESTDIR)$(componentdir)"
+	rm -f $(plugin_LTLIBRARIES:%.la="$(DESTDIR)$(plugindir)/%.so") \
 	    "$(DESTDIR)$(libdir)/libucc.so" "$(DESTDIR)$(libdir)"/libucc.so.1*
 
 # The tarball takes whole directories, less whatever was built in them. In EXTRA_DIST, docs would

@@ -2,10 +2,10 @@
  * An algorithm is a pure function that lists one rank's steps in one round, over block indices. It
  * knows no transport, no memory and no byte count. See docs/algorithms.md.
  */
-#ifndef TUTTI_ALGORITHMS_ALGORITHM_H
-#define TUTTI_ALGORITHMS_ALGORITHM_H
+#pragma once
 
-#include "components/task.h"
+#include "plugin/task.h"
+#include "utils/common.h"
 
 #define ALGORITHM_MAX_WIDTH 32
 #define GRID_MAX_LEVELS 32
@@ -21,8 +21,9 @@ typedef enum { BUFFER_SRC, BUFFER_DST, BUFFER_SCRATCH, BUFFER_KINDS } buffer_t;
 
 /* Blocks first, first + 1, ... modulo n_blocks. A side with one block calls it by the own rank. */
 typedef struct {
-    rank_t first, count;
-    rank_t slot; /* in scratch: where the first block lies; `first` then only gives the lengths */
+    tutti_rank_t first, count;
+    tutti_rank_t
+        slot; /* in scratch: where the first block lies; `first` then only gives the lengths */
     uint8_t buffer;
     uint8_t comb;   /* unless 0: takes 2^(comb - 1) blocks, skips as many, and so on */
     bool backwards; /* first, first - 1, ...; not in scratch */
@@ -44,7 +45,7 @@ typedef enum {
 
 typedef struct {
     step_action_t action;
-    rank_t peer;
+    tutti_rank_t peer;
     span_t span;
 } step_t;
 
@@ -55,7 +56,7 @@ typedef struct {
 
 /* A team as a mixed-radix grid; see grid.h. */
 typedef struct {
-    rank_t cells, extras, cell;
+    tutti_rank_t cells, extras, cell;
     unsigned n_levels;
     uint8_t radixes[GRID_MAX_LEVELS];
 } grid_t;
@@ -66,18 +67,18 @@ typedef struct shape shape_t;
 typedef bool (*round_function_t)(const shape_t *shape, unsigned round, steps_t *steps);
 
 struct shape {
-    coll_kind_t kind;
-    rank_t rank, size, root;
+    tutti_coll_kind_t kind;
+    tutti_rank_t rank, size, root;
     unsigned width;   /* the radix, or how many peers are served at once */
     unsigned variant; /* the fragment's number, modulo algorithm_t.n_variants */
     bool in_place;    /* local, so it must not change any message */
 
     /* From algorithm_plan. */
     round_function_t round;
-    rank_t n_blocks;
-    rank_t widest;    /* blocks in the longest message or reduction of any rank */
-    rank_t n_scratch; /* blocks of scratch that this rank needs */
-    unsigned depth;   /* levels of the tree; see tree.h */
+    tutti_rank_t n_blocks;
+    tutti_rank_t widest;    /* blocks in the longest message or reduction of any rank */
+    tutti_rank_t n_scratch; /* blocks of scratch that this rank needs */
+    unsigned depth;         /* levels of the tree; see tree.h */
     grid_t grid;
 };
 
@@ -85,7 +86,7 @@ struct shape {
 typedef enum { WIDTH_TWO, WIDTH_RADIX, WIDTH_SPLIT_RADIX, WIDTH_WINDOW } width_source_t;
 
 typedef struct {
-    method_t method;
+    tutti_method_t method;
     round_function_t round;
     /* Optional; changes the defaults: one block or one per rank, sent singly, and no scratch. */
     void (*plan)(shape_t *shape);
@@ -96,25 +97,25 @@ typedef struct {
 } algorithm_t;
 
 /* The registry. Ends with NULL. */
-extern HIDDEN const algorithm_t *const algorithms[];
+extern TUTTI_HIDDEN const algorithm_t *const algorithms[];
 
 /* NULL if there is none. */
-const algorithm_t *algorithm_find(coll_kind_t kind, const char *name);
+const algorithm_t *algorithm_find(tutti_coll_kind_t kind, const char *name);
 
 /* Completes a shape whose kind, rank, size, root, width and in_place are set. */
 void algorithm_plan(const algorithm_t *algorithm, shape_t *shape);
 
-static inline span_t span_src(rank_t first, rank_t count)
+static inline span_t span_src(tutti_rank_t first, tutti_rank_t count)
 {
     return (span_t){.buffer = BUFFER_SRC, .first = first, .count = count};
 }
 
-static inline span_t span_dst(rank_t first, rank_t count)
+static inline span_t span_dst(tutti_rank_t first, tutti_rank_t count)
 {
     return (span_t){.buffer = BUFFER_DST, .first = first, .count = count};
 }
 
-static inline span_t span_scratch(rank_t slot, rank_t first, rank_t count)
+static inline span_t span_scratch(tutti_rank_t slot, tutti_rank_t first, tutti_rank_t count)
 {
     return (span_t){.buffer = BUFFER_SCRATCH, .first = first, .count = count, .slot = slot};
 }
@@ -125,25 +126,25 @@ static inline span_t span_scratch(rank_t slot, rank_t first, rank_t count)
 #define WHOLE_SCRATCH(slot) span_scratch(slot, 0, 1)
 
 /* How far a span's block number `index` lies from its first. */
-static inline rank_t span_distance(const span_t *span, rank_t index)
+static inline tutti_rank_t span_distance(const span_t *span, tutti_rank_t index)
 {
     return span->comb ? index + (index >> (span->comb - 1) << (span->comb - 1)) : index;
 }
 
 /* Both take distances up to `size`. */
-static inline rank_t rank_after(rank_t rank, rank_t distance, rank_t size)
+static inline tutti_rank_t rank_after(tutti_rank_t rank, tutti_rank_t distance, tutti_rank_t size)
 {
     return distance < size - rank ? rank + distance : distance - (size - rank);
 }
 
-static inline rank_t rank_before(rank_t rank, rank_t distance, rank_t size)
+static inline tutti_rank_t rank_before(tutti_rank_t rank, tutti_rank_t distance, tutti_rank_t size)
 {
     return distance <= rank ? rank - distance : rank + (size - distance);
 }
 
-static inline rank_t span_block(const span_t *span, rank_t index, rank_t n_blocks)
+static inline tutti_rank_t span_block(const span_t *span, tutti_rank_t index, tutti_rank_t n_blocks)
 {
-    rank_t distance = span_distance(span, index);
+    tutti_rank_t distance = span_distance(span, index);
     return span->backwards ? rank_before(span->first, distance, n_blocks)
                            : rank_after(span->first, distance, n_blocks);
 }
@@ -157,17 +158,17 @@ static inline uint64_t power(unsigned base, unsigned exponent)
     return result;
 }
 
-static inline void steps_add(steps_t *steps, step_action_t action, rank_t peer, span_t span)
+static inline void steps_add(steps_t *steps, step_action_t action, tutti_rank_t peer, span_t span)
 {
     steps->list[steps->count++] = (step_t){action, peer, span};
 }
 
-static inline void steps_send(steps_t *steps, rank_t peer, span_t span)
+static inline void steps_send(steps_t *steps, tutti_rank_t peer, span_t span)
 {
     steps_add(steps, STEP_SEND, peer, span);
 }
 
-static inline void steps_recv(steps_t *steps, rank_t peer, span_t span)
+static inline void steps_recv(steps_t *steps, tutti_rank_t peer, span_t span)
 {
     steps_add(steps, STEP_RECV, peer, span);
 }
@@ -194,5 +195,3 @@ static inline void steps_copy(steps_t *steps, span_t from, span_t to)
     steps_source(steps, from);
     steps_add(steps, STEP_COPY, 0, to);
 }
-
-#endif

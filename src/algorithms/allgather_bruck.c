@@ -8,12 +8,12 @@ static void bruck_plan(shape_t *shape)
 /* Each rank holds the blocks of the `held` ranks from itself on, and fetches those that follow. */
 static bool bruck_round(const shape_t *shape, unsigned round, steps_t *steps)
 {
-    rank_t rank = shape->rank, size = shape->size;
+    tutti_rank_t rank = shape->rank, size = shape->size;
     uint64_t held = power(shape->width, round);
     for (uint64_t distance = held; distance < size && distance < held * shape->width;
          distance += held) {
-        rank_t count = size_min(held, size - distance);
-        rank_t from = rank_after(rank, distance, size);
+        tutti_rank_t count = size_min(held, size - distance);
+        tutti_rank_t from = rank_after(rank, distance, size);
         steps_send(steps, rank_before(rank, distance, size),
                    round == 0 ? span_src(rank, 1) : span_dst(rank, count));
         steps_recv(steps, from, span_dst(from, count));

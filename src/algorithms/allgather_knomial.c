@@ -14,7 +14,7 @@ static void exchange(const shape_t *shape, unsigned index, steps_t *steps)
     span_t own = grid_ranks(shape, from_src ? BUFFER_SRC : BUFFER_DST, &level, level.digit);
     for (unsigned i = 1; i < level.radix; i++) {
         unsigned digit = rank_after(level.digit, i, level.radix);
-        rank_t partner = grid_partner(shape, &level, digit);
+        tutti_rank_t partner = grid_partner(shape, &level, digit);
         steps_send(steps, partner, own);
         steps_recv(steps, partner, grid_ranks(shape, BUFFER_DST, &level, digit));
     }

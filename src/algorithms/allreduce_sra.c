@@ -5,7 +5,7 @@ static void double_up(const shape_t *shape, unsigned index, span_t whole, steps_
     grid_level_t level = grid_level(shape, index);
     for (unsigned i = 1; i < level.radix; i++) {
         unsigned digit = rank_after(level.digit, i, level.radix);
-        rank_t partner = grid_partner(shape, &level, digit);
+        tutti_rank_t partner = grid_partner(shape, &level, digit);
         steps_send(steps, partner, grid_part(whole, &level, level.digit));
         steps_recv(steps, partner, grid_part(whole, &level, digit));
     }

@@ -9,7 +9,7 @@ static void bruck_plan(shape_t *shape)
 /* The block in slot i has to travel i ranks, and moves once for each bit that is set in i. */
 static bool bruck_round(const shape_t *shape, unsigned round, steps_t *steps)
 {
-    rank_t rank = shape->rank, size = shape->size;
+    tutti_rank_t rank = shape->rank, size = shape->size;
     uint64_t bit = (uint64_t)1 << round;
     if (bit >= size) {
         return false;
@@ -19,7 +19,7 @@ static bool bruck_round(const shape_t *shape, unsigned round, steps_t *steps)
         steps_copy(steps, span_src(rank, size), all);
     }
 
-    rank_t count = size / (2 * bit) * bit + size_max(size % (2 * bit), bit) - bit;
+    tutti_rank_t count = size / (2 * bit) * bit + size_max(size % (2 * bit), bit) - bit;
     span_t moving = span_scratch(bit, 0, count);
     span_t out = span_scratch(size, 0, count);
     span_t in = span_scratch(size + count, 0, count);

@@ -9,13 +9,13 @@ static void pairwise_plan(shape_t *shape)
  */
 static bool pairwise_round(const shape_t *shape, unsigned round, steps_t *steps)
 {
-    rank_t rank = shape->rank, first = round * shape->width;
+    tutti_rank_t rank = shape->rank, first = round * shape->width;
     if (first >= shape->size) {
         return false;
     }
     unsigned n_turns = size_min(shape->width, shape->size - first);
     for (unsigned i = 0; i < n_turns; i++) {
-        rank_t peer = rank_before(first + i, rank, shape->size);
+        tutti_rank_t peer = rank_before(first + i, rank, shape->size);
         if (peer != rank) {
             steps_send(steps, peer, span_src(peer, 1));
             steps_recv(steps, peer, shape->in_place ? span_scratch(i, peer, 1) : span_dst(peer, 1));
@@ -29,7 +29,7 @@ static bool pairwise_round(const shape_t *shape, unsigned round, steps_t *steps)
     }
     steps_wait(steps);
     for (unsigned i = 0; i < n_turns; i++) {
-        rank_t peer = rank_before(first + i, rank, shape->size);
+        tutti_rank_t peer = rank_before(first + i, rank, shape->size);
         if (peer != rank) {
             steps_copy(steps, span_scratch(i, peer, 1), span_dst(peer, 1));
         }

@@ -1,7 +1,7 @@
 #include "algorithms/dbt.h"
 
 /* The trees are made of all ranks but the root, which feeds their tops. */
-static rank_t rank_of(const shape_t *shape, rank_t node)
+static tutti_rank_t rank_of(const shape_t *shape, tutti_rank_t node)
 {
     return node == DBT_NONE ? shape->root : node + (node >= shape->root);
 }
@@ -12,11 +12,11 @@ static bool dbt_round(const shape_t *shape, unsigned round, steps_t *steps)
         return false;
     }
     if (shape->rank == shape->root) {
-        rank_t top = dbt_node(0, shape->size - 1, shape->variant).top;
+        tutti_rank_t top = dbt_node(0, shape->size - 1, shape->variant).top;
         steps_send(steps, rank_of(shape, top), WHOLE_DST);
         return true;
     }
-    rank_t own = shape->rank - (shape->rank > shape->root);
+    tutti_rank_t own = shape->rank - (shape->rank > shape->root);
     dbt_node_t node = dbt_node(own, shape->size - 1, shape->variant);
     steps_recv(steps, rank_of(shape, node.parent), WHOLE_DST);
     steps_wait(steps);

@@ -8,7 +8,7 @@ static bool knomial_round(const shape_t *shape, unsigned round, steps_t *steps)
     tree_level_t level = tree_level(shape, shape->depth - 1 - round);
     if (level.group.leader == shape->rank) {
         for (unsigned i = 0; i < level.n_branches; i++) {
-            rank_t child = tree_child(shape, &level, i).leader;
+            tutti_rank_t child = tree_child(shape, &level, i).leader;
             if (child != shape->rank) {
                 steps_send(steps, child, WHOLE_DST);
             }

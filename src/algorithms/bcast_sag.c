@@ -27,7 +27,7 @@ static void allgather(const shape_t *shape, const grid_level_t *level, span_t wh
     unsigned holder = grid_root_digit(shape, level);
     for (unsigned i = 1; i < level->radix; i++) {
         unsigned digit = rank_after(level->digit, i, level->radix);
-        rank_t partner = grid_partner(shape, level, digit);
+        tutti_rank_t partner = grid_partner(shape, level, digit);
         if (digit != holder) {
             steps_send(steps, partner, grid_part(whole, level, level->digit));
         }

@@ -1,7 +1,7 @@
 #include "algorithms/dbt.h"
 
 /* Places count from 1, and 0 is none. A place's height is its number of trailing zeros. */
-static rank_t node_at(rank_t place, rank_t n_places, unsigned variant)
+static tutti_rank_t node_at(tutti_rank_t place, tutti_rank_t n_places, unsigned variant)
 {
     if (place == 0) {
         return DBT_NONE;
@@ -10,18 +10,19 @@ static rank_t node_at(rank_t place, rank_t n_places, unsigned variant)
 }
 
 /* The second tree mirrors the first. An odd node out stands above both. */
-dbt_node_t dbt_node(rank_t node, rank_t n_nodes, unsigned variant)
+dbt_node_t dbt_node(tutti_rank_t node, tutti_rank_t n_nodes, unsigned variant)
 {
-    rank_t n_places = n_nodes & ~1U;
-    rank_t summit = node_at(n_places ? 1U << (31 - __builtin_clz(n_places)) : 0, n_places, variant);
+    tutti_rank_t n_places = n_nodes & ~1U;
+    tutti_rank_t summit =
+        node_at(n_places ? 1U << (31 - __builtin_clz(n_places)) : 0, n_places, variant);
     if (node == n_places) {
         return (dbt_node_t){DBT_NONE, {summit, DBT_NONE}, node};
     }
 
-    rank_t place = variant ? n_places - node : node + 1;
-    rank_t bit = place & -place;
+    tutti_rank_t place = variant ? n_places - node : node + 1;
+    tutti_rank_t bit = place & -place;
     uint64_t above = (place ^ bit) | (uint64_t)bit << 1;
-    rank_t reach = bit / 2;
+    tutti_rank_t reach = bit / 2;
     while (reach > n_places - place) {
         reach /= 2;
     }

@@ -4,7 +4,7 @@
 static bool grid_factor(grid_t *grid, unsigned radix)
 {
     grid->n_levels = 0;
-    for (rank_t rest = grid->cells; rest > 1; rest /= radix) {
+    for (tutti_rank_t rest = grid->cells; rest > 1; rest /= radix) {
         while (rest % radix != 0) {
             radix--;
         }
@@ -21,7 +21,7 @@ void grid_plan(shape_t *shape)
     grid_t *grid = &shape->grid;
     grid->cells = shape->size;
     if (!grid_factor(grid, shape->width)) {
-        rank_t full = shape->width;
+        tutti_rank_t full = shape->width;
         while (shape->size / full >= shape->width) {
             full *= shape->width;
         }
@@ -36,7 +36,7 @@ void grid_plan_blocks(shape_t *shape)
 {
     grid_plan(shape);
     const grid_t *grid = &shape->grid;
-    rank_t part = grid->cells / grid->radixes[0];
+    tutti_rank_t part = grid->cells / grid->radixes[0];
     shape->n_blocks = grid->cells;
     shape->widest = grid->extras ? grid->cells : part;
     shape->n_scratch = grid->extras ? grid->cells : grid->cells - part;
@@ -80,13 +80,13 @@ void grid_unfold(const shape_t *shape, steps_t *steps)
     }
 }
 
-static span_t grid_landing(const grid_level_t *level, span_t own, rank_t slot, unsigned digit)
+static span_t grid_landing(const grid_level_t *level, span_t own, tutti_rank_t slot, unsigned digit)
 {
     unsigned place = digit - (digit > level->digit);
     return span_scratch(slot + place * own.count, own.first, own.count);
 }
 
-void grid_combine(const shape_t *shape, const grid_level_t *level, span_t own, rank_t slot,
+void grid_combine(const shape_t *shape, const grid_level_t *level, span_t own, tutti_rank_t slot,
                   steps_t *steps)
 {
     for (unsigned digit = 0; digit < level->radix; digit++) {

@@ -23,7 +23,7 @@ static bool knomial_round(const shape_t *shape, unsigned round, steps_t *steps)
     }
 
     for (unsigned i = 0, slot = 0; i < level.n_branches; i++) {
-        rank_t child = tree_child(shape, &level, i).leader;
+        tutti_rank_t child = tree_child(shape, &level, i).leader;
         if (child != shape->rank) {
             steps_recv(steps, child, WHOLE_SCRATCH(slot++));
         }

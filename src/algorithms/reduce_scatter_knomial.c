@@ -28,7 +28,7 @@ static void halve(const shape_t *shape, unsigned index, steps_t *steps)
 static bool knomial_round(const shape_t *shape, unsigned round, steps_t *steps)
 {
     unsigned n_levels = shape->grid.n_levels;
-    rank_t rank = shape->rank, other = rank ^ 1;
+    tutti_rank_t rank = shape->rank, other = rank ^ 1;
     if (round > n_levels + grid_is_paired(shape)) {
         return false;
     }

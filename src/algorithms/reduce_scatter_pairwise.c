@@ -10,10 +10,10 @@ static void pairwise_plan(shape_t *shape)
 }
 
 /* Names, in rank order, the arrivals at distances from `far` down to `near`, and the sum so far. */
-static void name_sources(const shape_t *shape, rank_t near, rank_t far, const span_t *sum,
-                         steps_t *steps)
+static void name_sources(const shape_t *shape, tutti_rank_t near, tutti_rank_t far,
+                         const span_t *sum, steps_t *steps)
 {
-    for (rank_t distance = far; distance >= near; distance--) {
+    for (tutti_rank_t distance = far; distance >= near; distance--) {
         steps_source(steps, span_scratch((distance - 1) % shape->width, shape->rank, 1));
     }
     if (sum) {
@@ -23,14 +23,14 @@ static void name_sources(const shape_t *shape, rank_t near, rank_t far, const sp
 
 static bool pairwise_round(const shape_t *shape, unsigned round, steps_t *steps)
 {
-    rank_t rank = shape->rank, size = shape->size;
-    rank_t near = 1 + round * shape->width;
+    tutti_rank_t rank = shape->rank, size = shape->size;
+    tutti_rank_t near = 1 + round * shape->width;
     if (near >= size) {
         return false;
     }
-    rank_t far = size_min(near + shape->width, size) - 1;
-    for (rank_t distance = near; distance <= far; distance++) {
-        rank_t to = rank_after(rank, distance, size);
+    tutti_rank_t far = size_min(near + shape->width, size) - 1;
+    for (tutti_rank_t distance = near; distance <= far; distance++) {
+        tutti_rank_t to = rank_after(rank, distance, size);
         steps_send(steps, to, span_src(to, 1));
         steps_recv(steps, rank_before(rank, distance, size),
                    span_scratch(distance - near, rank, 1));

@@ -27,7 +27,7 @@ static void gather(const shape_t *shape, unsigned index, span_t home, steps_t *s
 static bool srg_round(const shape_t *shape, unsigned round, steps_t *steps)
 {
     unsigned n_levels = shape->grid.n_levels;
-    rank_t n_blocks = shape->n_blocks;
+    tutti_rank_t n_blocks = shape->n_blocks;
     span_t home = shape->rank == shape->root
                       ? span_dst(0, n_blocks)
                       : span_scratch(shape->n_scratch - n_blocks, 0, n_blocks);

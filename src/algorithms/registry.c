@@ -32,18 +32,18 @@
     ROW(scatter_knomial)                                                                           \
     ROW(scatter_linear)
 
-#define DECLARE(name) extern HIDDEN const algorithm_t name;
+#define DECLARE(name) extern TUTTI_HIDDEN const algorithm_t name;
 #define ADDRESS(name) &(name),
 
 ALGORITHMS(DECLARE)
 
 const algorithm_t *const algorithms[] = {ALGORITHMS(ADDRESS) NULL};
 
-const algorithm_t *algorithm_find(coll_kind_t kind, const char *name)
+const algorithm_t *algorithm_find(tutti_coll_kind_t kind, const char *name)
 {
     const algorithm_t *const *row = algorithms;
-    while (*row &&
-           (!coll_kind_in(kind, (*row)->method.kinds) || strcmp((*row)->method.name, name) != 0)) {
+    while (*row && (!tutti_coll_kind_in(kind, (*row)->method.kinds) ||
+                    strcmp((*row)->method.name, name) != 0)) {
         row++;
     }
     return *row;
@@ -61,7 +61,7 @@ static bool alone_round(const shape_t *shape, unsigned round, steps_t *steps)
 
 void algorithm_plan(const algorithm_t *algorithm, shape_t *shape)
 {
-    bool uncut = coll_kind_in(shape->kind, COLLS_ONE_VECTOR | COLLS_WITHOUT_DATA);
+    bool uncut = tutti_coll_kind_in(shape->kind, COLLS_ONE_VECTOR | TUTTI_COLLS_WITHOUT_DATA);
     if (algorithm->width == WIDTH_TWO) {
         shape->width = 2;
     } else if (shape->width > shape->size) {

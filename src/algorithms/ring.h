@@ -1,15 +1,14 @@
 /* The two halves of ring algorithms, each of size - 1 rounds. */
-#ifndef TUTTI_ALGORITHMS_RING_H
-#define TUTTI_ALGORITHMS_RING_H
+#pragma once
 
 #include "algorithms/algorithm.h"
 
-static inline rank_t ring_back(const shape_t *shape, rank_t distance)
+static inline tutti_rank_t ring_back(const shape_t *shape, tutti_rank_t distance)
 {
     return rank_before(shape->rank, distance, shape->size);
 }
 
-static inline rank_t ring_next(const shape_t *shape)
+static inline tutti_rank_t ring_next(const shape_t *shape)
 {
     return rank_after(shape->rank, 1, shape->size);
 }
@@ -23,8 +22,8 @@ static inline void ring_plan_sums(shape_t *shape)
 /* Adds the own input to the sum that arrives, and passes it on in the next round. */
 static inline void ring_reduce(const shape_t *shape, unsigned round, steps_t *steps)
 {
-    rank_t out = ring_back(shape, round + 1);
-    rank_t in = ring_back(shape, round + 2);
+    tutti_rank_t out = ring_back(shape, round + 1);
+    tutti_rank_t in = ring_back(shape, round + 2);
     span_t sum = span_scratch(round % 2, in, 1);
     bool last = round + 2 == shape->size;
 
@@ -43,5 +42,3 @@ static inline void ring_pass(const shape_t *shape, unsigned round, span_t own, s
     steps_send(steps, ring_next(shape), round == 0 ? own : span_dst(ring_back(shape, round), 1));
     steps_recv(steps, ring_back(shape, 1), span_dst(ring_back(shape, round + 1), 1));
 }
-
-#endif

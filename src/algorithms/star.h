@@ -1,6 +1,5 @@
 /* The root talks to every other rank itself, to `width` of them in a round. */
-#ifndef TUTTI_ALGORITHMS_STAR_H
-#define TUTTI_ALGORITHMS_STAR_H
+#pragma once
 
 #include "algorithms/algorithm.h"
 
@@ -10,7 +9,7 @@ static inline unsigned star_rounds(const shape_t *shape)
 }
 
 /* The block of a rank: its own, or the only one. */
-static inline span_t star_block(const shape_t *shape, buffer_t buffer, rank_t rank)
+static inline span_t star_block(const shape_t *shape, buffer_t buffer, tutti_rank_t rank)
 {
     return (span_t){.buffer = buffer, .first = shape->n_blocks > 1 ? rank : 0, .count = 1};
 }
@@ -29,9 +28,9 @@ static inline bool star_round(const shape_t *shape, unsigned round, bool to_root
         return true;
     }
 
-    rank_t first = 1 + round * shape->width;
-    for (rank_t i = first; i < first + shape->width && i < shape->size; i++) {
-        rank_t peer = rank_after(shape->root, i, shape->size);
+    tutti_rank_t first = 1 + round * shape->width;
+    for (tutti_rank_t i = first; i < first + shape->width && i < shape->size; i++) {
+        tutti_rank_t peer = rank_after(shape->root, i, shape->size);
         steps_add(steps, action, peer, star_block(shape, buffer, peer));
     }
     if (round == 0 && shape->n_blocks > 1) {
@@ -39,5 +38,3 @@ static inline bool star_round(const shape_t *shape, unsigned round, bool to_root
     }
     return true;
 }
-
-#endif

@@ -3,19 +3,18 @@
  * branch is led by the root if it holds the root, and else by its first rank. So every subtree is a
  * run of consecutive ranks, and reductions keep rank order whichever rank is the root.
  */
-#ifndef TUTTI_ALGORITHMS_TREE_H
-#define TUTTI_ALGORITHMS_TREE_H
+#pragma once
 
 #include "algorithms/algorithm.h"
 
 typedef struct {
-    rank_t first, count, leader;
+    tutti_rank_t first, count, leader;
 } branch_t;
 
 typedef struct {
     branch_t own;   /* this rank takes part in the level if it leads this */
     branch_t group; /* the branches that join */
-    rank_t stride;
+    tutti_rank_t stride;
     unsigned n_branches;
 } tree_level_t;
 
@@ -35,16 +34,16 @@ static inline void tree_plan_blocks(shape_t *shape)
     shape->n_scratch = shape->rank == shape->root ? 0 : shape->widest;
 }
 
-static inline branch_t tree_branch(const shape_t *shape, rank_t first, uint64_t reach)
+static inline branch_t tree_branch(const shape_t *shape, tutti_rank_t first, uint64_t reach)
 {
-    rank_t count = size_min(reach, shape->size - first);
+    tutti_rank_t count = size_min(reach, shape->size - first);
     return (branch_t){first, count, shape->root - first < count ? shape->root : first};
 }
 
 static inline tree_level_t tree_level(const shape_t *shape, unsigned level)
 {
-    rank_t stride = power(shape->width, level);
-    rank_t index = shape->rank / stride;
+    tutti_rank_t stride = power(shape->width, level);
+    tutti_rank_t index = shape->rank / stride;
     branch_t group = tree_branch(shape, (index - index % shape->width) * stride,
                                  (uint64_t)stride * shape->width);
     return (tree_level_t){tree_branch(shape, index * stride, stride), group, stride,
@@ -64,5 +63,3 @@ static inline span_t tree_blocks(const shape_t *shape, buffer_t at_root, branch_
     }
     return span_scratch(branch.first - shape->rank, branch.first, branch.count);
 }
-
-#endif

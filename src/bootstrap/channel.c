@@ -1,7 +1,7 @@
 #include "bootstrap/channel.h"
 
 #include "utils/clock.h"
-#include "utils/log.h"
+#include "utils/common.h"
 
 #include <stdarg.h>
 #include <stdlib.h>

@@ -1,9 +1,8 @@
 /* The ranks of a job, before they have a context: a blocking allgather, and a way to give up. */
-#ifndef TUTTI_BOOTSTRAP_CHANNEL_H
-#define TUTTI_BOOTSTRAP_CHANNEL_H
+#pragma once
 
 #include "ucc/api/uccx.h"
-#include "utils/compiler.h"
+#include "utils/common.h"
 
 #define CHANNEL_MAX_RANKS (UINT32_C(1) << 20)
 
@@ -37,7 +36,7 @@ struct channel {
 
 /* Record and log the first failure only, and return its status. */
 ucc_status_t channel_fail(channel_t *channel, ucc_status_t status, const char *format, ...)
-    PRINTF_LIKE(3);
+    TUTTI_PRINTF_LIKE(3);
 ucc_status_t channel_adopt_failure(channel_t *channel, uint32_t from,
                                    const start_failure_t *failure);
 
@@ -50,5 +49,3 @@ void channel_nap(uint64_t start);
 
 ucc_status_t channel_open_alone(channel_t **channel);
 ucc_status_t channel_open_pmix(channel_t **channel);
-
-#endif

@@ -1,7 +1,7 @@
 /* A store with one file for each key. A value appears whole, by rename. */
 #include "bootstrap/store.h"
 
-#include "utils/log.h"
+#include "utils/common.h"
 
 #include <dirent.h>
 #include <errno.h>

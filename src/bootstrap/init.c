@@ -1,9 +1,9 @@
 /* uccx_init and uccx_finalize: a library, a context and a team, made and freed together. */
 #include "bootstrap/launch.h"
-#include "bootstrap/timeout.h"
+#include "settings/settings.h"
 
 #include "utils/clock.h"
-#include "utils/log.h"
+#include "utils/common.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -115,13 +115,13 @@ static ucc_status_t make_context(job_t *job, const uccx_params_t *params, channe
         .oob = {oob_allgather, oob_is_done, oob_is_done, channel, channel->size, channel->rank},
     };
     ucc_context_config_h config = NULL;
-    double timeout;
+    const core_config_t *core;
 
     ucc_status_t status = make_lib(params, &job->lib);
     status = status ? status : ucc_context_config_read(job->lib, NULL, &config);
     status = status ? status : apply_params(params, config);
-    status = status ? status : context_config_connect_timeout(config, &timeout);
-    status = status ? status : join(channel, timeout);
+    status = status ? status : settings_core(config->settings, &core);
+    status = status ? status : join(channel, core->connect_timeout);
     status = status ? status : ucc_context_create(job->lib, &context_params, config, &job->context);
     status = status ? status : channel->ops->finish(channel);
     if (config) {

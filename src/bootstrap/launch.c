@@ -1,9 +1,9 @@
 #include "bootstrap/launch.h"
 
 #include "bootstrap/store.h"
+#include "plugin/hash.h"
 #include "utils/ascii.h"
-#include "utils/hash.h"
-#include "utils/log.h"
+#include "utils/common.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -101,7 +101,7 @@ static uint64_t launch_id(uint32_t size)
         if (by->id[0] && variable(by->id[0]) && started && strtoul(started, NULL, 10) == size) {
             uint64_t id = 0;
             for (size_t i = 0; i < ARRAY_LENGTH(by->id) && by->id[i] && variable(by->id[i]); i++) {
-                id = hash_text(id, variable(by->id[i]));
+                id = tutti_hash_text(id, variable(by->id[i]));
             }
             return id;
         }
@@ -116,7 +116,7 @@ static ucc_status_t open_directory(const char *path, uint32_t size, store_t *sto
     uint64_t launch = is_new ? 0 : launch_id(size);
 
     ucc_status_t status =
-        store_open_directory(path, job_id ? hash_text(launch, job_id) : launch, size, store);
+        store_open_directory(path, job_id ? tutti_hash_text(launch, job_id) : launch, size, store);
     store->has_one_launch = is_new || launch != 0;
     return status;
 }

@@ -1,8 +1,8 @@
 /* The rounds of a meeting. */
 #include "bootstrap/meeting.h"
 
+#include "plugin/hash.h"
 #include "utils/clock.h"
-#include "utils/hash.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -226,9 +226,9 @@ static uint64_t new_ticket(const process_t *process)
 {
     uint64_t random = 0;
     if (getrandom(&random, sizeof random, GRND_NONBLOCK) != sizeof random) {
-        random = hash_text(process->pid, process->host);
+        random = tutti_hash_text(process->pid, process->host);
     }
-    return hash_mix(random, clock_read(CLOCK_REALTIME)) | 1;
+    return tutti_hash_mix(random, clock_read(CLOCK_REALTIME)) | 1;
 }
 
 ucc_status_t channel_open_store(const store_t *store, uint32_t rank, uint32_t size,

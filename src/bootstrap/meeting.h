@@ -14,8 +14,7 @@
  * younger takes it and the older fails, as does whoever had met the older. To leave time for that,
  * a rank ignores a process older than its own for twice the difference in age, up to 3 s.
  */
-#ifndef TUTTI_BOOTSTRAP_MEETING_H
-#define TUTTI_BOOTSTRAP_MEETING_H
+#pragma once
 
 #include "bootstrap/process.h"
 #include "bootstrap/store.h"
@@ -73,5 +72,3 @@ bool roll_has_joined(channel_t *channel, uint32_t rank);
 /* Fails the channel if a watched rank has died or given up. */
 void roll_patrol(meeting_t *meeting);
 void roll_say_farewell(meeting_t *meeting);
-
-#endif

@@ -4,7 +4,7 @@
  */
 #include "bootstrap/channel.h"
 
-#include "utils/log.h"
+#include "utils/common.h"
 
 #if HAVE_PMIX
 

@@ -1,8 +1,8 @@
 #include "bootstrap/process.h"
 
+#include "plugin/hash.h"
 #include "topo/place.h"
 #include "utils/clock.h"
-#include "utils/hash.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -46,7 +46,7 @@ static bool read_stat(int64_t pid, bool *has_exited, uint64_t *started)
 static uint64_t hash_link(uint64_t seed, const char *path)
 {
     char target[64] = "";
-    return readlink(path, target, sizeof target - 1) > 0 ? hash_text(seed, target) : seed;
+    return readlink(path, target, sizeof target - 1) > 0 ? tutti_hash_text(seed, target) : seed;
 }
 
 void process_identify(process_t *self)

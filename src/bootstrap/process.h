@@ -1,8 +1,7 @@
 /* Whether another rank's process still runs. */
-#ifndef TUTTI_BOOTSTRAP_PROCESS_H
-#define TUTTI_BOOTSTRAP_PROCESS_H
+#pragma once
 
-#include "utils/compiler.h"
+#include "utils/common.h"
 
 /* Ranks exchange this as it is. */
 typedef struct {
@@ -17,5 +16,3 @@ typedef enum { PROCESS_UNKNOWN, PROCESS_RUNS, PROCESS_GONE } process_state_t;
 
 void process_identify(process_t *self);
 process_state_t process_state(const process_t *self, const process_t *other);
-
-#endif

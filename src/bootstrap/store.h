@@ -1,6 +1,5 @@
 /* The key-value stores that ranks can meet in. */
-#ifndef TUTTI_BOOTSTRAP_STORE_H
-#define TUTTI_BOOTSTRAP_STORE_H
+#pragma once
 
 #include "bootstrap/channel.h"
 
@@ -30,5 +29,3 @@ ucc_status_t store_open_directory(const char *path, uint64_t job_id, uint32_t si
 /* Takes over the store, even if it fails. */
 ucc_status_t channel_open_store(const store_t *store, uint32_t rank, uint32_t size,
                                 channel_t **channel);
-
-#endif

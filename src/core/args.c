@@ -2,8 +2,8 @@
 
 #include "core/generic.h"
 #include "core/memory.h"
+#include "core/overlap.h"
 #include "core/signature.h"
-#include "core/wrappers/overlap.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     request_t *request;
     ucc_coll_args_t *args;
-    coll_t *coll;
+    tutti_coll_t *coll;
     uint64_t flags;
     uint64_t agreed_size; /* for the signature */
 } parser_t;
@@ -46,19 +46,20 @@ const char *uccx_last_error(void)
     return last_error;
 }
 
-ucc_status_t args_refuse_at(log_level_t level, ucc_status_t status, const ucc_coll_args_t *args,
-                            const char *format, ...)
+ucc_status_t args_refuse_at(tutti_log_level_t level, ucc_status_t status,
+                            const ucc_coll_args_t *args, const char *format, ...)
 {
     bool named = args && __builtin_popcount(args->coll_type) == 1 &&
-                 __builtin_ctz(args->coll_type) <= COLL_RECV;
-    int used = snprintf(last_error, sizeof last_error, "%s refused: ",
-                        named ? coll_kind_names[__builtin_ctz(args->coll_type)] : "collective");
+                 __builtin_ctz(args->coll_type) <= TUTTI_COLL_RECV;
+    int used =
+        snprintf(last_error, sizeof last_error, "%s refused: ",
+                 named ? tutti_coll_kind_names[__builtin_ctz(args->coll_type)] : "collective");
     va_list list;
 
     va_start(list, format);
     vsnprintf(last_error + used, sizeof last_error - used, format, list);
     va_end(list);
-    log_at(level, "%s", last_error);
+    tutti_log_at(level, "%s", last_error);
     return status;
 }
 
@@ -75,9 +76,9 @@ static ALWAYS_INLINE bool is_open_mpi(const request_t *request)
 }
 
 /* Leaves a call to the client's own implementation, which is no error. All ranks must do so. */
-static NOINLINE ucc_status_t decline(coll_kind_t kind, const char *why)
+static NOINLINE ucc_status_t decline(tutti_coll_kind_t kind, const char *why)
 {
-    log_debug("%s is left to the caller: %s", coll_kind_names[kind], why);
+    log_debug("%s is left to the caller: %s", tutti_coll_kind_names[kind], why);
     return UCC_ERR_NOT_SUPPORTED;
 }
 
@@ -85,15 +86,15 @@ static NOINLINE ucc_status_t decline(coll_kind_t kind, const char *why)
  * A rank with a derived datatype runs Open MPI's own collective, and never tells us. UCC declines
  * these calls on every rank, or ignores them, so programs exist that mix datatypes in them.
  */
-static ALWAYS_INLINE bool may_mix_datatypes(const parser_t *parser, coll_kind_t kind)
+static ALWAYS_INLINE bool may_mix_datatypes(const parser_t *parser, tutti_coll_kind_t kind)
 {
-    bool swaps = coll_kind_in(kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV) &&
+    bool swaps = tutti_coll_kind_in(kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV) &&
                  parser->flags & UCC_COLL_ARGS_FLAG_IN_PLACE;
-    bool empty = coll_kind_in(kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLTOALL |
-                                        UCC_COLL_TYPE_BCAST | UCC_COLL_TYPE_GATHER) &&
+    bool empty = tutti_coll_kind_in(kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLTOALL |
+                                              UCC_COLL_TYPE_BCAST | UCC_COLL_TYPE_GATHER) &&
                  unlikely(parser->coll->total_bytes == 0);
 
-    return (kind == COLL_SCATTER || swaps || empty) && is_open_mpi(parser->request) &&
+    return (kind == TUTTI_COLL_SCATTER || swaps || empty) && is_open_mpi(parser->request) &&
            config_of(parser->request)->mpi_derived_types;
 }
 
@@ -123,8 +124,8 @@ static ALWAYS_INLINE ucc_status_t read_datatype(const parser_t *parser, const ch
                                                 ucc_datatype_t datatype, side_t *side)
 {
     side->datatype = datatype;
-    if (likely(datatype_is_predefined(datatype))) {
-        side->element_size = datatype_info[DATATYPE_INDEX(datatype)].size;
+    if (likely(tutti_datatype_is_predefined(datatype))) {
+        side->element_size = tutti_datatype_info[TUTTI_DATATYPE_INDEX(datatype)].size;
         return UCC_OK;
     }
     size_t size = 0;
@@ -135,7 +136,7 @@ static ALWAYS_INLINE ucc_status_t read_datatype(const parser_t *parser, const ch
 
 static NOINLINE ucc_status_t read_other_memory(const ucc_coll_args_t *args, const char *name,
                                                ucc_memory_type_t *declared, const void *address,
-                                               memory_t *memory)
+                                               tutti_memory_t *memory)
 {
     ucc_memory_type_t type = *declared;
 
@@ -147,11 +148,11 @@ static NOINLINE ucc_status_t read_other_memory(const ucc_coll_args_t *args, cons
         return args_refuse(UCC_ERR_NOT_SUPPORTED, args,
                            "%s.mem_type is %s, and no component for it is usable here (see "
                            "ucc_info --env)",
-                           name, memory_type_names[type]);
+                           name, tutti_memory_type_names[type]);
     }
     /* A rank with no data still goes the way of its peers, on a device that device.c finds. */
     *memory = address || type == UCC_MEMORY_TYPE_UNKNOWN ? memory_detect(address)
-                                                         : (memory_t){(int16_t)type, -1};
+                                                         : (tutti_memory_t){(int16_t)type, -1};
     if (type == UCC_MEMORY_TYPE_UNKNOWN) {
         *declared = (ucc_memory_type_t)memory->type;
     }
@@ -161,7 +162,7 @@ static NOINLINE ucc_status_t read_other_memory(const ucc_coll_args_t *args, cons
 /* `address` is NULL for a side without data. */
 static ALWAYS_INLINE ucc_status_t read_memory(const parser_t *parser, const char *name,
                                               ucc_memory_type_t *declared, const void *address,
-                                              memory_t *memory)
+                                              tutti_memory_t *memory)
 {
     if (likely(*declared == UCC_MEMORY_TYPE_UNKNOWN && !memory_registry.detectors[0])) {
         *declared = UCC_MEMORY_TYPE_HOST;
@@ -172,8 +173,8 @@ static ALWAYS_INLINE ucc_status_t read_memory(const parser_t *parser, const char
 }
 
 static ALWAYS_INLINE ucc_status_t read_plain(const parser_t *parser, const char *name,
-                                             ucc_coll_buffer_info_t *info, coll_buffer_t *buffer,
-                                             side_t *side)
+                                             ucc_coll_buffer_info_t *info,
+                                             tutti_coll_buffer_t *buffer, side_t *side)
 {
     TRY(read_datatype(parser, name, info->datatype, side));
     if (unlikely(__builtin_mul_overflow(info->count, side->element_size, &side->bytes) ||
@@ -189,13 +190,13 @@ static ALWAYS_INLINE ucc_status_t read_plain(const parser_t *parser, const char 
 }
 
 /* Room for two sides, of which dst has the second half. */
-static block_t *new_blocks(const parser_t *parser, const coll_buffer_t *buffer)
+static tutti_block_t *new_blocks(const parser_t *parser, const tutti_coll_buffer_t *buffer)
 {
     request_t *request = parser->request;
-    rank_t size = parser->coll->size;
+    tutti_rank_t size = parser->coll->size;
 
     if (!request->blocks) {
-        request->blocks_bytes = 2 * sizeof(block_t) * size;
+        request->blocks_bytes = 2 * sizeof(tutti_block_t) * size;
         request->blocks = scratch_get(&request->team->context->scratch, request->blocks_bytes);
     }
     return request->blocks && buffer == &parser->coll->dst ? request->blocks + size
@@ -203,7 +204,8 @@ static block_t *new_blocks(const parser_t *parser, const coll_buffer_t *buffer)
 }
 
 /* Open MPI's 32-bit displacements are ints. A negative offset wraps around, as addresses do. */
-static size_t read_displacement(const parser_t *parser, const void *displacements, rank_t index)
+static size_t read_displacement(const parser_t *parser, const void *displacements,
+                                tutti_rank_t index)
 {
     bool wide = parser->flags & UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
     uint64_t displacement = args_element(displacements, index, wide);
@@ -215,8 +217,8 @@ static size_t read_displacement(const parser_t *parser, const void *displacement
 
 /* With `packed`, the displacements are not read. */
 static ucc_status_t read_vector(const parser_t *parser, const char *name,
-                                ucc_coll_buffer_info_v_t *info, bool packed, coll_buffer_t *buffer,
-                                side_t *side)
+                                ucc_coll_buffer_info_v_t *info, bool packed,
+                                tutti_coll_buffer_t *buffer, side_t *side)
 {
     bool wide_counts = parser->flags & UCC_COLL_ARGS_FLAG_COUNT_64BIT;
     const void *first_address = NULL;
@@ -225,15 +227,15 @@ static ucc_status_t read_vector(const parser_t *parser, const char *name,
     if (!info->counts || (!packed && !info->displacements)) {
         return REFUSE(parser, "%s.%s is NULL", name, info->counts ? "displacements" : "counts");
     }
-    block_t *blocks = new_blocks(parser, buffer);
+    tutti_block_t *blocks = new_blocks(parser, buffer);
     if (!blocks) {
         return args_refuse(UCC_ERR_NO_MEMORY, parser->args, "no memory to copy %s.counts", name);
     }
     buffer->base = info->buffer;
     buffer->blocks = blocks;
     side->bytes = 0;
-    for (rank_t i = 0; i < parser->coll->size; i++) {
-        block_t *block = &blocks[i];
+    for (tutti_rank_t i = 0; i < parser->coll->size; i++) {
+        tutti_block_t *block = &blocks[i];
         block->offset =
             packed ? side->bytes
                    : read_displacement(parser, info->displacements, i) * side->element_size;
@@ -250,19 +252,19 @@ static ucc_status_t read_vector(const parser_t *parser, const char *name,
             return REFUSE(parser, "%s.buffer is NULL", name);
         }
         if (held && block->bytes && !first_address) {
-            first_address = packed ? info->buffer : coll_address(buffer, block->offset);
+            first_address = packed ? info->buffer : tutti_coll_address(buffer, block->offset);
         }
     }
     return read_memory(parser, name, &info->mem_type, first_address ? first_address : info->buffer,
                        &buffer->memory);
 }
 
-static uint64_t hash_counts(const block_t *blocks, rank_t size)
+static uint64_t hash_counts(const tutti_block_t *blocks, tutti_rank_t size)
 {
     uint64_t hash = 0;
 
-    for (rank_t i = 0; i < size; i++) {
-        hash = hash_mix(hash, blocks[i].bytes);
+    for (tutti_rank_t i = 0; i < size; i++) {
+        hash = tutti_hash_mix(hash, blocks[i].bytes);
     }
     return hash;
 }
@@ -281,9 +283,9 @@ static ALWAYS_INLINE ucc_status_t expect_bytes(const parser_t *parser, const cha
 /* A side of one equal block for each rank. */
 static ALWAYS_INLINE ucc_status_t read_equal_blocks(parser_t *parser, const char *name,
                                                     ucc_coll_buffer_info_t *info,
-                                                    coll_buffer_t *buffer, side_t *side)
+                                                    tutti_coll_buffer_t *buffer, side_t *side)
 {
-    coll_t *coll = parser->coll;
+    tutti_coll_t *coll = parser->coll;
 
     TRY(read_plain(parser, name, info, buffer, side));
     /* A 64-bit division takes several times as long. */
@@ -301,16 +303,16 @@ static ALWAYS_INLINE ucc_status_t read_equal_blocks(parser_t *parser, const char
 static ALWAYS_INLINE ucc_status_t read_reduction(const parser_t *parser, const side_t *side,
                                                  const side_t *other_side)
 {
-    reduction_t *reduction = &parser->coll->reduction;
-    unsigned op = parser->args->op, index = DATATYPE_INDEX(side->datatype);
+    tutti_reduction_t *reduction = &parser->coll->reduction;
+    unsigned op = parser->args->op, index = TUTTI_DATATYPE_INDEX(side->datatype);
 
     if (unlikely(side->datatype != other_side->datatype)) {
         return REFUSE(parser, "src.datatype differs from dst.datatype");
     }
     parser->coll->element_size = side->element_size;
-    if (unlikely(!datatype_is_predefined(side->datatype))) {
-        *reduction = (reduction_t){generic_kernel(side->datatype), generic_of(side->datatype), 1,
-                                   DATATYPE_GENERIC, UCC_OP_SUM};
+    if (unlikely(!tutti_datatype_is_predefined(side->datatype))) {
+        *reduction = (tutti_reduction_t){generic_kernel(side->datatype), generic_of(side->datatype),
+                                         1, TUTTI_DATATYPE_GENERIC, UCC_OP_SUM};
         return reduction->host_kernel ? UCC_OK : REFUSE(parser, "the datatype has no reduction");
     }
     if (unlikely(op >= UCC_OP_LAST)) {
@@ -322,8 +324,8 @@ static ALWAYS_INLINE ucc_status_t read_reduction(const parser_t *parser, const s
     reduction->host_kernel = memory_registry.host_kernels[index][op];
     if (unlikely(!reduction->host_kernel)) {
         return args_refuse(UCC_ERR_NOT_SUPPORTED, parser->args,
-                           "op %s has no meaning for datatype %s", reduction_op_names[op],
-                           datatype_info[index].name);
+                           "op %s has no meaning for datatype %s", tutti_reduction_op_names[op],
+                           tutti_datatype_info[index].name);
     }
     reduction->divisor = op == UCC_OP_AVG ? parser->coll->size : 1;
     reduction->datatype = (uint8_t)index;
@@ -342,29 +344,29 @@ static ALWAYS_INLINE void set_whole_size(parser_t *parser, size_t bytes)
 }
 
 /* The collective has a dst on this rank, and is of fixed size. */
-static ALWAYS_INLINE void note_overlap(coll_t *coll, size_t src_bytes, size_t dst_bytes)
+static ALWAYS_INLINE void note_overlap(tutti_coll_t *coll, size_t src_bytes, size_t dst_bytes)
 {
     uintptr_t src = (uintptr_t)coll->src.base, dst = (uintptr_t)coll->dst.base;
 
     if (!coll->in_place && unlikely(dst - src < src_bytes || src - dst < dst_bytes)) {
-        coll->detours |= COLL_OVERLAPS;
+        coll->detours |= TUTTI_COLL_OVERLAPS;
     }
 }
 
 /* The root's counts for a gather leave more room than its own block fills, so presumably any. */
 static ucc_status_t space_blocks(parser_t *parser, size_t bytes)
 {
-    coll_t *coll = parser->coll;
-    block_t *blocks = new_blocks(parser, &coll->dst);
+    tutti_coll_t *coll = parser->coll;
+    tutti_block_t *blocks = new_blocks(parser, &coll->dst);
 
     if (!blocks) {
         return args_refuse(UCC_ERR_NO_MEMORY, parser->args, "no memory for the block sizes");
     }
-    for (rank_t i = 0; i < coll->size; i++) {
-        blocks[i] = (block_t){i * coll->bytes, bytes};
+    for (tutti_rank_t i = 0; i < coll->size; i++) {
+        blocks[i] = (tutti_block_t){i * coll->bytes, bytes};
     }
     coll->dst.blocks = blocks;
-    coll->detours |= COLL_SPACED_DST;
+    coll->detours |= TUTTI_COLL_SPACED_DST;
     coll->total_bytes = bytes * coll->size;
     parser->agreed_size = coll->bytes = bytes;
     return UCC_OK;
@@ -376,8 +378,8 @@ static ucc_status_t space_blocks(parser_t *parser, size_t bytes)
  */
 static COLD ucc_status_t fit_own_block(parser_t *parser, const char *name, const side_t *own)
 {
-    coll_t *coll = parser->coll;
-    bool gathers = coll_kind_in(coll->kind, COLLS_DST_BLOCKS);
+    tutti_coll_t *coll = parser->coll;
+    bool gathers = tutti_coll_kind_in(coll->kind, TUTTI_COLLS_DST_BLOCKS);
     bool fits = gathers ? own->bytes < coll->bytes : own->bytes > coll->bytes;
 
     if (!fits || !is_open_mpi(parser->request)) {
@@ -386,15 +388,15 @@ static COLD ucc_status_t fit_own_block(parser_t *parser, const char *name, const
     if (!gathers) {
         return UCC_OK;
     }
-    if (coll->kind == COLL_GATHERV) {
+    if (coll->kind == TUTTI_COLL_GATHERV) {
         parser->request->blocks[coll->size + coll->rank].bytes = coll->bytes = own->bytes;
         return UCC_OK;
     }
-    if (coll->kind == COLL_GATHER && own->bytes && memory_is_host(coll->dst.memory)) {
+    if (coll->kind == TUTTI_COLL_GATHER && own->bytes && tutti_memory_is_host(coll->dst.memory)) {
         return space_blocks(parser, own->bytes);
     }
-    if (memory_is_host(coll->src.memory)) {
-        coll->detours |= COLL_SHORT_SRC;
+    if (tutti_memory_is_host(coll->src.memory)) {
+        coll->detours |= TUTTI_COLL_SHORT_SRC;
         coll->short_src_bytes = own->bytes;
         return UCC_OK;
     }
@@ -417,12 +419,12 @@ static ALWAYS_INLINE ucc_status_t parse_bcast(parser_t *parser)
 static ucc_status_t parse_message(parser_t *parser, bool sends)
 {
     ucc_coll_args_t *args = parser->args;
-    coll_t *coll = parser->coll;
+    tutti_coll_t *coll = parser->coll;
     side_t side;
 
     TRY(read_plain(parser, "buffer", sends ? &args->src.info : &args->dst.info,
                    sends ? &coll->src : &coll->dst, &side));
-    coll->root = (rank_t)args->root;
+    coll->root = (tutti_rank_t)args->root;
     coll->in_place = asks_in_place(parser);
     coll->src = coll->in_place ? coll->dst : coll->src;
     set_whole_size(parser, side.bytes);
@@ -431,7 +433,7 @@ static ucc_status_t parse_message(parser_t *parser, bool sends)
 
 static ALWAYS_INLINE ucc_status_t parse_reduce(parser_t *parser, bool gets_result)
 {
-    coll_t *coll = parser->coll;
+    tutti_coll_t *coll = parser->coll;
     side_t src, dst;
 
     if (!gets_result) {
@@ -458,9 +460,9 @@ static ALWAYS_INLINE ucc_status_t parse_blocks(parser_t *parser, bool gathers, b
                                                bool has_whole)
 {
     ucc_coll_args_t *args = parser->args;
-    coll_t *coll = parser->coll;
-    coll_buffer_t *whole = gathers ? &coll->dst : &coll->src,
-                  *own = gathers ? &coll->src : &coll->dst;
+    tutti_coll_t *coll = parser->coll;
+    tutti_coll_buffer_t *whole = gathers ? &coll->dst : &coll->src,
+                        *own = gathers ? &coll->src : &coll->dst;
     const char *whole_name = gathers ? "dst" : "src", *own_name = gathers ? "src" : "dst";
     ucc_coll_buffer_info_t *own_info = gathers ? &args->src.info : &args->dst.info;
     side_t side;
@@ -476,7 +478,7 @@ static ALWAYS_INLINE ucc_status_t parse_blocks(parser_t *parser, bool gathers, b
         TRY(read_vector(parser, whole_name, gathers ? &args->dst.info_v : &args->src.info_v, false,
                         whole, &side));
         coll->bytes = whole->blocks[coll->rank].bytes;
-        if (coll->kind == COLL_ALLGATHERV) {
+        if (coll->kind == TUTTI_COLL_ALLGATHERV) {
             coll->total_bytes = side.bytes;
             parser->agreed_size = hash_counts(whole->blocks, coll->size);
         }
@@ -484,9 +486,9 @@ static ALWAYS_INLINE ucc_status_t parse_blocks(parser_t *parser, bool gathers, b
         TRY(read_equal_blocks(parser, whole_name, gathers ? &args->dst.info : &args->src.info,
                               whole, &side));
     }
-    char *home = coll_address(whole, coll_block(coll, whole, coll->rank).offset);
+    char *home = tutti_coll_address(whole, tutti_coll_block(coll, whole, coll->rank).offset);
     if (asks_in_place(parser)) {
-        *own = (coll_buffer_t){home, NULL, whole->memory};
+        *own = (tutti_coll_buffer_t){home, NULL, whole->memory};
     } else {
         TRY(read_plain(parser, own_name, own_info, own, &side));
         if (unlikely(side.bytes != coll->bytes)) {
@@ -507,7 +509,7 @@ static ALWAYS_INLINE ucc_status_t parse_blocks(parser_t *parser, bool gathers, b
 static ALWAYS_INLINE ucc_status_t parse_alltoall(parser_t *parser, bool vector)
 {
     ucc_coll_args_t *args = parser->args;
-    coll_t *coll = parser->coll;
+    tutti_coll_t *coll = parser->coll;
     side_t src, dst;
 
     TRY(vector ? read_vector(parser, "dst", &args->dst.info_v, false, &coll->dst, &dst)
@@ -524,8 +526,9 @@ static ALWAYS_INLINE ucc_status_t parse_alltoall(parser_t *parser, bool vector)
         return expect_bytes(parser, "src", &src, dst.bytes);
     }
     TRY(read_vector(parser, "src", &args->src.info_v, false, &coll->src, &src));
-    coll->in_place = coll->src.base == coll->dst.base &&
-                     memcmp(coll->src.blocks, coll->dst.blocks, coll->size * sizeof(block_t)) == 0;
+    coll->in_place =
+        coll->src.base == coll->dst.base &&
+        memcmp(coll->src.blocks, coll->dst.blocks, coll->size * sizeof(tutti_block_t)) == 0;
     size_t sent = coll->src.blocks[coll->rank].bytes, kept = coll->dst.blocks[coll->rank].bytes;
     return sent == kept ? UCC_OK
                         : REFUSE(parser, "src.counts[%u] makes %zu bytes, and dst.counts[%u] %zu",
@@ -535,18 +538,18 @@ static ALWAYS_INLINE ucc_status_t parse_alltoall(parser_t *parser, bool vector)
 /* In place, a total that does not divide gives the first ranks one element more. */
 static ucc_status_t split_unevenly(parser_t *parser, const side_t *side)
 {
-    coll_t *coll = parser->coll;
-    block_t *blocks = new_blocks(parser, &coll->src);
+    tutti_coll_t *coll = parser->coll;
+    tutti_block_t *blocks = new_blocks(parser, &coll->src);
     size_t count = side->bytes / side->element_size, offset = 0;
 
     if (!blocks) {
         return args_refuse(UCC_ERR_NO_MEMORY, parser->args, "no memory for the block sizes");
     }
-    for (rank_t i = 0; i < coll->size; offset += blocks[i++].bytes) {
-        blocks[i] =
-            (block_t){offset, (count / coll->size + (i < count % coll->size)) * side->element_size};
+    for (tutti_rank_t i = 0; i < coll->size; offset += blocks[i++].bytes) {
+        blocks[i] = (tutti_block_t){offset, (count / coll->size + (i < count % coll->size)) *
+                                                side->element_size};
     }
-    coll->kind = COLL_REDUCE_SCATTERV;
+    coll->kind = TUTTI_COLL_REDUCE_SCATTERV;
     coll->dst.blocks = blocks;
     return UCC_OK;
 }
@@ -554,7 +557,7 @@ static ucc_status_t split_unevenly(parser_t *parser, const side_t *side)
 static ALWAYS_INLINE ucc_status_t parse_reduce_scatter(parser_t *parser, bool vector)
 {
     ucc_coll_args_t *args = parser->args;
-    coll_t *coll = parser->coll;
+    tutti_coll_t *coll = parser->coll;
     bool in_place = asks_in_place(parser);
     side_t src, dst;
 
@@ -563,7 +566,7 @@ static ALWAYS_INLINE ucc_status_t parse_reduce_scatter(parser_t *parser, bool ve
     if (!vector && in_place && dst.bytes && args->dst.info.count % coll->size) {
         TRY(split_unevenly(parser, &dst));
     }
-    const block_t *blocks = coll->dst.blocks;
+    const tutti_block_t *blocks = coll->dst.blocks;
     coll->dst.blocks = NULL;
     coll->total_bytes = blocks || in_place ? dst.bytes : dst.bytes * coll->size;
     coll->bytes = blocks ? blocks[coll->rank].bytes : in_place ? dst.bytes / coll->size : dst.bytes;
@@ -577,7 +580,8 @@ static ALWAYS_INLINE ucc_status_t parse_reduce_scatter(parser_t *parser, bool ve
     TRY(read_reduction(parser, &dst, &src));
     TRY(expect_bytes(parser, "src", &src, coll->total_bytes));
     coll->src.blocks = blocks;
-    char *home = coll_address(&coll->src, coll_block(coll, &coll->src, coll->rank).offset);
+    char *home =
+        tutti_coll_address(&coll->src, tutti_coll_block(coll, &coll->src, coll->rank).offset);
     coll->dst.base = in_place ? home : coll->dst.base;
     coll->in_place = coll->dst.base == home;
     if (coll->bytes) {
@@ -586,34 +590,34 @@ static ALWAYS_INLINE ucc_status_t parse_reduce_scatter(parser_t *parser, bool ve
     return UCC_OK;
 }
 
-static ALWAYS_INLINE ucc_status_t parse_buffers(parser_t *parser, coll_kind_t kind)
+static ALWAYS_INLINE ucc_status_t parse_buffers(parser_t *parser, tutti_coll_kind_t kind)
 {
     bool is_root = parser->coll->rank == parser->coll->root;
 
     switch (kind) {
-    case COLL_BCAST:
+    case TUTTI_COLL_BCAST:
         return parse_bcast(parser);
-    case COLL_ALLREDUCE:
-    case COLL_REDUCE:
-        return parse_reduce(parser, kind == COLL_ALLREDUCE || is_root);
-    case COLL_ALLGATHER:
-    case COLL_GATHER:
-        return parse_blocks(parser, true, false, kind == COLL_ALLGATHER || is_root);
-    case COLL_ALLGATHERV:
-    case COLL_GATHERV:
-        return parse_blocks(parser, true, true, kind == COLL_ALLGATHERV || is_root);
-    case COLL_SCATTER:
-    case COLL_SCATTERV:
-        return parse_blocks(parser, false, kind == COLL_SCATTERV, is_root);
-    case COLL_ALLTOALL:
-    case COLL_ALLTOALLV:
-        return parse_alltoall(parser, kind == COLL_ALLTOALLV);
-    case COLL_REDUCE_SCATTER:
-    case COLL_REDUCE_SCATTERV:
-        return parse_reduce_scatter(parser, kind == COLL_REDUCE_SCATTERV);
-    case COLL_SEND:
-    case COLL_RECV:
-        return parse_message(parser, kind == COLL_SEND);
+    case TUTTI_COLL_ALLREDUCE:
+    case TUTTI_COLL_REDUCE:
+        return parse_reduce(parser, kind == TUTTI_COLL_ALLREDUCE || is_root);
+    case TUTTI_COLL_ALLGATHER:
+    case TUTTI_COLL_GATHER:
+        return parse_blocks(parser, true, false, kind == TUTTI_COLL_ALLGATHER || is_root);
+    case TUTTI_COLL_ALLGATHERV:
+    case TUTTI_COLL_GATHERV:
+        return parse_blocks(parser, true, true, kind == TUTTI_COLL_ALLGATHERV || is_root);
+    case TUTTI_COLL_SCATTER:
+    case TUTTI_COLL_SCATTERV:
+        return parse_blocks(parser, false, kind == TUTTI_COLL_SCATTERV, is_root);
+    case TUTTI_COLL_ALLTOALL:
+    case TUTTI_COLL_ALLTOALLV:
+        return parse_alltoall(parser, kind == TUTTI_COLL_ALLTOALLV);
+    case TUTTI_COLL_REDUCE_SCATTER:
+    case TUTTI_COLL_REDUCE_SCATTERV:
+        return parse_reduce_scatter(parser, kind == TUTTI_COLL_REDUCE_SCATTERV);
+    case TUTTI_COLL_SEND:
+    case TUTTI_COLL_RECV:
+        return parse_message(parser, kind == TUTTI_COLL_SEND);
     default:
         return UCC_OK;
     }
@@ -622,17 +626,17 @@ static ALWAYS_INLINE ucc_status_t parse_buffers(parser_t *parser, coll_kind_t ki
 /* ---- Who takes part ---- */
 
 /* The position of a team rank in the task's active set, or RANK_NONE. */
-static rank_t set_position(const task_t *task, uint64_t team_rank)
+static tutti_rank_t set_position(const tutti_task_t *task, uint64_t team_rank)
 {
     int64_t distance = (int64_t)team_rank - task->first, position = distance / task->stride;
 
     return team_rank < task->group->size && distance % task->stride == 0 && position >= 0 &&
                    position < task->coll.size
-               ? (rank_t)position
+               ? (tutti_rank_t)position
                : RANK_NONE;
 }
 
-static NOINLINE ucc_status_t parse_active_set(const ucc_coll_args_t *args, task_t *task)
+static NOINLINE ucc_status_t parse_active_set(const ucc_coll_args_t *args, tutti_task_t *task)
 {
     int64_t team_size = task->group->size, stride = args->active_set.stride;
     uint64_t start = args->active_set.start, size = args->active_set.size;
@@ -646,15 +650,15 @@ static NOINLINE ucc_status_t parse_active_set(const ucc_coll_args_t *args, task_
                            ") does not lie within the team of %u ranks",
                            start, args->active_set.stride, size, task->group->size);
     }
-    task->first = (rank_t)start;
+    task->first = (tutti_rank_t)start;
     task->stride = (int32_t)stride;
-    task->coll.size = (rank_t)size;
+    task->coll.size = (tutti_rank_t)size;
     task->coll.rank = set_position(task, task->group->rank);
     if (task->coll.rank == RANK_NONE) {
         return args_refuse(UCC_ERR_INVALID_PARAM, args, "active_set does not include rank %u",
                            task->group->rank);
     }
-    if (coll_kind_in(task->coll.kind, COLLS_ROOTED)) {
+    if (tutti_coll_kind_in(task->coll.kind, TUTTI_COLLS_ROOTED)) {
         task->coll.root = set_position(task, args->root);
     }
     return task->coll.root != RANK_NONE
@@ -663,10 +667,11 @@ static NOINLINE ucc_status_t parse_active_set(const ucc_coll_args_t *args, task_
                              "root %" PRIu64 " is not in the active_set", args->root);
 }
 
-static ALWAYS_INLINE ucc_status_t parse(request_t *request, ucc_coll_args_t *args, coll_kind_t kind)
+static ALWAYS_INLINE ucc_status_t parse(request_t *request, ucc_coll_args_t *args,
+                                        tutti_coll_kind_t kind)
 {
-    task_t *task = &request->task;
-    coll_t *coll = &task->coll;
+    tutti_task_t *task = &request->task;
+    tutti_coll_t *coll = &task->coll;
     parser_t parser = {request, args, coll, args_flags(args), 0};
 
     coll->kind = kind;
@@ -677,19 +682,19 @@ static ALWAYS_INLINE ucc_status_t parse(request_t *request, ucc_coll_args_t *arg
     coll->root = 0;
     coll->bytes = coll->total_bytes = 0;
     coll->element_size = 1;
-    coll->src = coll->dst = (coll_buffer_t){NULL, NULL, MEMORY_HOST};
-    coll->reduction = (reduction_t){.divisor = 1};
+    coll->src = coll->dst = (tutti_coll_buffer_t){NULL, NULL, TUTTI_MEMORY_HOST};
+    coll->reduction = (tutti_reduction_t){.divisor = 1};
     task->first = 0;
     task->stride = 1;
 
     if (unlikely(args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET)) {
         TRY(parse_active_set(args, task));
-    } else if (coll_kind_in(kind, COLLS_ROOTED)) {
+    } else if (tutti_coll_kind_in(kind, TUTTI_COLLS_ROOTED)) {
         if (unlikely(args->root >= coll->size)) {
             return REFUSE(&parser, "root %" PRIu64 " is not a rank of this team of %u", args->root,
                           coll->size);
         }
-        coll->root = (rank_t)args->root;
+        coll->root = (tutti_rank_t)args->root;
     }
     TRY(parse_buffers(&parser, kind));
     if (may_mix_datatypes(&parser, kind)) {
@@ -707,15 +712,15 @@ static ALWAYS_INLINE ucc_status_t parse(request_t *request, ucc_coll_args_t *arg
 #define DEFINE_PARSER(kind)                                                                        \
     static ucc_status_t parse_##kind(request_t *request, ucc_coll_args_t *args)                    \
     {                                                                                              \
-        return parse(request, args, COLL_##kind);                                                  \
+        return parse(request, args, TUTTI_COLL_##kind);                                            \
     }
-#define LIST_PARSER(kind) [COLL_##kind] = parse_##kind,
+#define LIST_PARSER(kind) [TUTTI_COLL_##kind] = parse_##kind,
 
 FIXED_KINDS(DEFINE_PARSER)
 
 NOINLINE ucc_status_t args_parse_unplaced(request_t *request, ucc_coll_args_t *args)
 {
-    return parse(request, args, (coll_kind_t)__builtin_ctz(args->coll_type));
+    return parse(request, args, (tutti_coll_kind_t)__builtin_ctz(args->coll_type));
 }
 
 /*
@@ -724,38 +729,39 @@ NOINLINE ucc_status_t args_parse_unplaced(request_t *request, ucc_coll_args_t *a
  */
 static ucc_status_t check_places(request_t *request, const ucc_coll_args_t *args)
 {
-    coll_t *coll = &request->task.coll;
+    tutti_coll_t *coll = &request->task.coll;
     overlap_t overlap;
 
     if (!overlap_find(coll, &request->team->context->scratch, &overlap)) {
         return args_refuse(UCC_ERR_NO_MEMORY, args, "no memory to compare the displacements");
     }
-    if (overlap.dst_with_itself && (!is_open_mpi(request) || coll->detours & COLL_SHORT_SRC)) {
+    if (overlap.dst_with_itself &&
+        (!is_open_mpi(request) || coll->detours & TUTTI_COLL_SHORT_SRC)) {
         return args_refuse(UCC_ERR_INVALID_PARAM, args, "dst.displacements make blocks overlap");
     }
-    coll->detours |= overlap.src_with_dst ? COLL_OVERLAPS : 0;
+    coll->detours |= overlap.src_with_dst ? TUTTI_COLL_OVERLAPS : 0;
     return UCC_OK;
 }
 
 static NOINLINE ucc_status_t parse_any_kind(request_t *request, ucc_coll_args_t *args)
 {
-    coll_t *coll = &request->task.coll;
+    tutti_coll_t *coll = &request->task.coll;
 
     TRY(args_parse_unplaced(request, args));
-    if (coll_kind_in(coll->kind, COLLS_PAIRWISE_SIZES) && is_open_mpi(request) &&
+    if (tutti_coll_kind_in(coll->kind, TUTTI_COLLS_PAIRWISE_SIZES) && is_open_mpi(request) &&
         !config_of(request)->mpi_exact_counts) {
-        coll->detours |= COLL_LOOSE_COUNTS;
+        coll->detours |= TUTTI_COLL_LOOSE_COUNTS;
     }
     return coll->src.blocks || coll->dst.blocks ? check_places(request, args) : UCC_OK;
 }
 
 ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args)
 {
-    static ucc_status_t (*const parsers[COLL_KINDS])(request_t *, ucc_coll_args_t *) = {
+    static ucc_status_t (*const parsers[TUTTI_COLL_KINDS])(request_t *, ucc_coll_args_t *) = {
         FIXED_KINDS(LIST_PARSER)};
     unsigned type = args->coll_type;
 
-    if (unlikely(!(type & COLLS_ALL) || type & (type - 1))) {
+    if (unlikely(!(type & TUTTI_COLLS_ALL) || type & (type - 1))) {
         return request->flags & REQUEST_MESSAGE
                    ? parse_any_kind(request, args)
                    : args_refuse(UCC_ERR_INVALID_PARAM, args, "coll_type %#x is not one collective",

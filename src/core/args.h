@@ -1,6 +1,5 @@
-/* Turns the caller's arguments into a coll_t. */
-#ifndef TUTTI_CORE_ARGS_H
-#define TUTTI_CORE_ARGS_H
+/* Turns the caller's arguments into a tutti_coll_t. */
+#pragma once
 
 #include "core/request.h"
 
@@ -13,7 +12,7 @@ static inline uint64_t args_flags(const ucc_coll_args_t *args)
 }
 
 /* Of counts or displacements. */
-static inline uint64_t args_element(const void *array, rank_t index, bool wide)
+static inline uint64_t args_element(const void *array, tutti_rank_t index, bool wide)
 {
     return wide ? ((const uint64_t *)array)[index] : ((const uint32_t *)array)[index];
 }
@@ -27,9 +26,7 @@ ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args);
 ucc_status_t args_parse_unplaced(request_t *request, ucc_coll_args_t *args);
 
 /* Logs why a call is refused, keeps that for uccx_last_error, and returns status. */
-COLD ucc_status_t args_refuse_at(log_level_t level, ucc_status_t status,
+COLD ucc_status_t args_refuse_at(tutti_log_level_t level, ucc_status_t status,
                                  const ucc_coll_args_t *args, const char *format, ...)
-    PRINTF_LIKE(4);
-#define args_refuse(...) args_refuse_at(LOG_LEVEL_ERROR, __VA_ARGS__)
-
-#endif
+    TUTTI_PRINTF_LIKE(4);
+#define args_refuse(...) args_refuse_at(TUTTI_LOG_LEVEL_ERROR, __VA_ARGS__)

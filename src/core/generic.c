@@ -176,7 +176,8 @@ static ucc_status_t reduce_bounced(const ucc_dt_generic_t *type, char *dst,
 }
 
 static ucc_status_t reduce_generic(void *dst, const void *const *sources, unsigned n_sources,
-                                   size_t count, unsigned divisor, const reduction_t *reduction)
+                                   size_t count, unsigned divisor,
+                                   const tutti_reduction_t *reduction)
 {
     const ucc_dt_generic_t *type = reduction->generic;
     ucc_status_t status = UCC_OK;
@@ -201,7 +202,7 @@ static ucc_status_t reduce_generic(void *dst, const void *const *sources, unsign
     return status;
 }
 
-reduce_kernel_t generic_kernel(ucc_datatype_t datatype)
+tutti_reduce_kernel_t generic_kernel(ucc_datatype_t datatype)
 {
     return generic_of(datatype)->ops.flags & UCC_GENERIC_DT_OPS_FLAG_REDUCE ? reduce_generic : NULL;
 }

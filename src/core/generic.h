@@ -1,8 +1,7 @@
 /* User-defined datatypes. */
-#ifndef TUTTI_CORE_GENERIC_H
-#define TUTTI_CORE_GENERIC_H
+#pragma once
 
-#include "core/request.h"
+#include "core/context.h"
 
 struct ucc_dt_generic {
     ucc_generic_dt_ops_t ops; /* with its flags valid */
@@ -20,11 +19,7 @@ static inline const ucc_dt_generic_t *generic_of(ucc_datatype_t datatype)
 /* UCC_OK, ARGS_NEED_PACKING, or UCC_ERR_INVALID_PARAM if it is no live generic datatype. */
 ucc_status_t generic_element_size(ucc_datatype_t datatype, size_t *size);
 /* NULL if the datatype has no reduction. */
-reduce_kernel_t generic_kernel(ucc_datatype_t datatype);
+tutti_reduce_kernel_t generic_kernel(ucc_datatype_t datatype);
 /* A contiguous datatype for the packed elements of another, with the same reduction. */
 ucc_status_t generic_create_packed(const ucc_dt_generic_t *type, size_t element_size,
                                    ucc_datatype_t *datatype);
-/* Builds the task for arguments that args_parse() answered with ARGS_NEED_PACKING. */
-ucc_status_t generic_build_packed(request_t *request, const ucc_coll_args_t *args);
-
-#endif

@@ -1,10 +1,10 @@
 /* A library: the settings and the thread mode that its contexts start from. */
-#ifndef TUTTI_CORE_LIB_H
-#define TUTTI_CORE_LIB_H
+#pragma once
 
-#include "core/settings/settings.h"
+#include "core/memory.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 
 typedef struct ucc_lib_info {
     settings_t *settings;
@@ -13,7 +13,16 @@ typedef struct ucc_lib_info {
     atomic_uint references; /* the caller's and each context's */
 } lib_t;
 
-void lib_hold(lib_t *lib);
-void lib_drop(lib_t *lib);
+static inline void lib_hold(lib_t *lib)
+{
+    atomic_fetch_add(&lib->references, 1);
+}
 
-#endif
+static inline void lib_drop(lib_t *lib)
+{
+    if (atomic_fetch_sub(&lib->references, 1) == 1) {
+        memory_close();
+        settings_release(lib->settings);
+        free(lib);
+    }
+}

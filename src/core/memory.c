@@ -9,7 +9,7 @@ static struct {
     pthread_mutex_t lock;
     unsigned users;
     settings_t *settings; /* the first library's, which may end before the components do */
-    const mc_iface_t *open[UCC_MEMORY_TYPE_LAST];
+    const tutti_mc_iface_t *open[UCC_MEMORY_TYPE_LAST];
     unsigned n_open, n_detectors;
 } components = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -23,7 +23,7 @@ static unsigned served_types(void)
     return types;
 }
 
-static void register_component(const mc_iface_t *mc)
+static void register_component(const tutti_mc_iface_t *mc)
 {
     components.open[components.n_open++] = mc;
     for (unsigned type = 0; type < UCC_MEMORY_TYPE_LAST; type++) {
@@ -35,7 +35,7 @@ static void register_component(const mc_iface_t *mc)
         memory_registry.detectors[components.n_detectors++] = mc;
         return;
     }
-    for (unsigned datatype = 0; datatype < DATATYPE_COUNT; datatype++) {
+    for (unsigned datatype = 0; datatype < TUTTI_DATATYPE_COUNT; datatype++) {
         for (unsigned op = 0; op < UCC_OP_LAST; op++) {
             memory_registry.host_kernels[datatype][op] = mc->host_kernel(datatype, op);
         }
@@ -44,7 +44,7 @@ static void register_component(const mc_iface_t *mc)
 
 static void open_component(plugin_t *plugin)
 {
-    const mc_iface_t *mc = (const mc_iface_t *)plugin_load(plugin);
+    const tutti_mc_iface_t *mc = (const tutti_mc_iface_t *)plugin_load(plugin);
     const component_config_t *config;
 
     if (mc && mc->memory_types && !(mc->memory_types & served_types()) &&
@@ -58,7 +58,7 @@ static void open_component(plugin_t *plugin)
 static void close_components(void)
 {
     while (components.n_open > 0) {
-        const mc_iface_t *mc = components.open[--components.n_open];
+        const tutti_mc_iface_t *mc = components.open[--components.n_open];
         if (mc->close) {
             mc->close();
         }
@@ -79,7 +79,7 @@ static ucc_status_t open_components(const settings_t *settings)
     }
     status = settings_core(components.settings, &config);
     for (unsigned i = 0; status == UCC_OK && (plugin = plugin_at(i)); i++) {
-        if (plugin->layer == LAYER_MC && module_list_allows(config->modules, plugin)) {
+        if (plugin->layer == TUTTI_LAYER_MC && module_list_allows(config->modules, plugin)) {
             open_component(plugin);
         }
     }

@@ -2,46 +2,47 @@
 
 #include "core/loopback.h"
 
-_Static_assert(sizeof(transfer_t) <= TASK_STATE_BYTES, "the transfer lives in the task");
+_Static_assert(sizeof(tutti_transfer_t) <= TUTTI_TASK_STATE_BYTES,
+               "the transfer lives in the task");
 
-static transfer_t *transfer_of(task_t *task)
+static tutti_transfer_t *transfer_of(tutti_task_t *task)
 {
-    return (transfer_t *)task->state;
+    return (tutti_transfer_t *)task->state;
 }
 
 /* NULL for any source. */
-static tl_endpoint_t *endpoint_to(const group_t *group, rank_t rank)
+static tutti_tl_endpoint_t *endpoint_to(const tutti_group_t *group, tutti_rank_t rank)
 {
     return rank == RANK_NONE     ? NULL
            : rank == group->rank ? loopback_endpoint(group->context)
                                  : context_route(group->context, group->peers[rank]);
 }
 
-const component_t *message_find_unmatched(const group_t *group, rank_t rank)
+const tutti_component_t *message_find_unmatched(const tutti_group_t *group, tutti_rank_t rank)
 {
-    const tl_iface_t *iface = endpoint_to(group, rank)->context->iface;
+    const tutti_tl_iface_t *iface = endpoint_to(group, rank)->context->iface;
     return iface->deliver ? NULL : &iface->component;
 }
 
 /* Until a transport has it, or if only the matcher does, NULL. */
-static const tl_iface_t *transport_of(const transfer_t *transfer)
+static const tutti_tl_iface_t *transport_of(const tutti_transfer_t *transfer)
 {
     bool has_one = transfer->endpoint && transfer->endpoint->context->iface->recv;
     return has_one ? transfer->endpoint->context->iface : NULL;
 }
 
-static ucc_status_t message_prepare(task_t *task)
+static ucc_status_t message_prepare(tutti_task_t *task)
 {
     request_t *request = request_of(task->request);
-    const tl_endpoint_t *endpoint = endpoint_to(task->group, task->coll.root);
-    memory_t memory = coll_work_memory(&task->coll);
+    const tutti_tl_endpoint_t *endpoint = endpoint_to(task->group, task->coll.root);
+    tutti_memory_t memory = tutti_coll_work_memory(&task->coll);
 
-    if (!memory_is_host(memory) &&
+    if (!tutti_memory_is_host(memory) &&
         !(endpoint && endpoint->context->memory_types >> memory.type & 1)) {
         return UCC_ERR_NOT_SUPPORTED;
     }
     if (endpoint && !endpoint->context->iface->deliver) {
-        task->signature = COLL_SEND; /* such a transport needs both ends to have the same */
+        task->signature = TUTTI_COLL_SEND; /* such a transport needs both ends to have the same */
     }
     request->message.offer = *task->offer;
     request->message.offer.provider = endpoint && endpoint->peer != &task->group->context->self.peer
@@ -53,12 +54,12 @@ static ucc_status_t message_prepare(task_t *task)
 
 static bool would_overtake(const request_t *request)
 {
-    const coll_t *coll = &request->task.coll;
+    const tutti_coll_t *coll = &request->task.coll;
 
-    for (list_t *link = request->team->queued_messages.next; link != &request->message.link;
+    for (tutti_list_t *link = request->team->queued_messages.next; link != &request->message.link;
          link = link->next) {
         const request_t *earlier = container_of(link, request_t, message.link);
-        rank_t peer = earlier->task.coll.root;
+        tutti_rank_t peer = earlier->task.coll.root;
         if (earlier->identity == request->identity && earlier->task.coll.kind == coll->kind &&
             (peer == coll->root || peer == RANK_NONE || coll->root == RANK_NONE)) {
             return true;
@@ -67,20 +68,20 @@ static bool would_overtake(const request_t *request)
     return false;
 }
 
-static void post_transfer(task_t *task)
+static void post_transfer(tutti_task_t *task)
 {
-    const coll_t *coll = &task->coll;
-    const coll_buffer_t *side = coll->kind == COLL_SEND ? &coll->src : &coll->dst;
-    matcher_t *matcher = &task->group->context->matching.matcher;
-    transfer_t *transfer = transfer_of(task);
+    const tutti_coll_t *coll = &task->coll;
+    const tutti_coll_buffer_t *side = coll->kind == TUTTI_COLL_SEND ? &coll->src : &coll->dst;
+    tutti_matcher_t *matcher = &task->group->context->matching.matcher;
+    tutti_transfer_t *transfer = transfer_of(task);
 
-    *transfer = (transfer_t){.task = task,
-                             .endpoint = endpoint_to(task->group, coll->root),
-                             .buffer = side->base,
-                             .bytes = coll->bytes,
-                             .memory = side->memory};
-    list_init(&transfer->link);
-    if (coll->kind == COLL_SEND) {
+    *transfer = (tutti_transfer_t){.task = task,
+                                   .endpoint = endpoint_to(task->group, coll->root),
+                                   .buffer = side->base,
+                                   .bytes = coll->bytes,
+                                   .memory = side->memory};
+    tutti_list_init(&transfer->link);
+    if (coll->kind == TUTTI_COLL_SEND) {
         transfer->endpoint->context->iface->send(transfer);
     } else if (transport_of(transfer)) {
         transport_of(transfer)->recv(transfer);
@@ -89,19 +90,19 @@ static void post_transfer(task_t *task)
     }
 }
 
-static ucc_status_t message_advance(task_t *task)
+static ucc_status_t message_advance(tutti_task_t *task)
 {
     request_t *request = request_of(task->request);
-    const transfer_t *transfer = transfer_of(task);
+    const tutti_transfer_t *transfer = transfer_of(task);
 
     if (transfer->status == UCC_OPERATION_INITIALIZED) {
         if (would_overtake(request)) {
             return UCC_INPROGRESS;
         }
-        list_remove(&request->message.link);
+        tutti_list_remove(&request->message.link);
         post_transfer(task);
     }
-    if (transfer->status == UCC_OK && task->coll.kind == COLL_RECV) {
+    if (transfer->status == UCC_OK && task->coll.kind == TUTTI_COLL_RECV) {
         request->message.bytes = transfer->bytes;
         request->message.source = task->coll.root != RANK_NONE
                                       ? task->coll.root
@@ -110,10 +111,10 @@ static ucc_status_t message_advance(task_t *task)
     return transfer->status;
 }
 
-static ucc_status_t message_start(task_t *task)
+static ucc_status_t message_start(tutti_task_t *task)
 {
     request_t *request = request_of(task->request);
-    transfer_t *transfer = transfer_of(task);
+    tutti_transfer_t *transfer = transfer_of(task);
 
     transfer->status = UCC_OPERATION_INITIALIZED;
     ucc_status_t status = message_advance(task);
@@ -125,10 +126,10 @@ static ucc_status_t message_start(task_t *task)
     return status;
 }
 
-static void message_cancel(task_t *task)
+static void message_cancel(tutti_task_t *task)
 {
-    matcher_t *matcher = &task->group->context->matching.matcher;
-    transfer_t *transfer = transfer_of(task);
+    tutti_matcher_t *matcher = &task->group->context->matching.matcher;
+    tutti_transfer_t *transfer = transfer_of(task);
 
     if (transfer->status == UCC_INPROGRESS && transport_of(transfer)) {
         transport_of(transfer)->cancel(transfer);
@@ -138,11 +139,11 @@ static void message_cancel(task_t *task)
 }
 
 /* A receive from any source does without the ranks that have left, for as long as others stay. */
-static void message_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+static void message_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
 {
-    const transfer_t *transfer = transfer_of(task);
-    const group_t *group = task->group;
-    const peer_t *left = NULL;
+    const tutti_transfer_t *transfer = transfer_of(task);
+    const tutti_group_t *group = task->group;
+    const tutti_peer_t *left = NULL;
     bool some_stay = false;
 
     if (transfer->status != UCC_INPROGRESS) {
@@ -151,8 +152,8 @@ static void message_blockers(task_t *task, blocker_visitor_t visitor, void *visi
     if (transport_of(transfer)) {
         visitor(visit, transfer->endpoint->peer);
     }
-    for (rank_t rank = 0; !transfer->endpoint && rank < group->size; rank++) {
-        if (peer_known(group->peers[rank])->health == PEER_LEFT) {
+    for (tutti_rank_t rank = 0; !transfer->endpoint && rank < group->size; rank++) {
+        if (peer_known(group->peers[rank])->health == TUTTI_PEER_LEFT) {
             left = group->peers[rank];
         } else if (rank != group->rank) {
             some_stay = true;
@@ -164,8 +165,8 @@ static void message_blockers(task_t *task, blocker_visitor_t visitor, void *visi
     }
 }
 
-static const method_t method = {"message", 0, "one transfer"};
-static const task_ops_t ops = {message_prepare, message_start, message_advance,
-                               message_cancel,  NULL,          message_blockers};
-static const offer_t offer = {.method = &method, .ops = &ops, .memory_types = ~0u};
+static const tutti_method_t method = {"message", 0, "one transfer"};
+static const tutti_task_ops_t ops = {message_prepare, message_start, message_advance,
+                                     message_cancel,  NULL,          message_blockers};
+static const tutti_offer_t offer = {.method = &method, .ops = &ops, .memory_types = ~0u};
 const choice_t message_choice = {SIZE_MAX, &offer};

@@ -6,15 +6,12 @@
  */
 #include "core/progress.h"
 
-#include "core/failure/failure.h"
-#include "core/failure/history.h"
-#include "core/failure/watchdog.h"
+#include "utils/clock.h"
 
 #include <limits.h>
 #include <sched.h>
 
 enum {
-    IDLE_CALLS_PER_POLL = 256, /* with nothing pending, only notices can arrive */
     LINGER_POLLS = 128,
     LINGER_CROWDED_POLLS = 1024,
     LINGER_YIELDS = 16,
@@ -28,7 +25,7 @@ enum {
 #define SPIN_BEFORE_SLEEP (50 * UINT64_C(1000))
 /* With a CPU for each rank, only something unforeseen can be keeping a peer from running. */
 #define SPIN_BEFORE_YIELD (20 * NS_PER_MS)
-#define LONGEST_SLEEP (WATCHDOG_PERIOD / 2)
+#define LONGEST_SLEEP (50 * NS_PER_MS)
 /* When a transport other than the one slept in may have news, or the caller has other duties. */
 #define SHORT_SLEEP NS_PER_MS
 
@@ -50,19 +47,19 @@ static void count_pending(request_t *request, int change)
 static void wake_request(context_t *context, request_t *request)
 {
     if ((request->flags & REQUEST_EVENT_DRIVEN || context->n_polled > OLDEST_POLLED) &&
-        list_is_empty(&request->awake_link)) {
-        list_append(&context->awake, &request->awake_link);
+        tutti_list_is_empty(&request->awake_link)) {
+        tutti_list_append(&context->awake, &request->awake_link);
         context->n_awake++;
     }
 }
 
 static void rest_request(context_t *context, request_t *request)
 {
-    context->n_awake -= !list_is_empty(&request->awake_link);
-    list_remove(&request->awake_link);
+    context->n_awake -= !tutti_list_is_empty(&request->awake_link);
+    tutti_list_remove(&request->awake_link);
 }
 
-void progress_wake_task(const task_t *task)
+void progress_wake_task(const tutti_task_t *task)
 {
     request_t *request = request_of(task->request);
 
@@ -72,16 +69,16 @@ void progress_wake_task(const task_t *task)
     }
 }
 
-static list_t *admit_message(matching_t *matching, const envelope_t *envelope)
+static tutti_list_t *admit_message(matching_t *matching, const tutti_envelope_t *envelope)
 {
     context_t *context = container_of(matching, context_t, matching);
 
-    if (services->message_is_stale(context, envelope->endpoint->peer, envelope->team_mark,
-                                   envelope->operation, envelope->signature)) {
+    if (tutti_services->message_is_stale(context, envelope->endpoint->peer, envelope->team_mark,
+                                         envelope->operation, envelope->signature)) {
         return NULL;
     }
     team_t *team = team_find_marked(context, envelope->team_mark);
-    request_t *request = pending_find(context, envelope->operation);
+    request_t *request = pending_find(context, envelope->operation, NULL);
     if (request && !(request->flags & REQUEST_MESSAGE)) {
         wake_request(context, request);
     }
@@ -90,9 +87,9 @@ static list_t *admit_message(matching_t *matching, const envelope_t *envelope)
 
 void progress_init(context_t *context)
 {
-    list_init(&context->pending);
-    list_init(&context->polled);
-    list_init(&context->awake);
+    tutti_list_init(&context->pending);
+    tutti_list_init(&context->polled);
+    tutti_list_init(&context->awake);
     context->sweep = &context->polled;
     table_init(&context->operations);
     matching_init(&context->matching, admit_message);
@@ -103,35 +100,35 @@ void progress_enqueue(request_t *request)
     context_t *context = request->team->context;
 
     request_publish(request, UCC_INPROGRESS);
-    request->watch.first_tick = 0;
+    request->watch[0] = 0;
     count_pending(request, 1);
-    list_append(&context->pending, &request->link);
+    tutti_list_append(&context->pending, &request->link);
     table_insert(&context->operations, &request->by_operation, request->task.operation);
-    list_init(&request->awake_link);
-    list_init(&request->polled_link);
+    tutti_list_init(&request->awake_link);
+    tutti_list_init(&request->polled_link);
     if (!(request->flags & REQUEST_EVENT_DRIVEN)) {
-        list_append(&context->polled, &request->polled_link);
+        tutti_list_append(&context->polled, &request->polled_link);
         wake_request(context, request);
     }
     context->idle_polls = 0;
     if (request->flags & REQUEST_TIMEOUT) {
         request->deadline = clock_after(clock_now(), request->timeout);
-        context->next_deadline = size_min(context->next_deadline, request->deadline);
+        context->next_watch = size_min(context->next_watch, request->deadline);
     }
     if (unlikely(context->thread) && !(request->flags & REQUEST_BLOCKING)) {
         progress_thread_rouse(context);
     }
 }
 
-void progress_end(request_t *request, ucc_status_t outcome, list_t *ended)
+void progress_end(request_t *request, ucc_status_t outcome, tutti_list_t *ended)
 {
     context_t *context = request->team->context;
 
     if (context->sweep == &request->polled_link) {
         context->sweep = context->sweep->next;
     }
-    list_remove(&request->link);
-    list_remove(&request->polled_link);
+    tutti_list_remove(&request->link);
+    tutti_list_remove(&request->polled_link);
     table_remove(&context->operations, &request->by_operation);
     rest_request(context, request);
     count_pending(request, -1);
@@ -139,13 +136,13 @@ void progress_end(request_t *request, ucc_status_t outcome, list_t *ended)
         request_publish(request, outcome); /* its owner looks under the lock, and may free it */
     } else {
         request->outcome = outcome;
-        list_append(ended, &request->link);
+        tutti_list_append(ended, &request->link);
     }
 }
 
-void progress_announce(list_t *ended)
+void progress_announce(tutti_list_t *ended)
 {
-    list_for_each_safe(link, ended) {
+    tutti_list_for_each_safe(link, ended) {
         request_t *request = container_of(link, request_t, link);
         request_announce(request, request->outcome);
     }
@@ -166,19 +163,20 @@ COLD bool progress_stop(request_t *request, ucc_status_t *status)
     context_t *context = request->team->context;
     bool stopped = true;
 
-    *status = task_fail(&request->task, NULL, *status, "%s", ucc_status_string(*status));
+    *status =
+        tutti_services->task_fail(&request->task, NULL, *status, "%s", ucc_status_string(*status));
     for (unsigned i = 0; i < context->n_pollers; i++) {
-        tl_context_t *tl = context->pollers[i];
+        tutti_tl_context_t *tl = context->pollers[i];
         stopped &= !tl->iface->stop || tl->iface->stop(tl, &request->handle);
     }
     if (stopped) {
-        request_abandon(request, *status);
+        request_cancel(request);
     }
     context->has_failed_requests |= !stopped;
     return stopped;
 }
 
-void progress_abandon(request_t *request, ucc_status_t status, list_t *ended)
+void progress_abandon(request_t *request, ucc_status_t status, tutti_list_t *ended)
 {
     while (!progress_stop(request, &status)) {
         poll_transports(request->team->context);
@@ -187,12 +185,12 @@ void progress_abandon(request_t *request, ucc_status_t status, list_t *ended)
 }
 
 /* Returns whether the request has ended. */
-static ALWAYS_INLINE bool advance_request(request_t *request, list_t *ended)
+static ALWAYS_INLINE bool advance_request(request_t *request, tutti_list_t *ended)
 {
     ucc_status_t status = request->team->status;
 
     if (likely(status >= UCC_OK)) {
-        status = task_advance(&request->task);
+        status = tutti_task_advance(&request->task);
     }
     if (status == UCC_INPROGRESS || (unlikely(status < 0) && !progress_stop(request, &status))) {
         return false;
@@ -201,17 +199,17 @@ static ALWAYS_INLINE bool advance_request(request_t *request, list_t *ended)
     return true;
 }
 
-bool progress_advance(request_t *request, list_t *ended)
+bool progress_advance(request_t *request, tutti_list_t *ended)
 {
     return advance_request(request, ended);
 }
 
 /* These return whether any request ended. */
-static ALWAYS_INLINE bool advance_oldest(context_t *context, unsigned limit, list_t *ended)
+static ALWAYS_INLINE bool advance_oldest(context_t *context, unsigned limit, tutti_list_t *ended)
 {
     bool any_ended = false;
 
-    list_for_each_safe(link, &context->polled) {
+    tutti_list_for_each_safe(link, &context->polled) {
         if (advance_request(container_of(link, request_t, polled_link), ended)) {
             any_ended = true;
         } else if (--limit == 0) {
@@ -221,7 +219,7 @@ static ALWAYS_INLINE bool advance_oldest(context_t *context, unsigned limit, lis
     return any_ended;
 }
 
-static NOINLINE bool advance_others(context_t *context, list_t *ended)
+static NOINLINE bool advance_others(context_t *context, tutti_list_t *ended)
 {
     bool any_ended = false;
 
@@ -235,7 +233,8 @@ static NOINLINE bool advance_others(context_t *context, list_t *ended)
         }
     }
     for (unsigned i = 0; i < SWEPT_PER_POLL && context->n_polled > OLDEST_POLLED; i++) {
-        list_t *link = context->sweep == &context->polled ? context->polled.next : context->sweep;
+        tutti_list_t *link =
+            context->sweep == &context->polled ? context->polled.next : context->sweep;
         context->sweep = link->next;
         context->n_unswept -= context->n_unswept > 0;
         any_ended |= advance_request(container_of(link, request_t, polled_link), ended);
@@ -243,7 +242,7 @@ static NOINLINE bool advance_others(context_t *context, list_t *ended)
     return any_ended;
 }
 
-static ALWAYS_INLINE bool advance_requests(context_t *context, list_t *ended)
+static ALWAYS_INLINE bool advance_requests(context_t *context, tutti_list_t *ended)
 {
     bool any_ended = advance_oldest(context, OLDEST_POLLED, ended);
 
@@ -253,12 +252,12 @@ static ALWAYS_INLINE bool advance_requests(context_t *context, list_t *ended)
     return any_ended;
 }
 
-static bool end_failed_requests(context_t *context, list_t *ended)
+static bool end_failed_requests(context_t *context, tutti_list_t *ended)
 {
     bool any_ended = false;
 
     context->has_failed_requests = false;
-    list_for_each_safe(link, &context->pending) {
+    tutti_list_for_each_safe(link, &context->pending) {
         request_t *request = container_of(link, request_t, link);
         any_ended |= request->team->status < 0 && advance_request(request, ended);
     }
@@ -271,21 +270,21 @@ typedef struct {
     bool needed;
 } cpu_claim_t;
 
-static void claim_cpu(void *visit, const peer_t *peer)
+static void claim_cpu(void *visit, const tutti_peer_t *peer)
 {
     cpu_claim_t *claim = visit;
-    tl_endpoint_t *endpoint = context_route(claim->context, peer);
-    const tl_iface_t *iface = endpoint ? endpoint->context->iface : NULL;
+    tutti_tl_endpoint_t *endpoint = context_route(claim->context, peer);
+    const tutti_tl_iface_t *iface = endpoint ? endpoint->context->iface : NULL;
 
     claim->needed |= iface && iface->shares_cpu ? iface->shares_cpu(endpoint) : claim->assumed;
 }
 
 /* Whether the task waits for a rank that needs the caller's CPU. */
-static bool holds_up_peer(const context_t *context, task_t *task)
+static bool holds_up_peer(const context_t *context, tutti_task_t *task)
 {
     cpu_claim_t claim = {context, context->crowded, false};
 
-    task_blockers(task, claim_cpu, &claim);
+    tutti_task_blockers(task, claim_cpu, &claim);
     return claim.needed;
 }
 
@@ -293,17 +292,17 @@ static bool holds_up_peer(const context_t *context, task_t *task)
  * On a crowded host, after this many fruitless polls in a row. Yielding to a rank that has nothing
  * to do costs two switches, so a rank that waits only for other CPUs spins for about that long.
  */
-static bool should_yield(const context_t *context, task_t *task, unsigned fruitless)
+static bool should_yield(const context_t *context, tutti_task_t *task, unsigned fruitless)
 {
     return fruitless >= CROWDED_POLLS || (fruitless == 1 && holds_up_peer(context, task));
 }
 
-static NOINLINE ucc_status_t linger_crowded(context_t *context, task_t *task)
+static NOINLINE ucc_status_t linger_crowded(context_t *context, tutti_task_t *task)
 {
     unsigned fruitless = 0, yields = 0;
 
     for (unsigned polls = 0; polls < LINGER_CROWDED_POLLS && yields < LINGER_YIELDS; polls++) {
-        ucc_status_t status = task_advance(task);
+        ucc_status_t status = tutti_task_advance(task);
         if (status != UCC_INPROGRESS) {
             return status;
         }
@@ -323,8 +322,8 @@ static NOINLINE ucc_status_t linger_crowded(context_t *context, task_t *task)
 ucc_status_t progress_linger(request_t *request)
 {
     context_t *context = request->team->context;
-    task_t *task = &request->task;
-    ucc_status_t (*advance)(task_t *) = task->offer->ops->advance;
+    tutti_task_t *task = &request->task;
+    ucc_status_t (*advance)(tutti_task_t *) = task->offer->ops->advance;
 
     if (context->n_polled) {
         return UCC_INPROGRESS;
@@ -351,46 +350,22 @@ static void poll_notices(context_t *context)
     }
 }
 
-static void enforce_deadlines(context_t *context, uint64_t now)
-{
-    context->next_deadline = TIME_NEVER;
-    list_for_each(link, &context->pending) {
-        request_t *request = container_of(link, request_t, link);
-        // NOLINTNEXTLINE(clang-analyzer-core.*): it takes the ended list for part of this one
-        if (!(request->flags & REQUEST_TIMEOUT) || request->team->status < 0) {
-            continue;
-        }
-        if (request->deadline > now) {
-            context->next_deadline = size_min(context->next_deadline, request->deadline);
-            continue;
-        }
-        char blockers[128];
-        request_list_blockers(request, blockers, sizeof blockers);
-        task_fail(&request->task, NULL, UCC_ERR_TIMED_OUT, "timed out after %g s, waiting for %s",
-                  request->timeout, blockers);
-    }
-}
-
 /* Everything that need not happen more often than the coarse clock changes. */
-static NOINLINE bool keep_house(context_t *context, list_t *ended)
+static NOINLINE bool keep_house(context_t *context, tutti_list_t *ended)
 {
     uint64_t now = clock_now();
     /* What has arrived counts before any verdict that it is late. */
-    bool any_ended = (now >= context->next_deadline || now >= context->next_tick) &&
-                     advance_oldest(context, UINT_MAX, ended);
+    bool any_ended = now >= context->next_watch && advance_oldest(context, UINT_MAX, ended);
 
     poll_notices(context);
-    if (now >= context->next_deadline) {
-        enforce_deadlines(context, now);
-    }
-    if (now >= context->next_tick) {
-        watchdog_tick(context, now);
+    if (now >= context->next_watch) {
+        context->watch(context, now);
     }
     return (context->has_failed_requests && end_failed_requests(context, ended)) || any_ended;
 }
 
 /* Under the lock. Returns whether anything moved. */
-static ALWAYS_INLINE bool poll(context_t *context, list_t *ended)
+static ALWAYS_INLINE bool poll(context_t *context, tutti_list_t *ended)
 {
     bool moved = poll_transports(context);
 
@@ -414,9 +389,9 @@ void progress_wake(context_t *context)
 }
 
 /* Under the lock, which it gives up while it sleeps. Several transports take turns. */
-static void sleep_in_transport(context_t *context, uint64_t nanoseconds, list_t *ended)
+static void sleep_in_transport(context_t *context, uint64_t nanoseconds, tutti_list_t *ended)
 {
-    tl_context_t *tl = NULL;
+    tutti_tl_context_t *tl = NULL;
     uint64_t ticket = 0;
 
     if (context->n_pollers > 0) {
@@ -445,7 +420,7 @@ static void sleep_in_transport(context_t *context, uint64_t nanoseconds, list_t 
 }
 
 /* Under the lock, when a wait has gone on for a while. Returns whether to yield the CPU. */
-static NOINLINE bool wait_longer(context_t *context, uint64_t longest_sleep, list_t *ended)
+static NOINLINE bool wait_longer(context_t *context, uint64_t longest_sleep, tutti_list_t *ended)
 {
     uint64_t now = clock_now();
 
@@ -464,18 +439,18 @@ static NOINLINE bool wait_longer(context_t *context, uint64_t longest_sleep, lis
                 holds_up_peer(context, &oldest->task));
     }
     /* Nothing announces the end of work on a device, so sleep for a part of the time waited. */
-    uint64_t until_deadline = context->next_deadline > now ? context->next_deadline - now : 0;
-    sleep_in_transport(context, size_min(size_min(idle / 4, longest_sleep), until_deadline), ended);
+    uint64_t until_watch = context->next_watch > now ? context->next_watch - now : 0;
+    sleep_in_transport(context, size_min(size_min(idle / 4, longest_sleep), until_watch), ended);
     return false;
 }
 
 /* False in a forked child. */
-static NOINLINE bool progress_busy(context_t *context, uint64_t longest_sleep)
+static NOINLINE bool progress_round(context_t *context, uint64_t longest_sleep)
 {
     bool yields = false;
-    list_t ended;
+    tutti_list_t ended;
 
-    list_init(&ended);
+    tutti_list_init(&ended);
     if (!context_enter(context)) {
         return false;
     }
@@ -494,6 +469,11 @@ static NOINLINE bool progress_busy(context_t *context, uint64_t longest_sleep)
     return true;
 }
 
+bool progress_busy(context_t *context)
+{
+    return progress_round(context, context->sleeps ? SHORT_SLEEP : 0);
+}
+
 void progress_idle(context_t *context)
 {
     if (context_enter(context)) {
@@ -505,45 +485,17 @@ void progress_idle(context_t *context)
 
 void progress_patiently(context_t *context)
 {
-    progress_busy(context, LONGEST_SLEEP);
+    progress_round(context, LONGEST_SLEEP);
 }
 
-ucc_status_t ucc_context_progress(ucc_context_h context)
+ucc_status_t progress_wait(request_t *request)
 {
-    if (unlikely(!context)) {
-        return UCC_ERR_INVALID_PARAM;
-    }
-    if (atomic_load_explicit(&context->n_pending, memory_order_relaxed)) {
-        return progress_busy(context, context->sleeps ? SHORT_SLEEP : 0) ? UCC_OK
-                                                                         : UCC_ERR_INVALID_PARAM;
-    }
-    /* Threads may lose a count here, which is harmless and saves an atomic addition. */
-    unsigned calls = atomic_load_explicit(&context->idle_calls, memory_order_relaxed) + 1;
-    atomic_store_explicit(&context->idle_calls, calls, memory_order_relaxed);
-    if (unlikely(calls % IDLE_CALLS_PER_POLL == 0)) {
-        progress_idle(context);
-    }
-    return UCC_OK;
-}
+    context_t *context = request->team->context;
+    ucc_status_t status;
 
-ucc_status_t uccx_wait(ucc_coll_req_h request)
-{
-    ucc_status_t status = request ? ucc_collective_test(request) : UCC_OPERATION_INITIALIZED;
-
-    if (status == UCC_OPERATION_INITIALIZED) {
-        log_error("uccx_wait: the request %s", request ? "has not been posted" : "is NULL");
-        return UCC_ERR_INVALID_PARAM;
-    }
-    if (status != UCC_INPROGRESS) {
-        return status;
-    }
-    context_t *context = request_of(request)->team->context;
-    if (context->inherited) {
-        return context_refuse_child("uccx_wait");
-    }
     progress_thread_relieve(context);
-    while ((status = ucc_collective_test(request)) == UCC_INPROGRESS) {
-        progress_busy(context, context->sleeps ? LONGEST_SLEEP : 0);
+    while ((status = ucc_collective_test(&request->handle)) == UCC_INPROGRESS) {
+        progress_round(context, context->sleeps ? LONGEST_SLEEP : 0);
     }
     progress_thread_resume(context);
     return status;

@@ -1,8 +1,7 @@
 /* A request: the caller's handle on one task, from init to finalize. */
-#ifndef TUTTI_CORE_REQUEST_H
-#define TUTTI_CORE_REQUEST_H
+#pragma once
 
-#include "core/team/team.h"
+#include "core/team.h"
 
 enum {
     /* These two have the values of the caller's flags, and are copied from them. */
@@ -29,19 +28,7 @@ enum {
 /* In a label, beside the sequence number or the tag. */
 #define LABEL_TAGGED (UINT64_C(1) << 63)
 #define LABEL_INTERNAL (UINT64_C(1) << 62)
-#define LABEL_ON_DEVICE (UINT64_C(1) << 61) /* in the history only */
-#define LABEL_NO_TAG 0x10000                /* an active set without one */
-#define LABEL_NUMBER(label) ((label) & (LABEL_ON_DEVICE - 1))
-
-/* What the watchdog knows about a request that has to wait. */
-typedef struct {
-    uint64_t first_tick; /* 0 until a tick has seen it */
-    uint64_t since;
-    uint64_t next_question_tick;
-    const peer_t *finished_peer; /* said that it will send nothing more for this operation */
-    bool finished_peer_left;     /* because it destroyed the team */
-    unsigned lost_ticks, finished_ticks;
-} request_watch_t;
+#define LABEL_NO_TAG 0x10000 /* an active set without one */
 
 struct request {
     ucc_coll_req_t handle;
@@ -50,24 +37,24 @@ struct request {
     uint64_t label;
     uint64_t identity; /* the operation of its first post */
     uint64_t posts;
-    block_t *blocks; /* the copied counts and displacements */
+    tutti_block_t *blocks; /* the copied counts and displacements */
     size_t blocks_bytes;
-    const offer_t *chosen;   /* for traces and statistics; a wrapper sets it to what it wraps */
-    struct trigger *trigger; /* during a triggered post */
-    list_t link, polled_link, awake_link;
-    keyed_link_t by_operation;
+    const tutti_offer_t *chosen; /* for traces and statistics; a wrapper sets it to what it wraps */
+    struct trigger *trigger;     /* during a triggered post */
+    tutti_list_t link, polled_link, awake_link;
+    tutti_keyed_link_t by_operation;
     ucc_status_t outcome; /* between leaving the pending list and being announced */
     ucc_coll_callback_t callback;
     double timeout;
     uint64_t deadline;
-    request_watch_t watch;
+    uint64_t watch[5]; /* for the context's watcher; the first is 0 when it begins to wait */
     struct {
-        list_t link;   /* in its team's list from its post until a transport has it */
-        offer_t offer; /* names that transport */
-        rank_t source; /* of what was received */
+        tutti_list_t link;   /* in its team's list from its post until a transport has it */
+        tutti_offer_t offer; /* names that transport */
+        tutti_rank_t source; /* of what was received */
         size_t bytes;
     } message;
-    task_t task;
+    tutti_task_t task;
 };
 
 static inline request_t *request_of(ucc_coll_req_h handle)
@@ -93,58 +80,92 @@ static inline void request_announce(request_t *request, ucc_status_t status)
     callback.cb(callback.data, status);
 }
 
-/*
- * Lets other code put its own task in front of the caller's collective. It runs under the lock in
- * place of the usual steps, args_parse() and task_prepare(), and calls those as it sees fit.
- */
-typedef ucc_status_t (*request_builder_t)(request_t *request, ucc_coll_args_t *args, void *data);
-
-/* The usual steps. */
-ucc_status_t request_build(request_t *request, ucc_coll_args_t *args);
-
-/* ucc_collective_init with a builder, which may be NULL. */
-ucc_status_t request_create(team_t *team, ucc_coll_args_t *args, request_builder_t builder,
-                            void *data, request_t **request);
-
-/*
- * Under the lock: a request for the core's own use, on the whole team, limited by the connect
- * timeout, whose task is a barrier without an offer; and its end. It does not hold the team.
- */
-request_t *request_new_internal(team_t *team, uint64_t number);
-void request_free(request_t *request);
-/* Under the lock: ucc_collective_post, except that it runs no callback. */
-ucc_status_t request_start(request_t *request);
-
-/* Selects and prepares, staging device memory where need be. The rest of the task is filled in. */
-ucc_status_t task_prepare(task_t *task);
-/* An unprepared task for the parent's request; on the parent's group it has the same active set. */
-task_t *task_new(const task_t *parent, const group_t *group, const coll_t *coll);
-/* Releases it too if it has an offer. */
-void task_destroy(task_t *task);
-/* task_new and task_prepare. */
-ucc_status_t task_create(const task_t *parent, const group_t *group, const coll_t *coll,
-                         task_t **task);
-
-static inline bool task_is_on_host(const task_t *task)
+static inline bool task_is_on_host(const tutti_task_t *task)
 {
-    return memory_is_host(task->coll.src.memory) && memory_is_host(task->coll.dst.memory);
+    return tutti_memory_is_host(task->coll.src.memory) &&
+           tutti_memory_is_host(task->coll.dst.memory);
 }
 
 /* Every rank knows that there is nothing to move. */
-static inline bool task_is_empty(const task_t *task)
+static inline bool task_is_empty(const tutti_task_t *task)
 {
-    return task->coll.total_bytes == 0 && task->coll.kind < COLL_KINDS &&
-           !coll_kind_in(task->coll.kind, COLLS_WITHOUT_DATA | COLLS_PAIRWISE_SIZES);
+    return task->coll.total_bytes == 0 && task->coll.kind < TUTTI_COLL_KINDS &&
+           !tutti_coll_kind_in(task->coll.kind,
+                               TUTTI_COLLS_WITHOUT_DATA | TUTTI_COLLS_PAIRWISE_SIZES);
 }
 
-static inline void task_release(task_t *task)
+/* The offer that moves a prepared task's data. One that only wraps it keeps it as its detail. */
+static inline const tutti_offer_t *task_method(const tutti_task_t *task)
+{
+    return task->offer->method || !task->offer->detail ? task->offer : task->offer->detail;
+}
+
+static inline void task_release(tutti_task_t *task)
 {
     if (task->offer && task->offer->ops->release) {
         task->offer->ops->release(task);
     }
 }
 
-/* UCC_CHECK: prepares the task behind a barrier, which a mismatch anywhere keeps from ending. */
-ucc_status_t checked_prepare(task_t *task);
+/* Partial sums of an average of integers or float16 may overflow, unless it takes one step. */
+static inline bool task_needs_wider_sums(const tutti_task_t *task)
+{
+    unsigned type = task->coll.reduction.datatype;
+    bool is_integer =
+        type <= TUTTI_DATATYPE_INDEX(UCC_DT_UINT64) && type != TUTTI_DATATYPE_INDEX(UCC_DT_INT128);
 
-#endif
+    return task->coll.reduction.op == UCC_OP_AVG && task->coll.size > 2 &&
+           (is_integer || type == TUTTI_DATATYPE_INDEX(UCC_DT_FLOAT16));
+}
+
+/* The rest is under the lock. A request does not hold its team unless its maker sees to that. */
+static ALWAYS_INLINE request_t *request_take(team_t *team)
+{
+    context_t *context = team->context;
+    request_t *request = context->spare_request;
+
+    context->spare_request = NULL;
+    if (unlikely(!request) && !(request = scratch_get(&context->scratch, sizeof *request))) {
+        return NULL;
+    }
+    request->handle.status = UCC_OPERATION_INITIALIZED;
+    request->flags = team->watched;
+    request->team = team;
+    request->posts = 0;
+    request->blocks = NULL;
+    request->chosen = NULL;
+    request->trigger = NULL;
+    request->task.offer = NULL;
+    request->task.group = &team->group->group;
+    request->task.request = &request->handle;
+    return request;
+}
+
+static ALWAYS_INLINE void request_give_back(request_t *request)
+{
+    context_t *context = request->team->context;
+
+    task_release(&request->task);
+    if (unlikely(request->blocks)) {
+        scratch_put(&context->scratch, request->blocks, request->blocks_bytes);
+    }
+    if (likely(!context->spare_request)) {
+        context->spare_request = request;
+    } else {
+        scratch_put(&context->scratch, request, sizeof *request);
+    }
+}
+
+static inline void request_cancel(request_t *request)
+{
+    tutti_task_cancel(&request->task);
+    if (request->flags & REQUEST_MESSAGE) {
+        tutti_list_remove(&request->message.link);
+    }
+}
+
+/* An unprepared task for the parent's request; on the parent's group it has the same active set. */
+tutti_task_t *task_new(const tutti_task_t *parent, const tutti_group_t *group,
+                       const tutti_coll_t *coll);
+/* Releases it too if it has an offer. NULL is ignored. */
+void task_destroy(tutti_task_t *task);

@@ -1,8 +1,7 @@
 /* A context's pool of memory, so that a steady loop never reaches the heap. Not thread-safe. */
-#ifndef TUTTI_CORE_SCRATCH_H
-#define TUTTI_CORE_SCRATCH_H
+#pragma once
 
-#include "utils/compiler.h"
+#include "utils/common.h"
 
 #define SCRATCH_MIN_SHIFT 6
 #define SCRATCH_CLASSES 19 /* powers of two, up to 16 MiB */
@@ -21,5 +20,3 @@ void *scratch_get(scratch_pool_t *pool, size_t bytes);
 /* With the size that was asked for. NULL is ignored. */
 void scratch_put(scratch_pool_t *pool, void *buffer, size_t bytes);
 void scratch_clear(scratch_pool_t *pool);
-
-#endif

@@ -1,7 +1,6 @@
 #include "core/select.h"
 
-#include "core/settings/tune.h"
-#include "core/team/team.h"
+#include "settings/tune.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,13 +10,13 @@ typedef struct selection {
     choice_t *choices[UCC_MEMORY_TYPE_LAST];
     unsigned n_offers;
     struct {
-        offer_t offer;
+        tutti_offer_t offer;
         unsigned layer;
     } rows[];
 } selection_t;
 
 typedef struct {
-    offers_t offers;
+    tutti_offers_t offers;
     selection_t *selection;
     unsigned layer;
 } collector_t;
@@ -27,7 +26,7 @@ static size_t selection_bytes(unsigned n_offers)
     return sizeof(selection_t) + n_offers * sizeof(((selection_t *)NULL)->rows[0]);
 }
 
-static void collect_offer(offers_t *offers, const offer_t *offer)
+static void collect_offer(tutti_offers_t *offers, const tutti_offer_t *offer)
 {
     collector_t *collector = container_of(offers, collector_t, offers);
     selection_t *selection = collector->selection;
@@ -38,7 +37,7 @@ static void collect_offer(offers_t *offers, const offer_t *offer)
     }
 }
 
-static selection_t *selection_of(core_group_t *group, coll_kind_t kind)
+static selection_t *selection_of(core_group_t *group, tutti_coll_kind_t kind)
 {
     const context_t *context = group->group.context;
 
@@ -51,7 +50,8 @@ static selection_t *selection_of(core_group_t *group, coll_kind_t kind)
     }
     for (; collector.layer < context->n_cls; collector.layer++) {
         if (group->able.cls[collector.layer]) {
-            const cl_iface_t *layer = (const cl_iface_t *)context->cls[collector.layer].component;
+            const tutti_cl_iface_t *layer =
+                (const tutti_cl_iface_t *)context->cls[collector.layer].component;
             layer->offer(group->layers[collector.layer].team, kind, &collector.offers);
         }
     }
@@ -79,7 +79,7 @@ static void apply_rules(const open_component_t *open, const tune_query_t *query,
     }
 }
 
-static candidate_t judge(const context_t *context, const offer_t *offer, unsigned layer,
+static candidate_t judge(const context_t *context, const tutti_offer_t *offer, unsigned layer,
                          const tune_query_t *query, size_t *last_bytes)
 {
     const unsigned usable = 1u << query->memory_type | 1u << UCC_MEMORY_TYPE_HOST;
@@ -115,8 +115,9 @@ static bool outranks(const candidate_t *a, const candidate_t *b)
     return a->named != b->named ? a->named : a->in_range > b->in_range;
 }
 
-ucc_status_t select_rank(const group_t *group, coll_kind_t kind, ucc_memory_type_t memory_type,
-                         size_t bytes, candidate_t candidates[SELECT_MAX_OFFERS], unsigned *count,
+ucc_status_t select_rank(const tutti_group_t *group, tutti_coll_kind_t kind,
+                         ucc_memory_type_t memory_type, size_t bytes,
+                         candidate_t candidates[SELECT_MAX_OFFERS], unsigned *count,
                          size_t *last_bytes)
 {
     const selection_t *selection = selection_of(group_core(group), kind);
@@ -139,20 +140,20 @@ ucc_status_t select_rank(const group_t *group, coll_kind_t kind, ucc_memory_type
     return UCC_OK;
 }
 
-static void log_choices(const group_t *group, coll_kind_t kind, ucc_memory_type_t memory_type,
-                        const choice_t *choices, unsigned count)
+static void log_choices(const tutti_group_t *group, tutti_coll_kind_t kind,
+                        ucc_memory_type_t memory_type, const choice_t *choices, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
-        const offer_t *offer = choices[i].offer;
+        const tutti_offer_t *offer = choices[i].offer;
         log_info("team %u, %u ranks: %s of %s memory from %zu bytes: %s %s",
-                 group_core(group)->team->number, group->size, coll_kind_names[kind],
-                 memory_type_names[memory_type], i ? choices[i - 1].last_bytes + 1 : 0,
+                 group_core(group)->team_number, group->size, tutti_coll_kind_names[kind],
+                 tutti_memory_type_names[memory_type], i ? choices[i - 1].last_bytes + 1 : 0,
                  offer ? offer->provider->name : "nothing", offer ? offer->method->name : "");
     }
 }
 
 /* Walks the sizes from 0 upwards, and notes wherever the winner changes. */
-static choice_t *build_choices(const group_t *group, coll_kind_t kind,
+static choice_t *build_choices(const tutti_group_t *group, tutti_coll_kind_t kind,
                                ucc_memory_type_t memory_type)
 {
     candidate_t candidates[SELECT_MAX_OFFERS];
@@ -167,7 +168,7 @@ static choice_t *build_choices(const group_t *group, coll_kind_t kind,
             return NULL;
         }
         choices = longer;
-        const offer_t *winner =
+        const tutti_offer_t *winner =
             count && candidates[0].standing >= STANDING_RESERVE ? candidates[0].offer : NULL;
         n_choices += n_choices == 0 || choices[n_choices - 1].offer != winner;
         choices[n_choices - 1] = (choice_t){last, winner};
@@ -178,12 +179,12 @@ static choice_t *build_choices(const group_t *group, coll_kind_t kind,
     return choices;
 }
 
-static const choice_t *choices_of(const group_t *group, coll_kind_t kind,
+static const choice_t *choices_of(const tutti_group_t *group, tutti_coll_kind_t kind,
                                   ucc_memory_type_t memory_type)
 {
     core_group_t *core = group_core(group);
 
-    if (kind >= COLL_KINDS) {
+    if (kind >= TUTTI_COLL_KINDS) {
         return core->choices[kind];
     }
     selection_t *selection = selection_of(core, kind);
@@ -194,20 +195,21 @@ static const choice_t *choices_of(const group_t *group, coll_kind_t kind,
     return selection ? selection->choices[memory_type] : NULL;
 }
 
-const offer_t *select_best(const group_t *group, const coll_t *coll, ucc_memory_type_t memory_type)
+const tutti_offer_t *select_best(const tutti_group_t *group, const tutti_coll_t *coll,
+                                 ucc_memory_type_t memory_type)
 {
     const choice_t *choices = choices_of(group, coll->kind, memory_type);
     return choices ? choices_find(choices, coll->total_bytes) : NULL;
 }
 
-ucc_status_t select_fall_back(task_t *task, ucc_status_t status)
+ucc_status_t select_fall_back(tutti_task_t *task, ucc_status_t status)
 {
     candidate_t candidates[SELECT_MAX_OFFERS];
     unsigned count = 0;
     size_t last;
 
     /* The ranking cannot fail: the table that gave the first choice is there. */
-    if (task->coll.kind < COLL_KINDS) {
+    if (task->coll.kind < TUTTI_COLL_KINDS) {
         select_rank(task->group, task->coll.kind, UCC_MEMORY_TYPE_HOST, task->coll.total_bytes,
                     candidates, &count, &last);
     }
@@ -220,20 +222,20 @@ ucc_status_t select_fall_back(task_t *task, ucc_status_t status)
     return status;
 }
 
-ucc_status_t select_prepare(task_t *task)
+ucc_status_t select_prepare(tutti_task_t *task)
 {
     const choice_t *choices = choices_of(task->group, task->coll.kind, UCC_MEMORY_TYPE_HOST);
 
     if (!choices) {
         return UCC_ERR_NO_MEMORY;
     }
-    const offer_t *offer = choices_find(choices, task->coll.total_bytes);
+    const tutti_offer_t *offer = choices_find(choices, task->coll.total_bytes);
     return offer ? select_start_with(task, offer) : UCC_ERR_NOT_SUPPORTED;
 }
 
 void select_clear(core_group_t *group)
 {
-    for (unsigned kind = 0; kind < COLL_KINDS; kind++) {
+    for (unsigned kind = 0; kind < TUTTI_COLL_KINDS; kind++) {
         for (unsigned type = 0; group->selections[kind] && type < UCC_MEMORY_TYPE_LAST; type++) {
             free(group->selections[kind]->choices[type]);
         }

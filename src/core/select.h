@@ -1,15 +1,13 @@
 /* Chooses among a group's offers, by collective, memory type, size and team size. */
-#ifndef TUTTI_CORE_SELECT_H
-#define TUTTI_CORE_SELECT_H
+#pragma once
 
-#include "core/team/group.h"
-#include "core/wrappers/average.h"
+#include "core/group.h"
 
 #define SELECT_MAX_OFFERS 96
 
 /* How an offer fares for one call. The fields are in order of weight. */
 typedef struct {
-    const offer_t *offer;
+    const tutti_offer_t *offer;
     enum { STANDING_WRONG_MEMORY, STANDING_DISABLED, STANDING_RESERVE, STANDING_WANTED } standing;
     unsigned score;
     bool named;    /* by a TUNE rule */
@@ -20,19 +18,21 @@ typedef struct {
  * Ranks all offers, best first, and gives the last size that the ranking holds for. For device
  * memory, host-only offers take part too, since the core can stage for them.
  */
-ucc_status_t select_rank(const group_t *group, coll_kind_t kind, ucc_memory_type_t memory_type,
-                         size_t bytes, candidate_t candidates[SELECT_MAX_OFFERS], unsigned *count,
+ucc_status_t select_rank(const tutti_group_t *group, tutti_coll_kind_t kind,
+                         ucc_memory_type_t memory_type, size_t bytes,
+                         candidate_t candidates[SELECT_MAX_OFFERS], unsigned *count,
                          size_t *last_bytes);
 
 /* The first choice, without preparing anything; NULL if there is none. */
-const offer_t *select_best(const group_t *group, const coll_t *coll, ucc_memory_type_t memory_type);
+const tutti_offer_t *select_best(const tutti_group_t *group, const tutti_coll_t *coll,
+                                 ucc_memory_type_t memory_type);
 
 /* Sets task->offer to the best one for host memory that accepts the task. */
-ucc_status_t select_prepare(task_t *task);
+ucc_status_t select_prepare(tutti_task_t *task);
 
 void select_clear(core_group_t *group);
 
-static inline const offer_t *choices_find(const choice_t *choice, size_t bytes)
+static inline const tutti_offer_t *choices_find(const choice_t *choice, size_t bytes)
 {
     while (choice->last_bytes < bytes) {
         choice++;
@@ -41,35 +41,30 @@ static inline const offer_t *choices_find(const choice_t *choice, size_t bytes)
 }
 
 /* After the first choice has returned this error. */
-ucc_status_t select_fall_back(task_t *task, ucc_status_t status);
+ucc_status_t select_fall_back(tutti_task_t *task, ucc_status_t status);
 
-static inline ucc_status_t select_try(task_t *task, const offer_t *offer)
+static inline ucc_status_t select_try(tutti_task_t *task, const tutti_offer_t *offer)
 {
     task->offer = offer;
     return offer->ops->prepare ? offer->ops->prepare(task) : UCC_OK;
 }
 
-static inline ucc_status_t select_start_with(task_t *task, const offer_t *first_choice)
+static inline ucc_status_t select_start_with(tutti_task_t *task, const tutti_offer_t *first_choice)
 {
     ucc_status_t status = select_try(task, first_choice);
     return likely(status == UCC_OK) ? UCC_OK : select_fall_back(task, status);
 }
 
 /* select_prepare, with the common case inline. */
-static inline ucc_status_t select_prepare_host(task_t *task)
+static inline ucc_status_t select_prepare_host(tutti_task_t *task)
 {
     const choice_t *choices = group_core(task->group)->choices[task->coll.kind];
 
-    if (unlikely(task->coll.reduction.op == UCC_OP_AVG) && average_is_widened(&task->coll)) {
-        return average_prepare(task);
-    }
     if (likely(choices)) {
-        const offer_t *offer = choices_find(choices, task->coll.total_bytes);
+        const tutti_offer_t *offer = choices_find(choices, task->coll.total_bytes);
         if (likely(offer)) {
             return select_start_with(task, offer);
         }
     }
     return select_prepare(task);
 }
-
-#endif

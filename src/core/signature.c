@@ -5,8 +5,8 @@
 enum { COLLS_HASHED = UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_REDUCE_SCATTERV };
 
 typedef struct {
-    coll_kind_t kind;
-    const datatype_info_t *datatype;
+    tutti_coll_kind_t kind;
+    const tutti_datatype_info_t *datatype;
     const char *op;
     unsigned root;
     uint64_t size;
@@ -18,9 +18,9 @@ static call_t signature_unpack(uint64_t signature)
     unsigned op = signature >> SIGNATURE_OP_SHIFT & 0xf;
 
     return (call_t){
-        .kind = signature_kind(signature),
-        .datatype = &datatype_info[size_min(datatype, DATATYPE_GENERIC)],
-        .op = op < UCC_OP_LAST ? reduction_op_names[op] : "unknown",
+        .kind = tutti_signature_kind(signature),
+        .datatype = &tutti_datatype_info[size_min(datatype, TUTTI_DATATYPE_GENERIC)],
+        .op = op < UCC_OP_LAST ? tutti_reduction_op_names[op] : "unknown",
         .root = signature >> SIGNATURE_ROOT_SHIFT & 0x7fff,
         .size = signature >> SIGNATURE_SIZE_SHIFT,
     };
@@ -28,7 +28,7 @@ static call_t signature_unpack(uint64_t signature)
 
 static void describe_size(const call_t *call, char *text, size_t room)
 {
-    if (coll_kind_in(call->kind, COLLS_REDUCING) && call->datatype->size) {
+    if (tutti_coll_kind_in(call->kind, TUTTI_COLLS_REDUCING) && call->datatype->size) {
         snprintf(text, room, "%" PRIu64 " %s", call->size / call->datatype->size,
                  call->datatype->name);
     } else {
@@ -41,18 +41,19 @@ void signature_describe(uint64_t signature, char *text, size_t room)
     call_t call = signature_unpack(signature);
     char size[56] = " of ", op[16] = "", root[24] = "";
 
-    if (coll_kind_in(call.kind, COLLS_WITHOUT_DATA | COLLS_PAIRWISE_SIZES | COLLS_HASHED)) {
+    if (tutti_coll_kind_in(call.kind,
+                           TUTTI_COLLS_WITHOUT_DATA | TUTTI_COLLS_PAIRWISE_SIZES | COLLS_HASHED)) {
         size[0] = '\0';
     } else {
         describe_size(&call, size + 4, sizeof size - 4);
     }
-    if (coll_kind_in(call.kind, COLLS_REDUCING)) {
+    if (tutti_coll_kind_in(call.kind, TUTTI_COLLS_REDUCING)) {
         snprintf(op, sizeof op, " (%s)", call.op);
     }
-    if (coll_kind_in(call.kind, COLLS_ROOTED)) {
+    if (tutti_coll_kind_in(call.kind, TUTTI_COLLS_ROOTED)) {
         snprintf(root, sizeof root, " with root %u", call.root);
     }
-    snprintf(text, room, "%s%s%s%s", coll_kind_names[call.kind], size, op, root);
+    snprintf(text, room, "%s%s%s%s", tutti_coll_kind_names[call.kind], size, op, root);
 }
 
 /* Names the first field in which `call` differs from `other`, and gives its value there. */
@@ -60,7 +61,7 @@ static const char *describe_difference(const call_t *call, const call_t *other, 
                                        size_t room)
 {
     if (call->kind != other->kind) {
-        snprintf(value, room, "%s", coll_kind_names[call->kind]);
+        snprintf(value, room, "%s", tutti_coll_kind_names[call->kind]);
         return "collective";
     }
     if (call->datatype != other->datatype) {
@@ -75,7 +76,7 @@ static const char *describe_difference(const call_t *call, const call_t *other, 
         snprintf(value, room, "%u", call->root);
         return "root";
     }
-    if (coll_kind_in(call->kind, COLLS_HASHED)) {
+    if (tutti_coll_kind_in(call->kind, COLLS_HASHED)) {
         snprintf(value, room, "counts with checksum %" PRIx64, call->size);
         return "array of counts";
     }
@@ -83,7 +84,7 @@ static const char *describe_difference(const call_t *call, const call_t *other, 
     return "count";
 }
 
-void signature_compare(rank_t rank_a, uint64_t a, rank_t rank_b, uint64_t b, char *text,
+void signature_compare(tutti_rank_t rank_a, uint64_t a, tutti_rank_t rank_b, uint64_t b, char *text,
                        size_t room)
 {
     bool a_first = rank_a < rank_b;

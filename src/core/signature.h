@@ -1,8 +1,8 @@
 /* The arguments that all ranks must agree on, in one word that travels with every message. */
-#ifndef TUTTI_CORE_SIGNATURE_H
-#define TUTTI_CORE_SIGNATURE_H
+#pragma once
 
-#include "utils/coll.h"
+#include "plugin/coll.h"
+#include "utils/common.h"
 
 enum {
     SIGNATURE_DATATYPE_SHIFT = 5,
@@ -12,7 +12,7 @@ enum {
 };
 
 /* The size is in bytes, or a hash of the counts. A larger root or size is folded into its field. */
-static inline uint64_t signature_pack(const coll_t *coll, uint64_t size)
+static inline uint64_t signature_pack(const tutti_coll_t *coll, uint64_t size)
 {
     uint64_t root = (coll->root ^ coll->root >> 15) & 0x7fff;
 
@@ -24,7 +24,5 @@ static inline uint64_t signature_pack(const coll_t *coll, uint64_t size)
 /* "allreduce of 16 float32 (sum)". Any word is safe to pass. */
 void signature_describe(uint64_t signature, char *text, size_t room);
 /* "the count differs: rank 0 passed 16 float32, rank 1 passed 15 float32". */
-void signature_compare(rank_t rank_a, uint64_t a, rank_t rank_b, uint64_t b, char *text,
+void signature_compare(tutti_rank_t rank_a, uint64_t a, tutti_rank_t rank_b, uint64_t b, char *text,
                        size_t room);
-
-#endif

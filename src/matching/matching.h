@@ -3,31 +3,28 @@
  * slot, so neither queue is ever searched. A point-to-point message is also entered without its
  * sender, as is a receive from any source; of two receives that fit a message, the older takes it.
  */
-#ifndef TUTTI_MATCHING_MATCHING_H
-#define TUTTI_MATCHING_MATCHING_H
+#pragma once
 
-#include "components/tl/tl.h"
+#include "plugin/tl.h"
 #include "utils/table.h"
 
 typedef struct matching matching_t;
 
 /* Gives the list of its team's messages that an unexpected one joins, or NULL to discard it. */
-typedef list_t *(*matching_admit_t)(matching_t *matching, const envelope_t *envelope);
+typedef tutti_list_t *(*matching_admit_t)(matching_t *matching, const tutti_envelope_t *envelope);
 
 struct matching {
-    matcher_t matcher;
+    tutti_matcher_t matcher;
     matching_admit_t admit;
     uint64_t n_receives;
     unsigned n_wildcards;
-    list_t by_age;
+    tutti_list_t by_age;
     table_t posted, unexpected;
 };
 
 void matching_init(matching_t *matching, matching_admit_t admit);
 void matching_cleanup(matching_t *matching);
 /* Admits the messages of a team again, when it has ended. The list is empty afterwards. */
-void matching_disown(matching_t *matching, list_t *team_messages);
+void matching_disown(matching_t *matching, tutti_list_t *team_messages);
 /* Admits unexpected messages again, taking turns, until it has kept a few. */
 void matching_audit(matching_t *matching);
-
-#endif

@@ -1,8 +1,3 @@
 noinst_LTLIBRARIES += libschedule.la
-libschedule_la_SOURCES = \
-	src/schedule/cells.c \
-	src/schedule/cut.c \
-	src/schedule/executor.c \
-	src/schedule/lane.c \
-	src/schedule/mover.c \
-	src/schedule/pipeline.c
+libschedule_la_SOURCES = src/schedule/cells.c src/schedule/cut.c src/schedule/executor.c \
+	src/schedule/lane.c src/schedule/mover.c src/schedule/pipeline.c

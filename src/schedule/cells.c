@@ -12,58 +12,58 @@ typedef struct {
 typedef struct {
     enum { CELLS_PACKING, CELLS_HEADS, CELLS_UNPACKING, CELLS_TAILS } state;
     mover_t mover;
-    coll_t heads_coll, tails_coll;
+    tutti_coll_t heads_coll, tails_coll;
     executor_t heads, tails;
     cell_t cells[]; /* one for each rank; then the blocks of the tails' src, and of their dst */
 } cells_t;
 
-static cells_t *task_cells(const task_t *task)
+static cells_t *task_cells(const tutti_task_t *task)
 {
     return *(cells_t *const *)task->state;
 }
 
-static size_t cells_bytes(rank_t size)
+static size_t cells_bytes(tutti_rank_t size)
 {
-    return sizeof(cells_t) + size * (sizeof(cell_t) + 2 * sizeof(block_t));
+    return sizeof(cells_t) + size * (sizeof(cell_t) + 2 * sizeof(tutti_block_t));
 }
 
-static void keep_tails(coll_buffer_t *side, rank_t size, block_t *tails)
+static void keep_tails(tutti_coll_buffer_t *side, tutti_rank_t size, tutti_block_t *tails)
 {
-    for (rank_t i = 0; i < size; i++) {
+    for (tutti_rank_t i = 0; i < size; i++) {
         size_t head = size_min(side->blocks[i].bytes, HEAD_BYTES);
-        tails[i] = (block_t){side->blocks[i].offset + head, side->blocks[i].bytes - head};
+        tails[i] = (tutti_block_t){side->blocks[i].offset + head, side->blocks[i].bytes - head};
     }
     side->blocks = tails;
 }
 
-ucc_status_t cells_create(task_t *task, const executor_params_t *heads,
+ucc_status_t cells_create(tutti_task_t *task, const executor_params_t *heads,
                           const executor_params_t *tails)
 {
-    const coll_t *coll = &task->coll;
+    const tutti_coll_t *coll = &task->coll;
     void *buffer;
     ucc_status_t status =
-        services->scratch_alloc(task->group->context, cells_bytes(coll->size), &buffer);
+        tutti_services->scratch_alloc(task->group->context, cells_bytes(coll->size), &buffer);
     if (status != UCC_OK) {
         return status;
     }
     cells_t *cells = buffer;
-    mover_init(&cells->mover, coll_work_memory(coll));
+    mover_init(&cells->mover, tutti_coll_work_memory(coll));
 
-    coll_buffer_t side = {.base = (char *)cells->cells, .memory = MEMORY_HOST};
-    cells->heads_coll = (coll_t){.kind = COLL_ALLTOALL,
-                                 .in_place = true,
-                                 .rank = coll->rank,
-                                 .size = coll->size,
-                                 .bytes = sizeof(cell_t),
-                                 .element_size = 1,
-                                 .src = side,
-                                 .dst = side};
+    tutti_coll_buffer_t side = {.base = (char *)cells->cells, .memory = TUTTI_MEMORY_HOST};
+    cells->heads_coll = (tutti_coll_t){.kind = TUTTI_COLL_ALLTOALL,
+                                       .in_place = true,
+                                       .rank = coll->rank,
+                                       .size = coll->size,
+                                       .bytes = sizeof(cell_t),
+                                       .element_size = 1,
+                                       .src = side,
+                                       .dst = side};
     status = executor_prepare(&cells->heads, task, &cells->heads_coll, heads);
     if (status != UCC_OK) {
         goto free_cells;
     }
 
-    block_t *blocks = (block_t *)&cells->cells[coll->size];
+    tutti_block_t *blocks = (tutti_block_t *)&cells->cells[coll->size];
     cells->tails_coll = *coll;
     keep_tails(&cells->tails_coll.src, coll->size, blocks);
     keep_tails(&cells->tails_coll.dst, coll->size, blocks + coll->size);
@@ -80,54 +80,54 @@ ucc_status_t cells_create(task_t *task, const executor_params_t *heads,
 release_heads:
     executor_release(&cells->heads);
 free_cells:
-    services->scratch_free(task->group->context, cells, cells_bytes(coll->size));
+    tutti_services->scratch_free(task->group->context, cells, cells_bytes(coll->size));
     return status;
 }
 
-void cells_release(task_t *task)
+void cells_release(tutti_task_t *task)
 {
     cells_t *cells = task_cells(task);
     executor_release(&cells->tails);
     executor_release(&cells->heads);
-    services->scratch_free(task->group->context, cells, cells_bytes(task->coll.size));
+    tutti_services->scratch_free(task->group->context, cells, cells_bytes(task->coll.size));
 }
 
-static ucc_status_t cells_unpack(task_t *task)
+static ucc_status_t cells_unpack(tutti_task_t *task)
 {
     cells_t *cells = task_cells(task);
-    const coll_buffer_t *dst = &task->coll.dst;
+    const tutti_coll_buffer_t *dst = &task->coll.dst;
     ucc_status_t status = UCC_OK;
-    for (rank_t i = 0; i < task->coll.size && status == UCC_OK; i++) {
-        block_t block = dst->blocks[i];
+    for (tutti_rank_t i = 0; i < task->coll.size && status == UCC_OK; i++) {
+        tutti_block_t block = dst->blocks[i];
         const cell_t *cell = &cells->cells[i];
         if (cell->block_bytes != block.bytes) {
-            return services->task_wrong_length(task, task_peer(task, i), cell->block_bytes,
-                                               block.bytes);
+            return tutti_services->task_wrong_length(task, tutti_task_peer(task, i),
+                                                     cell->block_bytes, block.bytes);
         }
-        status = mover_copy(&cells->mover, coll_address(dst, block.offset), dst->memory, cell->head,
-                            MEMORY_HOST, size_min(block.bytes, HEAD_BYTES));
+        status = mover_copy(&cells->mover, tutti_coll_address(dst, block.offset), dst->memory,
+                            cell->head, TUTTI_MEMORY_HOST, size_min(block.bytes, HEAD_BYTES));
     }
     return status;
 }
 
-ucc_status_t cells_start(task_t *task)
+ucc_status_t cells_start(tutti_task_t *task)
 {
     cells_t *cells = task_cells(task);
-    const coll_t *coll = &task->coll;
+    const tutti_coll_t *coll = &task->coll;
     cells->state = CELLS_PACKING;
     ucc_status_t status = UCC_OK;
-    for (rank_t i = 0; i < coll->size && status == UCC_OK; i++) {
-        block_t block = coll->src.blocks[i];
+    for (tutti_rank_t i = 0; i < coll->size && status == UCC_OK; i++) {
+        tutti_block_t block = coll->src.blocks[i];
         cell_t *cell = &cells->cells[i];
         *cell = (cell_t){.block_bytes = block.bytes};
-        status = mover_copy(&cells->mover, cell->head, MEMORY_HOST,
-                            coll_address(&coll->src, block.offset), coll->src.memory,
+        status = mover_copy(&cells->mover, cell->head, TUTTI_MEMORY_HOST,
+                            tutti_coll_address(&coll->src, block.offset), coll->src.memory,
                             size_min(block.bytes, HEAD_BYTES));
     }
     return status == UCC_OK ? cells_advance(task) : status;
 }
 
-ucc_status_t cells_advance(task_t *task)
+ucc_status_t cells_advance(tutti_task_t *task)
 {
     cells_t *cells = task_cells(task);
     ucc_status_t status = mover_test(&cells->mover);
@@ -155,7 +155,7 @@ ucc_status_t cells_advance(task_t *task)
     return status == UCC_OK ? cells_advance(task) : status;
 }
 
-void cells_cancel(task_t *task)
+void cells_cancel(tutti_task_t *task)
 {
     cells_t *cells = task_cells(task);
     executor_cancel(&cells->heads);
@@ -163,7 +163,7 @@ void cells_cancel(task_t *task)
     mover_drain(&cells->mover, true);
 }
 
-void cells_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+void cells_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
 {
     cells_t *cells = task_cells(task);
     executor_blockers(&cells->heads, visitor, visit);

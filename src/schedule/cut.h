@@ -2,8 +2,7 @@
  * How a collective is cut into fragments. One vector is cut into consecutive pieces; where there is
  * a block for each rank, a fragment is the same slice of every block.
  */
-#ifndef TUTTI_SCHEDULE_CUT_H
-#define TUTTI_SCHEDULE_CUT_H
+#pragma once
 
 #include "algorithms/algorithm.h"
 
@@ -48,10 +47,8 @@ static inline unsigned cut_window(const algorithm_t *algorithm, unsigned window)
 }
 
 /* The longest block that this rank knows of. */
-size_t cut_longest_block(const coll_t *coll);
+size_t cut_longest_block(const tutti_coll_t *coll);
 
 /* No message is longer than fragment_size, give or take an element. Alike on all ranks. */
-cut_t cut_collective(const coll_t *coll, const algorithm_t *algorithm, const shape_t *shape,
+cut_t cut_collective(const tutti_coll_t *coll, const algorithm_t *algorithm, const shape_t *shape,
                      size_t fragment_size);
-
-#endif

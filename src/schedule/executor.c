@@ -8,12 +8,12 @@ typedef struct mirror {
     char data[] __attribute__((aligned(64)));
 } mirror_t;
 
-static size_t input_bytes(const coll_t *coll)
+static size_t input_bytes(const tutti_coll_t *coll)
 {
-    if (coll_kind_in(coll->kind, COLLS_ONE_VECTOR)) {
+    if (tutti_coll_kind_in(coll->kind, COLLS_ONE_VECTOR)) {
         return coll->bytes;
     }
-    block_t last = coll_block(coll, &coll->src, coll->size - 1);
+    tutti_block_t last = tutti_coll_block(coll, &coll->src, coll->size - 1);
     return last.offset + last.bytes;
 }
 
@@ -24,9 +24,10 @@ static size_t mirror_bytes(size_t src_bytes, size_t dst_bytes)
 
 static ucc_status_t mirror_create(executor_t *run)
 {
-    const coll_t *coll = run->coll;
+    const tutti_coll_t *coll = run->coll;
     size_t src_bytes = input_bytes(coll);
-    size_t dst_bytes = coll->kind == COLL_REDUCE && coll->rank != coll->root ? 0 : coll->bytes;
+    size_t dst_bytes =
+        coll->kind == TUTTI_COLL_REDUCE && coll->rank != coll->root ? 0 : coll->bytes;
     mover_t mover;
     mover_init(&mover, run->memory);
     void *buffer;
@@ -41,7 +42,7 @@ static ucc_status_t mirror_create(executor_t *run)
     mirror->dst_bytes = dst_bytes;
     run->sides[BUFFER_SRC].base = mirror->data;
     run->sides[BUFFER_DST].base = mirror->data + size_round_up(src_bytes, 64);
-    run->memory = run->sides[BUFFER_SRC].memory = run->sides[BUFFER_DST].memory = MEMORY_HOST;
+    run->memory = run->sides[BUFFER_SRC].memory = run->sides[BUFFER_DST].memory = TUTTI_MEMORY_HOST;
     return UCC_OK;
 }
 
@@ -54,13 +55,13 @@ static ucc_status_t lanes_create(executor_t *run)
     size_t lists_bytes =
         size_round_up(messages_bytes + ROUND_MAX_STEPS(width) * sizeof(step_t), 64);
     size_t scratch_bytes = size_round_up(lane_scratch_blocks(run) * run->cut.pitch, 64);
-    bool on_host = memory_is_host(run->memory);
+    bool on_host = tutti_memory_is_host(run->memory);
     size_t stride = lists_bytes + (on_host ? scratch_bytes : 0);
 
     run->lanes_bytes = lanes_bytes + n_lanes * stride;
     void *buffer;
     ucc_status_t status =
-        services->scratch_alloc(run->task->group->context, run->lanes_bytes, &buffer);
+        tutti_services->scratch_alloc(run->task->group->context, run->lanes_bytes, &buffer);
     if (status != UCC_OK) {
         return status;
     }
@@ -89,7 +90,7 @@ static ucc_status_t lanes_create(executor_t *run)
     return status;
 }
 
-ucc_status_t executor_prepare(executor_t *run, const task_t *task, const coll_t *coll,
+ucc_status_t executor_prepare(executor_t *run, const tutti_task_t *task, const tutti_coll_t *coll,
                               const executor_params_t *params)
 {
     run->task = task;
@@ -97,7 +98,7 @@ ucc_status_t executor_prepare(executor_t *run, const task_t *task, const coll_t 
     run->params = *params;
     run->sides[BUFFER_SRC] = coll->src;
     run->sides[BUFFER_DST] = coll->dst;
-    run->memory = coll_work_memory(coll);
+    run->memory = tutti_coll_work_memory(coll);
     run->lanes = NULL;
     run->device_scratch = NULL;
     run->mirror = NULL;
@@ -106,7 +107,7 @@ ucc_status_t executor_prepare(executor_t *run, const task_t *task, const coll_t 
     shape->kind = coll->kind;
     shape->rank = coll->rank;
     shape->size = coll->size;
-    shape->root = coll_kind_in(coll->kind, COLLS_ROOTED) ? coll->root : 0;
+    shape->root = tutti_coll_kind_in(coll->kind, TUTTI_COLLS_ROOTED) ? coll->root : 0;
     shape->width = params->width;
     shape->in_place = coll->in_place;
     algorithm_plan(params->algorithm, shape);
@@ -114,7 +115,8 @@ ucc_status_t executor_prepare(executor_t *run, const task_t *task, const coll_t 
     run->n_lanes = size_min(cut_window(params->algorithm, params->window), run->cut.n_fragments);
 
     ucc_status_t status = UCC_OK;
-    if (unlikely(!memory_is_host(run->memory)) && coll_kind_in(coll->kind, COLLS_REDUCING) &&
+    if (unlikely(!tutti_memory_is_host(run->memory)) &&
+        tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) &&
         input_bytes(coll) <= params->host_reduce_size) {
         status = mirror_create(run);
     }
@@ -134,7 +136,7 @@ void executor_release(executor_t *run)
                    run->device_scratch);
     }
     if (run->lanes) {
-        services->scratch_free(run->task->group->context, run->lanes, run->lanes_bytes);
+        tutti_services->scratch_free(run->task->group->context, run->lanes, run->lanes_bytes);
     }
     if (unlikely(run->mirror)) {
         mirror_t *mirror = run->mirror;
@@ -174,9 +176,9 @@ static ucc_status_t mirror_advance(executor_t *run)
         return status;
     }
     mirror->storing = true;
-    const coll_buffer_t *dst = &run->coll->dst;
+    const tutti_coll_buffer_t *dst = &run->coll->dst;
     status = mover_copy(&mirror->mover, dst->base, dst->memory, run->sides[BUFFER_DST].base,
-                        MEMORY_HOST, mirror->dst_bytes);
+                        TUTTI_MEMORY_HOST, mirror->dst_bytes);
     return status == UCC_OK ? mover_test(&mirror->mover) : status;
 }
 
@@ -188,8 +190,8 @@ ucc_status_t executor_start(executor_t *run)
         return lanes_advance(run);
     }
     mirror->storing = false;
-    const coll_buffer_t *src = &run->coll->src;
-    ucc_status_t status = mover_copy(&mirror->mover, mirror->data, MEMORY_HOST, src->base,
+    const tutti_coll_buffer_t *src = &run->coll->src;
+    ucc_status_t status = mover_copy(&mirror->mover, mirror->data, TUTTI_MEMORY_HOST, src->base,
                                      src->memory, mirror->src_bytes);
     return status == UCC_OK ? mirror_advance(run) : status;
 }
@@ -209,11 +211,11 @@ void executor_cancel(executor_t *run)
     }
 }
 
-void executor_blockers(const executor_t *run, blocker_visitor_t visitor, void *visit)
+void executor_blockers(const executor_t *run, tutti_blocker_visitor_t visitor, void *visit)
 {
     for (const lane_t *lane = run->lanes; lane < run->lanes + run->n_lanes; lane++) {
         for (unsigned i = lane->n_complete; i < lane->n_messages; i++) {
-            const transfer_t *transfer = &lane->messages[i].transfer;
+            const tutti_transfer_t *transfer = &lane->messages[i].transfer;
             if (transfer->status == UCC_INPROGRESS) {
                 visitor(visit, transfer->endpoint->peer);
             }

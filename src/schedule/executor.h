@@ -1,13 +1,12 @@
 /* Runs an algorithm over a transport's messages, as a window of fragments, on any memory. */
-#ifndef TUTTI_SCHEDULE_EXECUTOR_H
-#define TUTTI_SCHEDULE_EXECUTOR_H
+#pragma once
 
-#include "components/cl/cl.h"
+#include "plugin/cl.h"
 #include "schedule/cut.h"
 
 typedef struct {
     const algorithm_t *algorithm;
-    const cl_transport_t *transport;
+    const tutti_cl_transport_t *transport;
     unsigned width;
     unsigned window; /* fragments in flight */
     size_t fragment_size;
@@ -17,13 +16,14 @@ typedef struct {
 } executor_params_t;
 
 typedef struct {
-    const task_t *task;
-    const coll_t *coll;
+    const tutti_task_t *task;
+    const tutti_coll_t *coll;
     executor_params_t params;
     shape_t shape;
     cut_t cut;
-    coll_buffer_t sides[2]; /* by buffer_t: the caller's buffers, or their mirrors on the host */
-    memory_t memory;        /* of the scratch, and so of the reductions */
+    tutti_coll_buffer_t
+        sides[2];          /* by buffer_t: the caller's buffers, or their mirrors on the host */
+    tutti_memory_t memory; /* of the scratch, and so of the reductions */
 
     struct lane *lanes;
     unsigned n_lanes;
@@ -34,13 +34,12 @@ typedef struct {
     struct mirror *mirror;
 } executor_t;
 
-/* These follow task_ops_t. The task names the messages and the peers; coll must outlive the run. */
-ucc_status_t executor_prepare(executor_t *run, const task_t *task, const coll_t *coll,
+/* These follow tutti_task_ops_t. The task names the messages and the peers; coll must outlive the
+ * run. */
+ucc_status_t executor_prepare(executor_t *run, const tutti_task_t *task, const tutti_coll_t *coll,
                               const executor_params_t *params);
 ucc_status_t executor_start(executor_t *run);
 ucc_status_t executor_advance(executor_t *run);
 void executor_cancel(executor_t *run);
 void executor_release(executor_t *run);
-void executor_blockers(const executor_t *run, blocker_visitor_t visitor, void *visit);
-
-#endif
+void executor_blockers(const executor_t *run, tutti_blocker_visitor_t visitor, void *visit);

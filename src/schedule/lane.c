@@ -8,19 +8,19 @@ typedef struct {
 /* The status of a send that has not been handed to the transport yet. */
 #define TRANSFER_HELD UCC_OPERATION_INITIALIZED
 
-static memory_t span_memory(const lane_t *lane, const span_t *span)
+static tutti_memory_t span_memory(const lane_t *lane, const span_t *span)
 {
     return lane->views[span->buffer].memory;
 }
 
 /* In a vector form: a rank's whole block, before it is sliced. */
-static block_t rank_block(const executor_t *run, buffer_t buffer, rank_t rank)
+static tutti_block_t rank_block(const executor_t *run, buffer_t buffer, tutti_rank_t rank)
 {
     if (buffer == BUFFER_SCRATCH) {
         buffer = run->sides[BUFFER_SRC].blocks ? BUFFER_SRC : BUFFER_DST;
     }
-    const block_t *blocks = run->sides[buffer].blocks;
-    return blocks ? blocks[rank] : (block_t){0, run->coll->bytes};
+    const tutti_block_t *blocks = run->sides[buffer].blocks;
+    return blocks ? blocks[rank] : (tutti_block_t){0, run->coll->bytes};
 }
 
 static char *view_address(const view_t *view, size_t offset)
@@ -29,17 +29,17 @@ static char *view_address(const view_t *view, size_t offset)
 }
 
 /* One block of a span, in this fragment. */
-static piece_t span_piece(const lane_t *lane, const span_t *span, rank_t index)
+static piece_t span_piece(const lane_t *lane, const span_t *span, tutti_rank_t index)
 {
     const view_t *view = &lane->views[span->buffer];
-    rank_t number = span_block(span, index, lane->run->shape.n_blocks);
+    tutti_rank_t number = span_block(span, index, lane->run->shape.n_blocks);
     bool in_scratch = span->buffer == BUFFER_SCRATCH;
     size_t offset = (in_scratch ? span->slot + span_distance(span, index) : number) * view->stride;
     if (lane->even) {
         return (piece_t){view_address(view, offset),
                          cut_clamp(lane->extent, number * lane->pitch, lane->pitch)};
     }
-    block_t block = rank_block(lane->run, span->buffer, number);
+    tutti_block_t block = rank_block(lane->run, span->buffer, number);
     return (piece_t){view_address(view, in_scratch ? offset : block.offset),
                      cut_clamp(block.bytes, lane->offset, lane->pitch)};
 }
@@ -48,7 +48,7 @@ static NOINLINE bool span_join(const lane_t *lane, const span_t *span, piece_t *
 {
     bool joined = true;
     *whole = (piece_t){NULL, 0};
-    for (rank_t i = 0; i < span->count; i++) {
+    for (tutti_rank_t i = 0; i < span->count; i++) {
         piece_t piece = span_piece(lane, span, i);
         if (whole->bytes == 0) {
             whole->address = piece.address;
@@ -80,17 +80,18 @@ static ALWAYS_INLINE bool span_locate(const lane_t *lane, const span_t *span, pi
 static ucc_status_t message_bounce(lane_t *lane, const message_t *message)
 {
     const span_t *span = &message->step->span;
-    memory_t memory = span_memory(lane, span);
+    tutti_memory_t memory = span_memory(lane, span);
     char *packed = message->transfer.buffer;
     piece_t piece;
-    rank_t n_pieces = span_locate(lane, span, &piece) ? 1 : span->count;
+    tutti_rank_t n_pieces = span_locate(lane, span, &piece) ? 1 : span->count;
     ucc_status_t status = UCC_OK;
-    for (rank_t i = 0; i < n_pieces && status == UCC_OK; i++, packed += piece.bytes) {
+    for (tutti_rank_t i = 0; i < n_pieces && status == UCC_OK; i++, packed += piece.bytes) {
         piece = n_pieces > 1 ? span_piece(lane, span, i) : piece;
-        status =
-            message->step->action == STEP_SEND
-                ? mover_copy(&lane->mover, packed, MEMORY_HOST, piece.address, memory, piece.bytes)
-                : mover_copy(&lane->mover, piece.address, memory, packed, MEMORY_HOST, piece.bytes);
+        status = message->step->action == STEP_SEND
+                     ? mover_copy(&lane->mover, packed, TUTTI_MEMORY_HOST, piece.address, memory,
+                                  piece.bytes)
+                     : mover_copy(&lane->mover, piece.address, memory, packed, TUTTI_MEMORY_HOST,
+                                  piece.bytes);
     }
     return status;
 }
@@ -105,8 +106,8 @@ static bool span_equal(const span_t *a, const span_t *b)
 static NOINLINE ucc_status_t message_stage(lane_t *lane, message_t *message)
 {
     const step_t *step = message->step;
-    transfer_t *transfer = &message->transfer;
-    transfer->memory = MEMORY_HOST;
+    tutti_transfer_t *transfer = &message->transfer;
+    transfer->memory = TUTTI_MEMORY_HOST;
     for (const message_t *other = lane->messages; other < message; other++) {
         if (other->bounced && step->action == STEP_SEND && other->step->action == STEP_SEND &&
             span_equal(&other->step->span, &step->span)) {
@@ -124,10 +125,11 @@ static NOINLINE ucc_status_t message_stage(lane_t *lane, message_t *message)
 static bool sends_empty(const lane_t *lane, const span_t *span)
 {
     const executor_t *run = lane->run;
-    if (coll_kind_in(run->coll->kind, COLLS_PAIRWISE_SIZES) && !run->params.skips_empty) {
+    if (tutti_coll_kind_in(run->coll->kind, TUTTI_COLLS_PAIRWISE_SIZES) &&
+        !run->params.skips_empty) {
         return rank_block(run, span->buffer, span->first).bytes == lane->offset;
     }
-    return coll_kind_in(run->coll->kind, COLLS_WITHOUT_DATA);
+    return tutti_coll_kind_in(run->coll->kind, TUTTI_COLLS_WITHOUT_DATA);
 }
 
 static ucc_status_t message_post(lane_t *lane, const step_t *step)
@@ -140,21 +142,21 @@ static ucc_status_t message_post(lane_t *lane, const step_t *step)
     }
 
     message_t *message = &lane->messages[lane->n_messages++];
-    transfer_t *transfer = &message->transfer;
+    tutti_transfer_t *transfer = &message->transfer;
     message->step = step;
     message->bounced = false;
     transfer->task = run->task;
     transfer->endpoint =
-        cl_transport_endpoint(run->params.transport, task_peer(run->task, step->peer));
+        tutti_cl_transport_endpoint(run->params.transport, tutti_task_peer(run->task, step->peer));
     transfer->buffer = piece.address;
     transfer->bytes = piece.bytes;
     transfer->slot = run->params.first_slot + (uint32_t)lane->fragment;
-    transfer->memory = piece.bytes ? span_memory(lane, &step->span) : MEMORY_HOST;
+    transfer->memory = piece.bytes ? span_memory(lane, &step->span) : TUTTI_MEMORY_HOST;
     transfer->status = TRANSFER_HELD;
 
-    const tl_context_t *context = transfer->endpoint->context;
-    bool taken =
-        memory_is_host(transfer->memory) || (context->memory_types >> transfer->memory.type & 1);
+    const tutti_tl_context_t *context = transfer->endpoint->context;
+    bool taken = tutti_memory_is_host(transfer->memory) ||
+                 (context->memory_types >> transfer->memory.type & 1);
     if (unlikely(!joined || !taken)) {
         ucc_status_t status = message_stage(lane, message);
         if (status != UCC_OK) {
@@ -171,20 +173,20 @@ static ucc_status_t message_post(lane_t *lane, const step_t *step)
 
 /* Only one of the caller's buffers can lie outside the device; its part goes through scratch. */
 static NOINLINE ucc_status_t reduce_on_device(lane_t *lane, const step_t *operands,
-                                              const void **sources, mc_reduce_t *work)
+                                              const void **sources, tutti_mc_reduce_t *work)
 {
     const executor_t *run = lane->run;
     char *stand_in = lane->scratch + run->shape.n_scratch * lane->pitch;
     size_t bytes = work->count * run->coll->element_size;
     ucc_status_t status = UCC_OK;
     for (unsigned i = 0; i < work->n_sources && status == UCC_OK; i++) {
-        if (!memory_equal(span_memory(lane, &operands[i].span), run->memory)) {
+        if (!tutti_memory_equal(span_memory(lane, &operands[i].span), run->memory)) {
             status = mover_copy_device(&lane->mover, stand_in, sources[i], bytes);
             sources[i] = stand_in;
         }
     }
     void *result = work->dst;
-    if (!memory_equal(span_memory(lane, &operands[work->n_sources].span), run->memory)) {
+    if (!tutti_memory_equal(span_memory(lane, &operands[work->n_sources].span), run->memory)) {
         work->dst = stand_in;
     }
     if (status == UCC_OK) {
@@ -199,7 +201,7 @@ static NOINLINE ucc_status_t reduce_on_device(lane_t *lane, const step_t *operan
 static ucc_status_t compute_piece(lane_t *lane, const step_t *operands, unsigned n_sources,
                                   const void **sources, piece_t result)
 {
-    const coll_t *coll = lane->run->coll;
+    const tutti_coll_t *coll = lane->run->coll;
     const step_t *step = &operands[n_sources];
     if (result.bytes == 0) {
         return UCC_OK;
@@ -214,36 +216,36 @@ static ucc_status_t compute_piece(lane_t *lane, const step_t *operands, unsigned
         return coll->reduction.host_kernel(result.address, sources, n_sources, count, divisor,
                                            &coll->reduction);
     }
-    mc_reduce_t work = {result.address, sources,          n_sources,        count,
-                        divisor,        &coll->reduction, lane->run->memory};
+    tutti_mc_reduce_t work = {result.address, sources,          n_sources,        count,
+                              divisor,        &coll->reduction, lane->run->memory};
     return reduce_on_device(lane, operands, sources, &work);
 }
 
 /* A copy or a reduction, whose sources are the steps before it. */
 static ucc_status_t compute(lane_t *lane, const step_t *operands, unsigned n_sources)
 {
-    const coll_t *coll = lane->run->coll;
-    if (coll_kind_in(coll->kind, COLLS_WITHOUT_DATA)) {
+    const tutti_coll_t *coll = lane->run->coll;
+    if (tutti_coll_kind_in(coll->kind, TUTTI_COLLS_WITHOUT_DATA)) {
         return UCC_OK;
     }
     const span_t *target = &operands[n_sources].span;
-    const void *sources[REDUCE_MAX_SOURCES];
+    const void *sources[TUTTI_REDUCE_MAX_SOURCES];
     piece_t result, source;
     bool joined = span_locate(lane, target, &result);
     for (unsigned i = 0; i < n_sources && joined; i++) {
         joined = span_locate(lane, &operands[i].span, &source);
         sources[i] = source.address;
         if (unlikely(source.bytes != result.bytes)) { /* a rank's own block in a vector form */
-            const task_t *task = lane->run->task;
-            return services->task_wrong_length(task, task_peer(task, coll->rank), source.bytes,
-                                               result.bytes);
+            const tutti_task_t *task = lane->run->task;
+            return tutti_services->task_wrong_length(task, tutti_task_peer(task, coll->rank),
+                                                     source.bytes, result.bytes);
         }
     }
     if (joined) {
         return compute_piece(lane, operands, n_sources, sources, result);
     }
     ucc_status_t status = UCC_OK;
-    for (rank_t index = 0; index < target->count && status == UCC_OK; index++) {
+    for (tutti_rank_t index = 0; index < target->count && status == UCC_OK; index++) {
         for (unsigned i = 0; i < n_sources; i++) {
             sources[i] = span_piece(lane, &operands[i].span, index).address;
         }
@@ -278,7 +280,7 @@ static ucc_status_t lane_issue(lane_t *lane)
 static void lane_send_held(lane_t *lane)
 {
     for (unsigned i = 0; i < lane->n_messages; i++) {
-        transfer_t *transfer = &lane->messages[i].transfer;
+        tutti_transfer_t *transfer = &lane->messages[i].transfer;
         if (transfer->status == TRANSFER_HELD) {
             transfer->endpoint->context->iface->send(transfer);
         }
@@ -307,7 +309,7 @@ static ucc_status_t lane_collect(lane_t *lane)
 static void lane_forget_messages(lane_t *lane)
 {
     for (unsigned i = 0; i < lane->n_messages; i++) {
-        const transfer_t *transfer = &lane->messages[i].transfer;
+        const tutti_transfer_t *transfer = &lane->messages[i].transfer;
         if (unlikely(lane->messages[i].bounced)) {
             mover_free(&lane->mover, transfer->task, true, transfer->bytes, transfer->buffer);
         }
@@ -341,7 +343,7 @@ static ucc_status_t lane_wait(lane_t *lane)
 void lane_begin(lane_t *lane, size_t fragment)
 {
     const executor_t *run = lane->run;
-    const coll_t *coll = run->coll;
+    const tutti_coll_t *coll = run->coll;
     lane->state = LANE_READY;
     lane->round = lane->cursor = lane->steps.count = 0;
     lane->fragment = fragment;
@@ -349,14 +351,14 @@ void lane_begin(lane_t *lane, size_t fragment)
     lane->pitch = run->cut.pitch;
     lane->extent = cut_clamp(coll->bytes, lane->offset, run->cut.slice);
     lane->even = !coll->src.blocks && !coll->dst.blocks;
-    bool one_vector = coll_kind_in(coll->kind, COLLS_ONE_VECTOR);
+    bool one_vector = tutti_coll_kind_in(coll->kind, COLLS_ONE_VECTOR);
     if (lane->even && !one_vector) {
         lane->pitch = lane->extent;
         lane->extent *= coll->size;
     }
     for (buffer_t side = BUFFER_SRC; side <= BUFFER_DST; side++) {
-        bool has_blocks =
-            coll_kind_in(coll->kind, side == BUFFER_SRC ? COLLS_SRC_BLOCKS : COLLS_DST_BLOCKS);
+        bool has_blocks = tutti_coll_kind_in(
+            coll->kind, side == BUFFER_SRC ? TUTTI_COLLS_SRC_BLOCKS : TUTTI_COLLS_DST_BLOCKS);
         lane->views[side] = (view_t){(uintptr_t)run->sides[side].base + lane->offset,
                                      one_vector   ? lane->pitch
                                      : has_blocks ? coll->bytes
@@ -390,7 +392,7 @@ ucc_status_t lane_advance(lane_t *lane, shape_t *shape)
 void lane_cancel(lane_t *lane)
 {
     for (unsigned i = 0; i < lane->n_messages; i++) {
-        transfer_t *transfer = &lane->messages[i].transfer;
+        tutti_transfer_t *transfer = &lane->messages[i].transfer;
         if (transfer->status == UCC_INPROGRESS) {
             transfer->endpoint->context->iface->cancel(transfer);
         }

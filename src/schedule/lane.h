@@ -1,12 +1,11 @@
 /* A lane takes one fragment at a time through an algorithm's rounds. */
-#ifndef TUTTI_SCHEDULE_LANE_H
-#define TUTTI_SCHEDULE_LANE_H
+#pragma once
 
 #include "schedule/executor.h"
 #include "schedule/mover.h"
 
 typedef struct {
-    transfer_t transfer;
+    tutti_transfer_t transfer;
     const step_t *step;
     bool bounced; /* owns its buffer, which holds the span packed on the host */
 } message_t;
@@ -22,7 +21,7 @@ typedef enum {
 typedef struct {
     uintptr_t base;
     size_t stride; /* from one block to the next */
-    memory_t memory;
+    tutti_memory_t memory;
 } view_t;
 
 typedef struct lane {
@@ -45,7 +44,8 @@ typedef struct lane {
 /* Blocks of scratch: the algorithm's, and room for operands that lie in another memory. */
 static inline size_t lane_scratch_blocks(const executor_t *run)
 {
-    bool mixed = !memory_is_host(run->memory) && coll_kind_in(run->coll->kind, COLLS_REDUCING);
+    bool mixed = !tutti_memory_is_host(run->memory) &&
+                 tutti_coll_kind_in(run->coll->kind, TUTTI_COLLS_REDUCING);
     return (size_t)run->shape.n_scratch + (mixed ? run->shape.widest : 0);
 }
 
@@ -53,5 +53,3 @@ void lane_begin(lane_t *lane, size_t fragment);
 /* UCC_OK once the fragment is done. */
 ucc_status_t lane_advance(lane_t *lane, shape_t *shape);
 void lane_cancel(lane_t *lane);
-
-#endif

@@ -15,7 +15,7 @@ ucc_status_t mover_drain(mover_t *mover, bool block)
     return result;
 }
 
-static ucc_status_t mover_keep(mover_t *mover, ucc_status_t status, mc_fence_t *fence)
+static ucc_status_t mover_keep(mover_t *mover, ucc_status_t status, tutti_mc_fence_t *fence)
 {
     if (status != UCC_OK || !fence) {
         return status;
@@ -26,35 +26,38 @@ static ucc_status_t mover_keep(mover_t *mover, ucc_status_t status, mc_fence_t *
 
 ucc_status_t mover_copy_device(mover_t *mover, void *dst, const void *src, size_t bytes)
 {
-    mc_fence_t *fence = NULL;
+    tutti_mc_fence_t *fence = NULL;
     ucc_status_t status = mover->mc->copy(mover->memory, dst, src, bytes, &fence);
     return mover_keep(mover, status, fence);
 }
 
-ucc_status_t mover_reduce(mover_t *mover, const mc_reduce_t *work)
+ucc_status_t mover_reduce(mover_t *mover, const tutti_mc_reduce_t *work)
 {
-    mc_fence_t *fence = NULL;
+    tutti_mc_fence_t *fence = NULL;
     ucc_status_t status = mover->mc->reduce(work, &fence);
     return mover_keep(mover, status, fence);
 }
 
-ucc_status_t mover_alloc(const mover_t *mover, const task_t *task, bool staging, size_t bytes,
+ucc_status_t mover_alloc(const mover_t *mover, const tutti_task_t *task, bool staging, size_t bytes,
                          void **buffer)
 {
-    ucc_status_t status = mover->mc ? mover->mc->alloc(mover->memory, staging, bytes, buffer)
-                                    : services->scratch_alloc(task->group->context, bytes, buffer);
+    ucc_status_t status = mover->mc
+                              ? mover->mc->alloc(mover->memory, staging, bytes, buffer)
+                              : tutti_services->scratch_alloc(task->group->context, bytes, buffer);
     if (status != UCC_OK) {
-        return services->task_fail(task, NULL, status, "cannot allocate %zu bytes of %s memory",
-                                   bytes, memory_type_names[staging ? 0 : mover->memory.type]);
+        return tutti_services->task_fail(task, NULL, status,
+                                         "cannot allocate %zu bytes of %s memory", bytes,
+                                         tutti_memory_type_names[staging ? 0 : mover->memory.type]);
     }
     return UCC_OK;
 }
 
-void mover_free(const mover_t *mover, const task_t *task, bool staging, size_t bytes, void *buffer)
+void mover_free(const mover_t *mover, const tutti_task_t *task, bool staging, size_t bytes,
+                void *buffer)
 {
     if (mover->mc) {
         mover->mc->free(mover->memory, staging, bytes, buffer);
     } else {
-        services->scratch_free(task->group->context, buffer, bytes);
+        tutti_services->scratch_free(task->group->context, buffer, bytes);
     }
 }

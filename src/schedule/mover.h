@@ -1,43 +1,44 @@
 /* Copies between host memory and one other memory, and the work on it that is still running. */
-#ifndef TUTTI_SCHEDULE_MOVER_H
-#define TUTTI_SCHEDULE_MOVER_H
+#pragma once
 
-#include "components/mc/mc.h"
+#include "plugin/mc.h"
+#include "utils/common.h"
 
 #include <string.h>
 
 #define MOVER_MAX_FENCES 16
 
 typedef struct {
-    const mc_iface_t *mc; /* NULL for host memory */
-    memory_t memory;
+    const tutti_mc_iface_t *mc; /* NULL for host memory */
+    tutti_memory_t memory;
     unsigned n_fences;
-    mc_fence_t *fences[MOVER_MAX_FENCES]; /* oldest first */
+    tutti_mc_fence_t *fences[MOVER_MAX_FENCES]; /* oldest first */
 } mover_t;
 
-static inline void mover_init(mover_t *mover, memory_t memory)
+static inline void mover_init(mover_t *mover, tutti_memory_t memory)
 {
-    mover->mc = memory_is_host(memory) ? NULL : services->mc_find(memory.type);
+    mover->mc = tutti_memory_is_host(memory) ? NULL : tutti_services->mc_find(memory.type);
     mover->memory = memory;
     mover->n_fences = 0;
 }
 
 ucc_status_t mover_copy_device(mover_t *mover, void *dst, const void *src, size_t bytes);
-ucc_status_t mover_reduce(mover_t *mover, const mc_reduce_t *work);
+ucc_status_t mover_reduce(mover_t *mover, const tutti_mc_reduce_t *work);
 ucc_status_t mover_drain(mover_t *mover, bool block);
 
 /* Pooled memory: the mover's own kind, or with `staging` the host's. */
-ucc_status_t mover_alloc(const mover_t *mover, const task_t *task, bool staging, size_t bytes,
+ucc_status_t mover_alloc(const mover_t *mover, const tutti_task_t *task, bool staging, size_t bytes,
                          void **buffer);
-void mover_free(const mover_t *mover, const task_t *task, bool staging, size_t bytes, void *buffer);
+void mover_free(const mover_t *mover, const tutti_task_t *task, bool staging, size_t bytes,
+                void *buffer);
 
-static inline ucc_status_t mover_copy(mover_t *mover, void *dst, memory_t dst_memory,
-                                      const void *src, memory_t src_memory, size_t bytes)
+static inline ucc_status_t mover_copy(mover_t *mover, void *dst, tutti_memory_t dst_memory,
+                                      const void *src, tutti_memory_t src_memory, size_t bytes)
 {
     if (bytes == 0 || dst == src) {
         return UCC_OK;
     }
-    if (likely(memory_is_host(dst_memory) && memory_is_host(src_memory))) {
+    if (likely(tutti_memory_is_host(dst_memory) && tutti_memory_is_host(src_memory))) {
         memcpy(dst, src, bytes);
         return UCC_OK;
     }
@@ -49,5 +50,3 @@ static inline ucc_status_t mover_test(mover_t *mover)
 {
     return likely(mover->n_fences == 0) ? UCC_OK : mover_drain(mover, false);
 }
-
-#endif

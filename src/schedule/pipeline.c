@@ -1,13 +1,13 @@
 #include "schedule/pipeline.h"
-#include "utils/hash.h"
+#include "plugin/hash.h"
 
 static size_t lanes_bytes(const pipeline_t *pipeline)
 {
     return pipeline->n_lanes *
-           (sizeof(pipeline_lane_t) + pipeline->params.n_blocks * sizeof(block_t));
+           (sizeof(pipeline_lane_t) + pipeline->params.n_blocks * sizeof(tutti_block_t));
 }
 
-ucc_status_t pipeline_prepare(pipeline_t *pipeline, const task_t *task,
+ucc_status_t pipeline_prepare(pipeline_t *pipeline, const tutti_task_t *task,
                               const pipeline_params_t *params)
 {
     pipeline->params = *params;
@@ -15,7 +15,7 @@ ucc_status_t pipeline_prepare(pipeline_t *pipeline, const task_t *task,
     pipeline->n_lanes = size_min(params->window, params->cut.n_fragments);
     void *memory;
     ucc_status_t status =
-        services->scratch_alloc(task->group->context, lanes_bytes(pipeline), &memory);
+        tutti_services->scratch_alloc(task->group->context, lanes_bytes(pipeline), &memory);
     if (status != UCC_OK) {
         return status;
     }
@@ -25,8 +25,8 @@ ucc_status_t pipeline_prepare(pipeline_t *pipeline, const task_t *task,
         lanes[i].busy = false;
         lanes[i].child = NULL;
         lanes[i].buffer = NULL;
-        lanes[i].blocks = (block_t *)&lanes[pipeline->n_lanes] + (size_t)i * params->n_blocks;
-        mover_init(&lanes[i].mover, coll_work_memory(&task->coll));
+        lanes[i].blocks = (tutti_block_t *)&lanes[pipeline->n_lanes] + (size_t)i * params->n_blocks;
+        mover_init(&lanes[i].mover, tutti_coll_work_memory(&task->coll));
     }
     for (unsigned i = 0; i < pipeline->n_lanes && params->buffer_bytes > 0; i++) {
         status = mover_alloc(&lanes[i].mover, task, false, pipeline->params.buffer_bytes, &memory);
@@ -41,41 +41,43 @@ ucc_status_t pipeline_prepare(pipeline_t *pipeline, const task_t *task,
 
 void pipeline_release(pipeline_t *pipeline)
 {
-    const task_t *task = pipeline->lanes->task;
+    const tutti_task_t *task = pipeline->lanes->task;
     for (unsigned i = 0; i < pipeline->n_lanes; i++) {
         pipeline_lane_t *lane = &pipeline->lanes[i];
         if (lane->buffer) {
             mover_free(&lane->mover, task, false, pipeline->params.buffer_bytes, lane->buffer);
         }
     }
-    services->scratch_free(task->group->context, pipeline->lanes, lanes_bytes(pipeline));
+    tutti_services->scratch_free(task->group->context, pipeline->lanes, lanes_bytes(pipeline));
 }
 
 static ucc_status_t child_settle(pipeline_lane_t *lane, ucc_status_t status)
 {
     if (status == UCC_OK) {
-        services->task_destroy(lane->child);
+        tutti_services->task_destroy(lane->child);
         lane->child = NULL;
     }
     return status;
 }
 
-ucc_status_t pipeline_run(pipeline_lane_t *lane, const group_t *group, const coll_t *coll)
+ucc_status_t pipeline_run(pipeline_lane_t *lane, const tutti_group_t *group,
+                          const tutti_coll_t *coll)
 {
-    task_t *child;
-    ucc_status_t status = services->task_create(lane->task, group, coll, &child);
+    tutti_task_t *child;
+    ucc_status_t status = tutti_services->task_create(lane->task, group, coll, &child);
     if (status != UCC_OK) {
         return status;
     }
-    uint64_t stage = hash_mix(group->key, lane->fragment * COLL_KINDS + coll->kind);
+    uint64_t stage = tutti_hash_mix(group->key, lane->fragment * TUTTI_COLL_KINDS + coll->kind);
     lane->child = child;
-    return child_settle(lane, task_start(child, hash_mix(lane->task->operation, stage)));
+    return child_settle(lane,
+                        tutti_task_start(child, tutti_hash_mix(lane->task->operation, stage)));
 }
 
 static ucc_status_t lane_wait(pipeline_lane_t *lane)
 {
-    task_t *child = lane->child;
-    return child ? child_settle(lane, task_advance(child)) : mover_test(&lane->mover);
+    tutti_task_t *child = lane->child;
+    return child ? child_settle(lane, tutti_task_advance(child)) : mover_test(&lane->mover);
 }
 
 /* Fragments enter each stage in order, which transports that run on a GPU's stream are best at. */
@@ -142,7 +144,7 @@ void pipeline_cancel(pipeline_t *pipeline)
     for (unsigned i = 0; i < pipeline->n_lanes; i++) {
         pipeline_lane_t *lane = &pipeline->lanes[i];
         if (lane->child) {
-            task_cancel(lane->child);
+            tutti_task_cancel(lane->child);
             child_settle(lane, UCC_OK);
         }
         mover_drain(&lane->mover, true);
@@ -150,11 +152,11 @@ void pipeline_cancel(pipeline_t *pipeline)
     }
 }
 
-void pipeline_blockers(const pipeline_t *pipeline, blocker_visitor_t visitor, void *visit)
+void pipeline_blockers(const pipeline_t *pipeline, tutti_blocker_visitor_t visitor, void *visit)
 {
     for (unsigned i = 0; i < pipeline->n_lanes; i++) {
         if (pipeline->lanes[i].child) {
-            task_blockers(pipeline->lanes[i].child, visitor, visit);
+            tutti_task_blockers(pipeline->lanes[i].child, visitor, visit);
         }
     }
 }

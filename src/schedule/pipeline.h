@@ -1,20 +1,19 @@
 /* Runs stages x fragments: each fragment passes all stages in order, a window of them at a time. */
-#ifndef TUTTI_SCHEDULE_PIPELINE_H
-#define TUTTI_SCHEDULE_PIPELINE_H
+#pragma once
 
 #include "schedule/cut.h"
 #include "schedule/mover.h"
 
 typedef struct {
-    const task_t *task;
+    const tutti_task_t *task;
     bool busy;
     size_t fragment;
     size_t offset; /* of the fragment, in the vector or in each block */
     unsigned stage;
-    task_t *child;   /* the stage's collective, while it runs */
-    mover_t mover;   /* for a stage that copies */
-    char *buffer;    /* in the mover's memory */
-    block_t *blocks; /* for the child's arguments */
+    tutti_task_t *child;   /* the stage's collective, while it runs */
+    mover_t mover;         /* for a stage that copies */
+    char *buffer;          /* in the mover's memory */
+    tutti_block_t *blocks; /* for the child's arguments */
 } pipeline_lane_t;
 
 /* Begins lane->stage, by pipeline_run, by copies, or by doing nothing. */
@@ -26,8 +25,8 @@ typedef struct {
     unsigned n_stages;
     unsigned window;
     cut_t cut;
-    size_t buffer_bytes; /* for each lane */
-    rank_t n_blocks;     /* likewise */
+    size_t buffer_bytes;   /* for each lane */
+    tutti_rank_t n_blocks; /* likewise */
 } pipeline_params_t;
 
 typedef struct {
@@ -37,16 +36,15 @@ typedef struct {
     size_t next_fragment;
 } pipeline_t;
 
-/* These follow task_ops_t. */
-ucc_status_t pipeline_prepare(pipeline_t *pipeline, const task_t *task,
+/* These follow tutti_task_ops_t. */
+ucc_status_t pipeline_prepare(pipeline_t *pipeline, const tutti_task_t *task,
                               const pipeline_params_t *params);
 ucc_status_t pipeline_start(pipeline_t *pipeline);
 ucc_status_t pipeline_advance(pipeline_t *pipeline);
 void pipeline_cancel(pipeline_t *pipeline);
 void pipeline_release(pipeline_t *pipeline);
-void pipeline_blockers(const pipeline_t *pipeline, blocker_visitor_t visitor, void *visit);
+void pipeline_blockers(const pipeline_t *pipeline, tutti_blocker_visitor_t visitor, void *visit);
 
 /* Starts a collective as the lane's stage. A fragment may run one of each kind on a group. */
-ucc_status_t pipeline_run(pipeline_lane_t *lane, const group_t *group, const coll_t *coll);
-
-#endif
+ucc_status_t pipeline_run(pipeline_lane_t *lane, const tutti_group_t *group,
+                          const tutti_coll_t *coll);

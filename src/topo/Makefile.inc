@@ -1,4 +1,1 @@
-# libtopo_la_SOURCES += src/topo/file.c
-libtopo_la_SOURCES += src/topo/gpu.c
-libtopo_la_SOURCES += src/topo/place.c
-libtopo_la_SOURCES += src/topo/nic.c
+libtopo_la_SOURCES += src/topo/gpu.c src/topo/nic.c src/topo/place.c

@@ -1,8 +1,7 @@
 /* What the network needs to know about a GPU, asked of the CUDA driver without linking it. */
-#ifndef TUTTI_TOPO_GPU_H
-#define TUTTI_TOPO_GPU_H
+#pragma once
 
-#include "utils/compiler.h"
+#include "utils/common.h"
 
 #define GPU_NONE 0u
 
@@ -31,5 +30,3 @@ int gpu_export_dmabuf(int device, void *pages, size_t bytes);
 
 /* Makes the writes that a network card has completed visible to the device. */
 bool gpu_flush(int device);
-
-#endif

@@ -204,8 +204,8 @@ static void machine_locate_nics(machine_t *machine)
 }
 
 /* Fills in the distance of every located device, and returns the GPU that it was measured from. */
-static uint32_t machine_measure(const machine_t *machine, nic_select_t select, const place_t *place,
-                                unsigned rank, unsigned *distances)
+static uint32_t machine_measure(const machine_t *machine, nic_select_t select,
+                                const tutti_place_t *place, unsigned rank, unsigned *distances)
 {
     hwloc_obj_t gpu = NULL;
     for (unsigned i = 0; i < machine->n_gpus && select != NIC_SELECT_CPU; i++) {
@@ -215,7 +215,7 @@ static uint32_t machine_measure(const machine_t *machine, nic_select_t select, c
         gpu = machine->gpus[rank % machine->n_gpus];
     }
     hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
-    for (unsigned cpu = 0; cpus && cpu < PLACE_CPU_WORDS * 64; cpu++) {
+    for (unsigned cpu = 0; cpus && cpu < TUTTI_PLACE_CPU_WORDS * 64; cpu++) {
         if (place->cpus[cpu / 64] >> cpu % 64 & 1) {
             hwloc_bitmap_set(cpus, cpu);
         }
@@ -244,8 +244,8 @@ static void machine_locate_nics(machine_t *machine)
 {
 }
 
-static uint32_t machine_measure(const machine_t *machine, nic_select_t select, const place_t *place,
-                                unsigned rank, unsigned *distances)
+static uint32_t machine_measure(const machine_t *machine, nic_select_t select,
+                                const tutti_place_t *place, unsigned rank, unsigned *distances)
 {
     return GPU_NONE;
 }
@@ -372,7 +372,7 @@ void nic_choose(const nic_list_t *offered, const nic_users_t *users, nic_choice_
 
 #if HAVE_HWLOC
 
-static void report_gpus(machine_t *machine, nic_list_t *list, place_t *places, FILE *stream)
+static void report_gpus(machine_t *machine, nic_list_t *list, tutti_place_t *places, FILE *stream)
 {
     for (hwloc_obj_t device = NULL; (device = machine_next_nic(machine, device));) {
         nic_list_add(list, device->name, device->attr->osdev.type == HWLOC_OBJ_OSDEV_OPENFABRICS);
@@ -380,7 +380,7 @@ static void report_gpus(machine_t *machine, nic_list_t *list, place_t *places, F
     for (unsigned i = 0; i < list->count && !hwloc_topology_is_thissystem(machine->topology); i++) {
         list->nics[i].speed = 0;
     }
-    const place_t *by_rank[GPU_MAX];
+    const tutti_place_t *by_rank[GPU_MAX];
     for (unsigned i = 0; i < machine->n_gpus; i++) {
         places[i].gpu = pci_address(machine->gpus[i]);
         by_rank[i] = &places[i];
@@ -397,7 +397,7 @@ static void report_gpus(machine_t *machine, nic_list_t *list, place_t *places, F
 
 ucc_status_t nic_report(FILE *stream)
 {
-    place_t *places = calloc(GPU_MAX, sizeof *places);
+    tutti_place_t *places = calloc(GPU_MAX, sizeof *places);
     if (!places) {
         return UCC_ERR_NO_MEMORY;
     }

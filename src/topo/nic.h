@@ -1,6 +1,5 @@
 /* Which network device a process should use: the nearest to its GPU or CPUs, evenly shared. */
-#ifndef TUTTI_TOPO_NIC_H
-#define TUTTI_TOPO_NIC_H
+#pragma once
 
 #include "topo/place.h"
 #include "ucc/api/ucc_status.h"
@@ -26,7 +25,7 @@ typedef struct {
 /* The ranks of one host. */
 typedef struct {
     nic_select_t select;
-    const place_t *const *places;
+    const tutti_place_t *const *places;
     unsigned rank, size;
 } nic_users_t;
 
@@ -47,5 +46,3 @@ void nic_choose(const nic_list_t *offered, const nic_users_t *users, nic_choice_
 
 /* One line for each GPU: its PCI address, the device chosen for it, and why. */
 ucc_status_t nic_report(FILE *stream);
-
-#endif

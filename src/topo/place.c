@@ -1,7 +1,7 @@
 #include "topo/place.h"
 
+#include "plugin/hash.h"
 #include "topo/gpu.h"
-#include "utils/hash.h"
 
 #include <sched.h>
 #include <stdio.h>
@@ -15,7 +15,7 @@
 #include <hwloc.h>
 #endif
 
-#define PLACE_CPUS (64 * PLACE_CPU_WORDS)
+#define PLACE_CPUS (64 * TUTTI_PLACE_CPU_WORDS)
 
 uint64_t place_machine(void)
 {
@@ -26,25 +26,25 @@ uint64_t place_machine(void)
         boot_id[fread(boot_id, 1, sizeof boot_id - 1, file)] = '\0';
         fclose(file);
     }
-    return *boot_id ? hash_text(0, boot_id) : 0;
+    return *boot_id ? tutti_hash_text(0, boot_id) : 0;
 }
 
-static uint64_t identify_host(const place_t *place)
+static uint64_t identify_host(const tutti_place_t *place)
 {
     struct stat ipc = {0}, shm = {0};
 
     stat("/proc/self/ns/ipc", &ipc);
     stat("/dev/shm", &shm);
-    uint64_t host = hash_text(place->machine, place->host_name);
-    return hash_mix(hash_mix(hash_mix(host, ipc.st_ino), shm.st_dev), geteuid());
+    uint64_t host = tutti_hash_text(place->machine, place->host_name);
+    return tutti_hash_mix(tutti_hash_mix(tutti_hash_mix(host, ipc.st_ino), shm.st_dev), geteuid());
 }
 
-static void allow_cpu(place_t *place, unsigned cpu)
+static void allow_cpu(tutti_place_t *place, unsigned cpu)
 {
     place->cpus[cpu % PLACE_CPUS / 64] |= UINT64_C(1) << cpu % 64;
 }
 
-static void read_affinity(place_t *place)
+static void read_affinity(tutti_place_t *place)
 {
     cpu_set_t allowed[8];
     bool known = sched_getaffinity(0, sizeof allowed, allowed) == 0;
@@ -91,7 +91,7 @@ static int32_t enclosing(hwloc_topology_t topology, hwloc_obj_type_t type,
             return (int32_t)object->logical_index;
         }
     }
-    return PLACE_UNBOUND;
+    return TUTTI_PLACE_UNBOUND;
 }
 
 static void read_cache_size(hwloc_topology_t topology, hwloc_obj_type_t type, uint32_t *kib)
@@ -114,7 +114,7 @@ static void find_binding(hwloc_topology_t topology, hwloc_cpuset_t cpus)
     }
 }
 
-static void read_topology(place_t *place)
+static void read_topology(tutti_place_t *place)
 {
     hwloc_topology_t topology = place_load_topology(false);
     hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
@@ -134,15 +134,15 @@ static void read_topology(place_t *place)
 
 #endif
 
-void place_detect(place_t *place)
+void place_detect(tutti_place_t *place)
 {
     struct utsname system = {.nodename = "unknown"};
 
-    *place = (place_t){.pid = getpid(),
-                       .numa = PLACE_UNBOUND,
-                       .l3 = PLACE_UNBOUND,
-                       .l2_kib = 1024, /* typical, for a machine that does not say */
-                       .l3_kib = 32 * 1024};
+    *place = (tutti_place_t){.pid = getpid(),
+                             .numa = TUTTI_PLACE_UNBOUND,
+                             .l3 = TUTTI_PLACE_UNBOUND,
+                             .l2_kib = 1024, /* typical, for a machine that does not say */
+                             .l3_kib = 32 * 1024};
     uname(&system);
     snprintf(place->host_name, sizeof place->host_name, "%.63s", system.nodename);
     place->machine = place_machine();
@@ -154,10 +154,10 @@ void place_detect(place_t *place)
 #endif
 }
 
-void place_census_add(place_census_t *census, const place_t *place)
+void place_census_add(place_census_t *census, const tutti_place_t *place)
 {
     census->processes++;
-    for (unsigned i = 0; i < PLACE_CPU_WORDS; i++) {
+    for (unsigned i = 0; i < TUTTI_PLACE_CPU_WORDS; i++) {
         census->cpus[i] |= place->cpus[i];
     }
 }
@@ -166,7 +166,7 @@ bool place_census_is_crowded(const place_census_t *census)
 {
     unsigned cpus = 0;
 
-    for (unsigned i = 0; i < PLACE_CPU_WORDS; i++) {
+    for (unsigned i = 0; i < TUTTI_PLACE_CPU_WORDS; i++) {
         cpus += (unsigned)__builtin_popcountll(census->cpus[i]);
     }
     return census->processes > cpus;

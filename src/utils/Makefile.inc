@@ -1,5 +1,2 @@
-libutils_la_SOURCES += src/utils/coll.c
-libutils_la_SOURCES += src/utils/config_problem.c
-libutils_la_SOURCES += src/utils/config_value.c
-libutils_la_SOURCES += src/utils/datatype.c
-libutils_la_SOURCES += src/utils/table.c
+libutils_la_SOURCES += src/utils/config_problem.c src/utils/config_value.c \
+	src/utils/counter_map.c src/utils/names.c src/utils/table.c

@@ -1,8 +1,7 @@
 /* Letters and blanks as in ASCII. The C library's functions follow the application's locale. */
-#ifndef TUTTI_UTILS_ASCII_H
-#define TUTTI_UTILS_ASCII_H
+#pragma once
 
-#include "utils/compiler.h"
+#include "utils/common.h"
 
 static inline char ascii_lower(char c)
 {
@@ -49,5 +48,3 @@ static inline bool ascii_case_equal(const char *a, const char *b)
 {
     return ascii_case_equal_n(a, b, SIZE_MAX);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Monotonic time in nanoseconds, read without a system call. */
-#ifndef TUTTI_UTILS_CLOCK_H
-#define TUTTI_UTILS_CLOCK_H
+#pragma once
 
 #include <stdint.h>
 #include <string.h>
@@ -45,5 +44,3 @@ static inline uint64_t clock_after(uint64_t start, double seconds)
 {
     return seconds < 1e9 ? start + clock_nanoseconds(seconds) : TIME_NEVER;
 }
-
-#endif

@@ -54,7 +54,7 @@ bool config_parse_size(const char *text, size_t *size)
         }
         rest += is_word(rest + 1, "ib") ? 2 : 1;
     }
-    if ((*rest && !is_word(rest, "b")) || number >= CONFIG_SIZE_AUTO) {
+    if ((*rest && !is_word(rest, "b")) || number >= TUTTI_CONFIG_SIZE_AUTO) {
         return false;
     }
     *size = number;
@@ -117,8 +117,8 @@ static bool parse_seconds(const char *text, double *seconds)
     return false;
 }
 
-static ucc_status_t parse_choice(const config_field_t *field, const char *text, unsigned *index,
-                                 problem_t *problem)
+static ucc_status_t parse_choice(const tutti_config_field_t *field, const char *text,
+                                 unsigned *index, problem_t *problem)
 {
     bool wanted, offered, is_bool = parse_bool(text, &wanted);
     nearest_t nearest = {.word = text};
@@ -136,42 +136,42 @@ static ucc_status_t parse_choice(const config_field_t *field, const char *text, 
     return nearest_explain(&nearest, what, problem);
 }
 
-static bool is_in_range(const config_field_t *field, size_t number)
+static bool is_in_range(const tutti_config_field_t *field, size_t number)
 {
     return number >= field->least && (number <= field->most || field->most == 0);
 }
 
-ucc_status_t config_value_parse(const config_field_t *field, const char *text,
+ucc_status_t config_value_parse(const tutti_config_field_t *field, const char *text,
                                 config_value_t *value, problem_t *problem)
 {
-    if (field->type == CONFIG_CHOICE &&
+    if (field->type == TUTTI_CONFIG_CHOICE &&
         parse_choice(field, text, &value->number, problem) == UCC_OK) {
         return UCC_OK;
     }
-    if (field->type != CONFIG_TEXT && is_word(text, "auto")) {
+    if (field->type != TUTTI_CONFIG_TEXT && is_word(text, "auto")) {
         text = field->fallback;
     }
     bool automatic = is_word(text, "auto"), valid = true;
     switch (field->type) {
-    case CONFIG_BOOL:
+    case TUTTI_CONFIG_BOOL:
         valid = parse_bool(text, &value->flag);
         break;
-    case CONFIG_UINT:
-        value->number = CONFIG_AUTO;
-        valid = automatic || (config_parse_uint(text, CONFIG_AUTO - 1, &value->number) &&
+    case TUTTI_CONFIG_UINT:
+        value->number = TUTTI_CONFIG_AUTO;
+        valid = automatic || (config_parse_uint(text, TUTTI_CONFIG_AUTO - 1, &value->number) &&
                               is_in_range(field, value->number));
         break;
-    case CONFIG_SIZE:
-        value->size = CONFIG_SIZE_AUTO;
+    case TUTTI_CONFIG_SIZE:
+        value->size = TUTTI_CONFIG_SIZE_AUTO;
         valid =
             automatic || (config_parse_size(text, &value->size) && is_in_range(field, value->size));
         break;
-    case CONFIG_SECONDS:
+    case TUTTI_CONFIG_SECONDS:
         valid = parse_seconds(text, &value->seconds);
         break;
-    case CONFIG_CHOICE:
+    case TUTTI_CONFIG_CHOICE:
         return parse_choice(field, text, &value->number, problem);
-    case CONFIG_TEXT:
+    case TUTTI_CONFIG_TEXT:
         value->text = text;
         break;
     }
@@ -179,19 +179,22 @@ ucc_status_t config_value_parse(const config_field_t *field, const char *text,
     return valid ? UCC_OK : problem_set(problem, "expected %s", config_value_syntax(field, syntax));
 }
 
-void config_value_store(const config_field_t *field, config_value_t value, void *values)
+void config_value_store(const tutti_config_field_t *field, config_value_t value, void *values)
 {
     static const size_t widths[] = {
-        [CONFIG_BOOL] = sizeof(value.flag),     [CONFIG_UINT] = sizeof(value.number),
-        [CONFIG_SIZE] = sizeof(value.size),     [CONFIG_SECONDS] = sizeof(value.seconds),
-        [CONFIG_CHOICE] = sizeof(value.number), [CONFIG_TEXT] = sizeof(value.text),
+        [TUTTI_CONFIG_BOOL] = sizeof(value.flag),
+        [TUTTI_CONFIG_UINT] = sizeof(value.number),
+        [TUTTI_CONFIG_SIZE] = sizeof(value.size),
+        [TUTTI_CONFIG_SECONDS] = sizeof(value.seconds),
+        [TUTTI_CONFIG_CHOICE] = sizeof(value.number),
+        [TUTTI_CONFIG_TEXT] = sizeof(value.text),
     };
     memcpy((char *)values + field->offset, &value, widths[field->type]);
 }
 
 static const char *format_size(size_t size, char buffer[CONFIG_FORMAT_BYTES])
 {
-    if (size >= CONFIG_SIZE_AUTO) {
+    if (size >= TUTTI_CONFIG_SIZE_AUTO) {
         return size == SIZE_MAX ? "inf" : "auto";
     }
     int unit = -1;
@@ -216,47 +219,47 @@ static const char *format_seconds(double seconds, char buffer[CONFIG_FORMAT_BYTE
     return buffer;
 }
 
-const char *config_value_format(const config_field_t *field, config_value_t value,
+const char *config_value_format(const tutti_config_field_t *field, config_value_t value,
                                 char buffer[CONFIG_FORMAT_BYTES])
 {
     switch (field->type) {
-    case CONFIG_BOOL:
+    case TUTTI_CONFIG_BOOL:
         return value.flag ? "y" : "n";
-    case CONFIG_UINT:
+    case TUTTI_CONFIG_UINT:
         snprintf(buffer, CONFIG_FORMAT_BYTES, "%u", value.number);
-        return value.number == CONFIG_AUTO       ? "auto"
-               : value.number == CONFIG_AUTO - 1 ? "inf"
-                                                 : buffer;
-    case CONFIG_SIZE:
+        return value.number == TUTTI_CONFIG_AUTO       ? "auto"
+               : value.number == TUTTI_CONFIG_AUTO - 1 ? "inf"
+                                                       : buffer;
+    case TUTTI_CONFIG_SIZE:
         return format_size(value.size, buffer);
-    case CONFIG_SECONDS:
+    case TUTTI_CONFIG_SECONDS:
         return format_seconds(value.seconds, buffer);
-    case CONFIG_CHOICE:
+    case TUTTI_CONFIG_CHOICE:
         return field->choices[value.number];
     default:
         return value.text;
     }
 }
 
-const char *config_value_syntax(const config_field_t *field, char buffer[CONFIG_FORMAT_BYTES])
+const char *config_value_syntax(const tutti_config_field_t *field, char buffer[CONFIG_FORMAT_BYTES])
 {
     char least[CONFIG_FORMAT_BYTES], most[CONFIG_FORMAT_BYTES];
     size_t length = 0;
     switch (field->type) {
-    case CONFIG_BOOL:
+    case TUTTI_CONFIG_BOOL:
         return "y or n";
-    case CONFIG_UINT:
+    case TUTTI_CONFIG_UINT:
         snprintf(buffer, CONFIG_FORMAT_BYTES, "a whole number from %zu to %zu", field->least,
-                 field->most ? field->most : CONFIG_AUTO - 1);
+                 field->most ? field->most : TUTTI_CONFIG_AUTO - 1);
         return field->least || field->most ? buffer : "a whole number";
-    case CONFIG_SIZE:
+    case TUTTI_CONFIG_SIZE:
         snprintf(buffer, CONFIG_FORMAT_BYTES, "a size from %.32s to %.32s",
                  format_size(field->least, least),
                  field->most ? format_size(field->most, most) : "inf");
         return field->least || field->most ? buffer : "a size such as 512, 64K, 2M or inf";
-    case CONFIG_SECONDS:
+    case TUTTI_CONFIG_SECONDS:
         return "a time such as 2.5, 300ms, 10m or inf";
-    case CONFIG_CHOICE:
+    case TUTTI_CONFIG_CHOICE:
         for (size_t i = 0; field->choices[i] && length < CONFIG_FORMAT_BYTES; i++) {
             const char *separator = i == 0 ? "" : field->choices[i + 1] ? ", " : " or ";
             length += snprintf(buffer + length, CONFIG_FORMAT_BYTES - length, "%s%s", separator,

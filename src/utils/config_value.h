@@ -1,11 +1,10 @@
 /* Settings' values, from text and back. Letter case never matters. */
-#ifndef TUTTI_UTILS_CONFIG_VALUE_H
-#define TUTTI_UTILS_CONFIG_VALUE_H
+#pragma once
 
+#include "plugin/config.h"
 #include "utils/config_problem.h"
-#include "utils/config_table.h"
 
-/* Holds a value of any config_type_t. */
+/* Holds a value of any tutti_config_type_t. */
 typedef union {
     bool flag;
     unsigned number;
@@ -21,15 +20,14 @@ bool config_parse_size(const char *text, size_t *size);
 /* A whole number below UINT32_MAX, or "inf", which gives `infinity`. */
 bool config_parse_uint(const char *text, unsigned infinity, unsigned *number);
 
-/* "auto" stands for the default. A CONFIG_TEXT value points at `text`. */
-ucc_status_t config_value_parse(const config_field_t *field, const char *text,
+/* "auto" stands for the default. A TUTTI_CONFIG_TEXT value points at `text`. */
+ucc_status_t config_value_parse(const tutti_config_field_t *field, const char *text,
                                 config_value_t *value, problem_t *problem);
 /* Into the struct that the field's table describes. */
-void config_value_store(const config_field_t *field, config_value_t value, void *values);
+void config_value_store(const tutti_config_field_t *field, config_value_t value, void *values);
 
 /* These return `buffer` or other text. Equal values give equal text. */
-const char *config_value_format(const config_field_t *field, config_value_t value,
+const char *config_value_format(const tutti_config_field_t *field, config_value_t value,
                                 char buffer[CONFIG_FORMAT_BYTES]);
-const char *config_value_syntax(const config_field_t *field, char buffer[CONFIG_FORMAT_BYTES]);
-
-#endif
+const char *config_value_syntax(const tutti_config_field_t *field,
+                                char buffer[CONFIG_FORMAT_BYTES]);

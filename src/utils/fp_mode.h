@@ -2,10 +2,9 @@
  * The thread's floating-point mode: rounding, flushing of subnormals, traps, and the precision of
  * x87. It belongs to the caller, so the library's arithmetic switches to the default and back.
  */
-#ifndef TUTTI_UTILS_FP_MODE_H
-#define TUTTI_UTILS_FP_MODE_H
+#pragma once
 
-#include "utils/compiler.h"
+#include "utils/common.h"
 
 #include <fpu_control.h>
 
@@ -86,5 +85,3 @@ static inline fp_mode_t fp_mode_reset(void)
 #define USE_DEFAULT_FP_MODE()                                                                      \
     __attribute__((cleanup(fp_mode_restore), unused)) const fp_mode_t callers_fp_mode =            \
         fp_mode_reset()
-
-#endif

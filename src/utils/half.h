@@ -1,6 +1,5 @@
 /* Conversions between float32 and the 16-bit floating types, rounding to nearest even. */
-#ifndef TUTTI_UTILS_HALF_H
-#define TUTTI_UTILS_HALF_H
+#pragma once
 
 #include <stdint.h>
 #include <string.h>
@@ -63,5 +62,3 @@ static inline uint16_t float16_narrow(float value)
     }
     return sign | shift_to_nearest_even((magnitude & 0x7fffff) | 0x800000, 126 - (magnitude >> 23));
 }
-
-#endif

@@ -1,6 +1,6 @@
 #include "algorithms/checker.h"
 #include "algorithms/sides.h"
-#include "utils/hash.h"
+#include "plugin/hash.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
     cell_t *cells[BUFFER_KINDS];
-    rank_t counts[BUFFER_KINDS];
+    tutti_rank_t counts[BUFFER_KINDS];
     uint32_t phase;
     uint64_t *known, *heard; /* without data: the ranks known to have come, and news of more */
 } memory_image_t;
@@ -33,7 +33,7 @@ typedef struct {
 typedef struct {
     walk_t walk;
     const algorithm_t *algorithm;
-    coll_kind_t kind;
+    tutti_coll_kind_t kind;
     memory_image_t *ranks;
     size_t words; /* of a set of ranks */
     verdict_t verdict;
@@ -48,22 +48,22 @@ static bool fail(checker_t *checker, const walker_t *walker, fault_t fault, cons
 }
 
 /* A product, so that the sum over all ranks is known for each block. */
-static uint64_t input_number(uint64_t rank_number, rank_t block)
+static uint64_t input_number(uint64_t rank_number, tutti_rank_t block)
 {
-    return rank_number * (hash_mix(block, 2) | 1);
+    return rank_number * (tutti_hash_mix(block, 2) | 1);
 }
 
-static uint32_t length_label(coll_kind_t kind, rank_t rank, rank_t block)
+static uint32_t length_label(tutti_coll_kind_t kind, tutti_rank_t rank, tutti_rank_t block)
 {
-    if (kind == COLL_ALLTOALLV) {
+    if (kind == TUTTI_COLL_ALLTOALLV) {
         return size_min(rank, block) << 16 | size_max(rank, block);
     }
-    return coll_kind_in(kind, COLLS_ONE_VECTOR | KINDS_VECTOR_FORMS) ? block : 0;
+    return tutti_coll_kind_in(kind, COLLS_ONE_VECTOR | KINDS_VECTOR_FORMS) ? block : 0;
 }
 
-static value_t input_value(coll_kind_t kind, rank_t rank, rank_t block)
+static value_t input_value(tutti_coll_kind_t kind, tutti_rank_t rank, tutti_rank_t block)
 {
-    uint64_t number = input_number(hash_mix(rank, 1), block);
+    uint64_t number = input_number(tutti_hash_mix(rank, 1), block);
     return (value_t){number, number, length_label(kind, rank, block), rank, rank, DEFINED};
 }
 
@@ -75,11 +75,11 @@ static void image_create(checker_t *checker, const shape_t *shape)
         side_t has = side_of(shape->kind, side, is_root);
         image->counts[side] = has == SIDE_NONE ? 0 : has == SIDE_OWN ? 1 : shape->n_blocks;
     }
-    rank_t n_src = image->counts[BUFFER_SRC], n_dst = image->counts[BUFFER_DST];
+    tutti_rank_t n_src = image->counts[BUFFER_SRC], n_dst = image->counts[BUFFER_DST];
     image->counts[BUFFER_SCRATCH] = shape->n_scratch;
     cell_t *scratch = walk_alloc((size_t)shape->n_scratch + n_src + n_dst, sizeof(cell_t));
     cell_t *src = scratch + shape->n_scratch, *dst = src + n_src;
-    if (shape->kind == COLL_BCAST || (shape->in_place && n_src > 0 && n_dst > 0)) {
+    if (shape->kind == TUTTI_COLL_BCAST || (shape->in_place && n_src > 0 && n_dst > 0)) {
         cell_t *both = src;
         src = both + (n_src < n_dst ? shape->rank : 0);
         dst = both + (n_dst < n_src ? shape->rank : 0);
@@ -89,13 +89,13 @@ static void image_create(checker_t *checker, const shape_t *shape)
     image->cells[BUFFER_SCRATCH] = scratch;
 
     bool own_src = side_of(shape->kind, BUFFER_SRC, is_root) == SIDE_OWN;
-    for (rank_t i = 0; i < n_src && (shape->kind != COLL_BCAST || is_root); i++) {
+    for (tutti_rank_t i = 0; i < n_src && (shape->kind != TUTTI_COLL_BCAST || is_root); i++) {
         src[i].value = input_value(shape->kind, shape->rank, own_src ? shape->rank : i);
     }
-    for (rank_t i = 0; i < n_dst; i++) {
-        dst[i].writable = shape->kind != COLL_BCAST || !is_root;
+    for (tutti_rank_t i = 0; i < n_dst; i++) {
+        dst[i].writable = shape->kind != TUTTI_COLL_BCAST || !is_root;
     }
-    for (rank_t i = 0; i < shape->n_scratch; i++) {
+    for (tutti_rank_t i = 0; i < shape->n_scratch; i++) {
         scratch[i].writable = true;
     }
     if (checker->words > 0) {
@@ -106,13 +106,13 @@ static void image_create(checker_t *checker, const shape_t *shape)
 }
 
 /* NULL if it is outside the buffer. */
-static cell_t *cell_at(checker_t *checker, const walker_t *walker, const span_t *span, rank_t index,
-                       uint32_t *length)
+static cell_t *cell_at(checker_t *checker, const walker_t *walker, const span_t *span,
+                       tutti_rank_t index, uint32_t *length)
 {
     const shape_t *shape = &walker->shape;
     const memory_image_t *image = &checker->ranks[shape->rank];
-    rank_t distance = span_distance(span, index);
-    rank_t block = span_block(span, index, shape->n_blocks), at = block;
+    tutti_rank_t distance = span_distance(span, index);
+    tutti_rank_t block = span_block(span, index, shape->n_blocks), at = block;
     if (span->buffer == BUFFER_SCRATCH) {
         at = span->slot + distance;
     } else if (side_of(shape->kind, span->buffer, shape->rank == shape->root) == SIDE_OWN) {
@@ -162,7 +162,7 @@ static bool check_message(checker_t *checker, const walker_t *walker, const step
             return fail(checker, walker, FAULT_HAZARD, "two messages may overtake each other");
         }
     }
-    for (rank_t i = 0; i < step->span.count && checker->words == 0; i++) {
+    for (tutti_rank_t i = 0; i < step->span.count && checker->words == 0; i++) {
         uint32_t length;
         cell_t *cell = cell_at(checker, walker, &step->span, i, &length);
         if (!cell ||
@@ -176,13 +176,13 @@ static bool check_message(checker_t *checker, const walker_t *walker, const step
 static void value_combine(value_t *sum, const value_t *next)
 {
     sum->terms += next->terms;
-    sum->tree = hash_mix(sum->tree, next->tree);
+    sum->tree = tutti_hash_mix(sum->tree, next->tree);
     sum->flags |= next->flags | (sum->highest + 1 == next->lowest ? 0 : UNORDERED);
     sum->highest = next->highest;
 }
 
 static bool compute_block(checker_t *checker, const walker_t *walker, const step_t *sources,
-                          const step_t *step, rank_t index)
+                          const step_t *step, tutti_rank_t index)
 {
     uint32_t length, source_length;
     cell_t *result = cell_at(checker, walker, &step->span, index, &length);
@@ -226,11 +226,12 @@ static bool check_compute(checker_t *checker, const walker_t *walker, const step
     for (const step_t *source = sources; source < step; source++) {
         from[source->span.buffer]++;
     }
-    if (step == sources || step - sources > (step->action == STEP_COPY ? 1 : REDUCE_MAX_SOURCES) ||
+    if (step == sources ||
+        step - sources > (step->action == STEP_COPY ? 1 : TUTTI_REDUCE_MAX_SOURCES) ||
         from[BUFFER_SRC] > 1 || from[BUFFER_DST] > 1) {
         return fail(checker, walker, FAULT_BOUNDS, "a step has too few or too many sources");
     }
-    for (rank_t i = 0; i < step->span.count && checker->words == 0; i++) {
+    for (tutti_rank_t i = 0; i < step->span.count && checker->words == 0; i++) {
         if (!compute_block(checker, walker, sources, step, i)) {
             return false;
         }
@@ -280,7 +281,7 @@ static bool deliver(walk_t *walk, const walker_t *sender, const step_t *send,
     if (send->span.count != recv->span.count) {
         return fail(checker, receiver, FAULT_LENGTH, "a message has another number of blocks");
     }
-    for (rank_t i = 0; i < send->span.count && checker->words == 0; i++) {
+    for (tutti_rank_t i = 0; i < send->span.count && checker->words == 0; i++) {
         uint32_t sent, expected;
         const cell_t *from = cell_at(checker, sender, &send->span, i, &sent);
         cell_t *to = cell_at(checker, receiver, &recv->span, i, &expected);
@@ -295,9 +296,9 @@ static bool deliver(walk_t *walk, const walker_t *sender, const step_t *send,
 static void check_knowledge(checker_t *checker, const walker_t *walker)
 {
     const shape_t *shape = &walker->shape;
-    for (rank_t rank = 0; rank < shape->size; rank++) {
-        bool needed = shape->kind == COLL_BARRIER ||
-                      shape->root == (shape->kind == COLL_FANIN ? shape->rank : rank);
+    for (tutti_rank_t rank = 0; rank < shape->size; rank++) {
+        bool needed = shape->kind == TUTTI_COLL_BARRIER ||
+                      shape->root == (shape->kind == TUTTI_COLL_FANIN ? shape->rank : rank);
         if (needed && !(checker->ranks[shape->rank].known[rank / 64] >> rank % 64 & 1)) {
             fail(checker, walker, FAULT_RESULT, "it may end before another rank has begun");
         }
@@ -309,19 +310,20 @@ static void check_result(checker_t *checker, const walker_t *walker, uint64_t al
     const shape_t *shape = &walker->shape;
     const memory_image_t *image = &checker->ranks[shape->rank];
     bool own = side_of(shape->kind, BUFFER_DST, shape->rank == shape->root) == SIDE_OWN;
-    bool reduces = coll_kind_in(shape->kind, COLLS_REDUCING);
-    for (rank_t i = 0; i < image->counts[BUFFER_DST]; i++) {
+    bool reduces = tutti_coll_kind_in(shape->kind, TUTTI_COLLS_REDUCING);
+    for (tutti_rank_t i = 0; i < image->counts[BUFFER_DST]; i++) {
         const value_t *got = &image->cells[BUFFER_DST][i].value;
-        rank_t block = own ? shape->rank : i;
-        rank_t owner = coll_kind_in(shape->kind, COLLS_FROM_ROOT) ? shape->root : block;
+        tutti_rank_t block = own ? shape->rank : i;
+        tutti_rank_t owner =
+            tutti_coll_kind_in(shape->kind, TUTTI_COLLS_FROM_ROOT) ? shape->root : block;
         uint64_t want =
-            input_number(reduces ? all_ranks : hash_mix(owner, 1),
-                         coll_kind_in(shape->kind, KINDS_ALLTOALL) ? shape->rank : block);
+            input_number(reduces ? all_ranks : tutti_hash_mix(owner, 1),
+                         tutti_coll_kind_in(shape->kind, KINDS_ALLTOALL) ? shape->rank : block);
         if (got->terms != want) {
             fail(checker, walker, FAULT_RESULT, "a block of the result is wrong");
         } else if (reduces && shape->size > 1 && !(got->flags & DIVIDED)) {
             fail(checker, walker, FAULT_AVERAGE, "a sum is never finished");
-        } else if (shape->kind == COLL_ALLREDUCE &&
+        } else if (shape->kind == TUTTI_COLL_ALLREDUCE &&
                    got->tree != checker->ranks->cells[BUFFER_DST][i].value.tree) {
             fail(checker, walker, FAULT_BITS, "it reduces in another order than rank 0");
         } else if ((got->flags & UNORDERED) && !checker->algorithm->reorders) {
@@ -332,33 +334,33 @@ static void check_result(checker_t *checker, const walker_t *walker, uint64_t al
 
 verdict_t checker_run(const algorithm_t *algorithm, shape_t shape, unsigned in_place)
 {
-    checker_t checker = {{begin_phase, deliver, 0, NULL},
-                         algorithm,
-                         shape.kind,
-                         walk_alloc(shape.size, sizeof(memory_image_t)),
-                         coll_kind_in(shape.kind, COLLS_WITHOUT_DATA) ? size_div_up(shape.size, 64)
-                                                                      : 0,
-                         {0}};
+    checker_t checker = {
+        {begin_phase, deliver, 0, NULL},
+        algorithm,
+        shape.kind,
+        walk_alloc(shape.size, sizeof(memory_image_t)),
+        tutti_coll_kind_in(shape.kind, TUTTI_COLLS_WITHOUT_DATA) ? size_div_up(shape.size, 64) : 0,
+        {0}};
     walk_create(&checker.walk, algorithm, shape, in_place);
     const walker_t *walkers = checker.walk.walkers;
     uint64_t all_ranks = 0;
-    for (rank_t rank = 0; rank < shape.size; rank++) {
+    for (tutti_rank_t rank = 0; rank < shape.size; rank++) {
         const shape_t *planned = &walkers[rank].shape;
         if (planned->n_blocks != walkers->shape.n_blocks ||
             planned->widest != walkers->shape.widest) {
             fail(&checker, &walkers[rank], FAULT_LENGTH, "it would cut fragments unlike rank 0");
         }
         image_create(&checker, planned);
-        all_ranks += hash_mix(rank, 1);
+        all_ranks += tutti_hash_mix(rank, 1);
     }
 
     walk_run(&checker.walk);
-    for (rank_t rank = 0; rank < shape.size; rank++) {
+    for (tutti_rank_t rank = 0; rank < shape.size; rank++) {
         if (!walkers[rank].done) {
             fail(&checker, &walkers[rank], FAULT_DEADLOCK, "it waits for ever");
         }
     }
-    for (rank_t rank = 0; rank < shape.size; rank++) {
+    for (tutti_rank_t rank = 0; rank < shape.size; rank++) {
         if (checker.words > 0) {
             check_knowledge(&checker, &walkers[rank]);
         } else {
@@ -366,7 +368,7 @@ verdict_t checker_run(const algorithm_t *algorithm, shape_t shape, unsigned in_p
         }
     }
 
-    for (rank_t rank = 0; rank < shape.size; rank++) {
+    for (tutti_rank_t rank = 0; rank < shape.size; rank++) {
         free(checker.ranks[rank].cells[BUFFER_SCRATCH]);
         free(checker.ranks[rank].known);
     }

@@ -20,7 +20,7 @@ typedef enum {
 
 typedef struct {
     fault_t fault;
-    rank_t rank;
+    tutti_rank_t rank;
     unsigned round;
     const char *text;
 } verdict_t;

@@ -12,10 +12,10 @@ static void for_each_method(method_test_t *test)
 {
     static const char *const layers[] = {BASIC, HIER};
     for (unsigned layer = 0; layer < TEST_LENGTH(layers); layer++) {
-        const method_t *method;
+        const tutti_method_t *method;
         for (unsigned i = 0; (method = sim_layer(layers[layer])->method(i)); i++) {
-            for (coll_kind_t kind = 0; kind < COLL_KINDS; kind++) {
-                if (coll_kind_in(kind, method->kinds)) {
+            for (tutti_coll_kind_t kind = 0; kind < TUTTI_COLL_KINDS; kind++) {
+                if (tutti_coll_kind_in(kind, method->kinds)) {
                     test((sim_case_t){.layer = layers[layer],
                                       .algorithm = method->name,
                                       .kind = kind,
@@ -37,23 +37,24 @@ static void set_fragments(size_t bytes, unsigned window)
 /* Three hosts of two ranks, dealt in turn. */
 static void six_ranks_create(sim_case_t *spec)
 {
-    static const place_t places[] = {{.host = 0}, {.host = 1}, {.host = 2},
-                                     {.host = 0}, {.host = 1}, {.host = 2}};
+    static const tutti_place_t places[] = {{.host = 0}, {.host = 1}, {.host = 2},
+                                           {.host = 0}, {.host = 1}, {.host = 2}};
     spec->size = TEST_LENGTH(places);
-    spec->root = coll_kind_in(spec->kind, COLLS_ROOTED) ? 4 : 0;
+    spec->root = tutti_coll_kind_in(spec->kind, TUTTI_COLLS_ROOTED) ? 4 : 0;
     sim_team_create(spec->size, places);
 }
 
 /* Domains dealt in blocks, in turn or at random; the first two ranks always share theirs. */
-static void random_team_create(rank_t size)
+static void random_team_create(tutti_rank_t size)
 {
-    place_t places[SIM_MAX_RANKS];
-    rank_t n_hosts = 1 + sim_random(4), n_caches = 4 * n_hosts, manner = sim_random(3);
-    for (rank_t rank = 0; rank < size; rank++) {
-        rank_t cache = manner == 0   ? rank * n_caches / size
-                       : manner == 1 ? rank % n_hosts * 4 + rank / n_hosts % 2
-                                     : sim_random(n_caches);
-        places[rank] = (place_t){.host = 9 - cache / 4, .numa = cache % 4 / 2, .l3 = cache % 4};
+    tutti_place_t places[SIM_MAX_RANKS];
+    tutti_rank_t n_hosts = 1 + sim_random(4), n_caches = 4 * n_hosts, manner = sim_random(3);
+    for (tutti_rank_t rank = 0; rank < size; rank++) {
+        tutti_rank_t cache = manner == 0   ? rank * n_caches / size
+                             : manner == 1 ? rank % n_hosts * 4 + rank / n_hosts % 2
+                                           : sim_random(n_caches);
+        places[rank] =
+            (tutti_place_t){.host = 9 - cache / 4, .numa = cache % 4 / 2, .l3 = cache % 4};
     }
     sim_set(HIER, "FLAT_SIZE", 1 + sim_random(8));
     sim_team_create(size, places);
@@ -73,7 +74,7 @@ static void random_cases(sim_case_t spec)
         CHECKF(i < 20 * n_cases, "it declines nearly everything");
         spec.seed = sim_random(ALL_RANKS);
         spec.size = 1 + sim_random(i % 8 == 0 ? 32 : 12);
-        spec.root = coll_kind_in(spec.kind, COLLS_ROOTED) ? sim_random(spec.size) : 0;
+        spec.root = tutti_coll_kind_in(spec.kind, TUTTI_COLLS_ROOTED) ? sim_random(spec.size) : 0;
         spec.count = 1 + sim_random(i % 3 == 0 ? 8 : 1500 / spec.size);
         spec.count = i % 7 == 1 ? 256 : spec.count;
         spec.average = sim_random(2);
@@ -170,9 +171,10 @@ TEST(executor, notices_any_difference_in_a_pairs_lengths)
     set_fragments(256, 2);
     sim_team_create(3, NULL);
     for (unsigned i = 0; i < 2 * TEST_LENGTH(errors); i++) {
-        sim_case_t spec = {BASIC, names[i % 2], COLL_ALLTOALLV,
+        sim_case_t spec = {BASIC, names[i % 2], TUTTI_COLL_ALLTOALLV,
                            3,     .count = 512, .misjudged = errors[i / 2]};
-        while (hash_mix(spec.seed, 3) % 4 != 1) { /* so that the block is just two fragments */
+        while (tutti_hash_mix(spec.seed, 3) % 4 !=
+               1) { /* so that the block is just two fragments */
             spec.seed++;
         }
         CHECK_STATUS(sim_case_run(&spec), UCC_ERR_INVALID_PARAM);
@@ -182,14 +184,14 @@ TEST(executor, notices_any_difference_in_a_pairs_lengths)
 
 TEST(executor, names_the_ranks_that_it_waits_for)
 {
-    sim_case_t spec = {BASIC, "linear", COLL_FANIN, .absent = 1 << 3, .cancel_after = 1000};
+    sim_case_t spec = {BASIC, "linear", TUTTI_COLL_FANIN, .absent = 1 << 3, .cancel_after = 1000};
     six_ranks_create(&spec);
     spec.absent |= 1 << spec.root; /* the others wait for it, unless their sends were buffered */
     CHECK_STATUS(sim_case_run(&spec), UCC_ERR_TIMED_OUT);
     CHECK_EQ(sim.blockers, 1 << spec.root);
 
     sim.blockers = 0;
-    spec = (sim_case_t){HIER, "2step", COLL_FANIN, 6, .absent = 1 << 3, .cancel_after = 1000};
+    spec = (sim_case_t){HIER, "2step", TUTTI_COLL_FANIN, 6, .absent = 1 << 3, .cancel_after = 1000};
     CHECK_STATUS(sim_case_run(&spec), UCC_ERR_TIMED_OUT);
     CHECK_EQ(sim.blockers & ~1, 1 << 3);
     sim_team_destroy();
@@ -200,7 +202,7 @@ TEST(executor, reduces_on_the_device_above_a_size)
     sim_team_create(3, NULL);
     sim_case_t spec = {BASIC,
                        "ring",
-                       COLL_ALLREDUCE,
+                       TUTTI_COLL_ALLREDUCE,
                        3,
                        .count = 4 * KIB,
                        .src_on_device = ALL_RANKS,
@@ -215,10 +217,10 @@ TEST(executor, reduces_on_the_device_above_a_size)
 
 TEST(defaults, take_every_call_and_keep_a_users_operation_in_order)
 {
-    static const rank_t sizes[] = {2, 5, 11, 20};
+    static const tutti_rank_t sizes[] = {2, 5, 11, 20};
     for (unsigned i = 0; i < TEST_LENGTH(sizes); i++) {
         sim_team_create(sizes[i], NULL);
-        for (coll_kind_t kind = 0; kind < COLL_KINDS; kind++) {
+        for (tutti_coll_kind_t kind = 0; kind < TUTTI_COLL_KINDS; kind++) {
             for (size_t count = 1; count * sizes[i] <= 200 * KIB; count *= 96) {
                 CHECK_OK(sim_case_run(&(sim_case_t){BASIC, NULL, kind, sizes[i], .count = count,
                                                     .users_type = true}));
@@ -231,10 +233,10 @@ TEST(defaults, take_every_call_and_keep_a_users_operation_in_order)
 TEST(defaults, send_one_message_each_way_between_two_ranks)
 {
     sim_team_create(2, NULL);
-    for (coll_kind_t kind = 0; kind < COLL_KINDS; kind++) {
+    for (tutti_coll_kind_t kind = 0; kind < TUTTI_COLL_KINDS; kind++) {
         sim.n_messages = 0;
         CHECK_OK(sim_case_run(&(sim_case_t){BASIC, NULL, kind, 2, .count = 1000}));
-        CHECK(sim.n_messages <= (coll_kind_in(kind, COLLS_ROOTED) ? 1 : 2));
+        CHECK(sim.n_messages <= (tutti_coll_kind_in(kind, TUTTI_COLLS_ROOTED) ? 1 : 2));
     }
     sim_team_destroy();
 }
@@ -242,13 +244,16 @@ TEST(defaults, send_one_message_each_way_between_two_ranks)
 TEST(hier, crosses_between_hosts_no_more_than_it_must)
 {
     static const struct {
-        coll_kind_t kind;
+        tutti_coll_kind_t kind;
         const char *algorithm;
         size_t bytes;
     } cases[] = {
-        {COLL_ALLREDUCE, "rab", 4 * 24000},    {COLL_ALLREDUCE, "split_rail", 4 * 24000},
-        {COLL_BCAST, "2step", 2 * 6000},       {COLL_REDUCE, "2step", 2 * 24000 + 24000 * 2 / 3},
-        {COLL_ALLGATHER, "gab", 2 * 6 * 6000}, {COLL_REDUCE_SCATTER, "rrs", 2 * 6 * 24000},
+        {TUTTI_COLL_ALLREDUCE, "rab", 4 * 24000},
+        {TUTTI_COLL_ALLREDUCE, "split_rail", 4 * 24000},
+        {TUTTI_COLL_BCAST, "2step", 2 * 6000},
+        {TUTTI_COLL_REDUCE, "2step", 2 * 24000 + 24000 * 2 / 3},
+        {TUTTI_COLL_ALLGATHER, "gab", 2 * 6 * 6000},
+        {TUTTI_COLL_REDUCE_SCATTER, "rrs", 2 * 6 * 24000},
     };
     for (unsigned i = 0; i < TEST_LENGTH(cases); i++) {
         sim_case_t spec = {HIER, cases[i].algorithm, cases[i].kind, .count = 6000};
@@ -263,7 +268,7 @@ TEST(hier, crosses_between_hosts_no_more_than_it_must)
 
 TEST(hier, takes_fragments_across_in_order)
 {
-    sim_case_t spec = {HIER, "rab", COLL_ALLREDUCE, .count = 20000};
+    sim_case_t spec = {HIER, "rab", TUTTI_COLL_ALLREDUCE, .count = 20000};
     set_fragments(256, 4);
     six_ranks_create(&spec);
     CHECK_OK(sim_case_run(&spec));

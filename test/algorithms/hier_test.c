@@ -1,13 +1,14 @@
 /* cl/hier in real processes, on simulated hosts and on a machine that is described to hwloc. */
 #include "harness/suite.h"
-#include "utils/coll.h"
+#include "plugin/coll.h"
+#include "utils/common.h"
 
 #include <sched.h>
 #include <stdio.h>
 
 #define HIER_KINDS                                                                                 \
-    (COLLS_WITHOUT_DATA | COLLS_REDUCING | UCC_COLL_TYPE_BCAST | UCC_COLL_TYPE_ALLGATHER |         \
-     UCC_COLL_TYPE_ALLGATHERV)
+    (TUTTI_COLLS_WITHOUT_DATA | TUTTI_COLLS_REDUCING | UCC_COLL_TYPE_BCAST |                       \
+     UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV)
 
 static test_suite_t hier_suite(test_job_t job)
 {
@@ -31,9 +32,9 @@ static void run_suite(test_rank_t *self)
 
 static void check_all_kinds_ran(const char *trace, bool with_rails)
 {
-    for (coll_kind_t kind = 0; kind < COLL_KINDS; kind++) {
-        if (coll_kind_in(kind, HIER_KINDS)) {
-            CHECK_CONTAINS(trace, test_format("cl/hier %s ran", coll_kind_names[kind]));
+    for (tutti_coll_kind_t kind = 0; kind < TUTTI_COLL_KINDS; kind++) {
+        if (tutti_coll_kind_in(kind, HIER_KINDS)) {
+            CHECK_CONTAINS(trace, test_format("cl/hier %s ran", tutti_coll_kind_names[kind]));
         }
     }
     CHECK_CONTAINS(trace, "by cl/hier rab");

@@ -88,10 +88,11 @@ double model_time(const machine_t *machine, const algorithm_t *algorithm, shape_
     shape_t root = shape;
     root.rank = shape.root;
     algorithm_plan(algorithm, &root);
-    coll_t coll = {.kind = shape.kind, .size = shape.size, .bytes = bytes, .element_size = 1};
+    tutti_coll_t coll = {.kind = shape.kind, .size = shape.size, .bytes = bytes, .element_size = 1};
     cut_t cut = cut_collective(&coll, algorithm, &root, machine->fragment_size);
-    double block_bytes =
-        coll_kind_in(shape.kind, COLLS_ONE_VECTOR) ? (double)cut.slice / root.n_blocks : cut.slice;
+    double block_bytes = tutti_coll_kind_in(shape.kind, COLLS_ONE_VECTOR)
+                             ? (double)cut.slice / root.n_blocks
+                             : cut.slice;
     model_t model = {{begin_phase, deliver, 0, NULL},
                      machine,
                      block_bytes,
@@ -119,7 +120,7 @@ double model_time(const machine_t *machine, const algorithm_t *algorithm, shape_
             }
         }
     }
-    for (rank_t i = 0; i < shape.size * RESOURCES; i++) {
+    for (tutti_rank_t i = 0; i < shape.size * RESOURCES; i++) {
         busiest = fmax(busiest, model.ranks[i / RESOURCES].total[i % RESOURCES] / n_variants);
     }
     free(model.ranks);

@@ -11,7 +11,7 @@ static const machine_t cluster = {.latency = 2,
                                   .fragment_size = 512 * KIB,
                                   .window = 4};
 
-static void check_formula(coll_kind_t kind, const char *name, rank_t size, size_t bytes,
+static void check_formula(tutti_coll_kind_t kind, const char *name, tutti_rank_t size, size_t bytes,
                           double want)
 {
     machine_t machine = {2, 0, 1e-3, 1e-4, 1024 * MIB, 1};
@@ -23,12 +23,13 @@ static void check_formula(coll_kind_t kind, const char *name, rank_t size, size_
 
 TEST(model, agrees_with_the_known_formulas)
 {
-    check_formula(COLL_BARRIER, "dissemination", 1000, 0, 10 * 2);
-    check_formula(COLL_BCAST, "knomial", 1024, 1000, 10 * (2 + 1));
-    check_formula(COLL_ALLREDUCE, "knomial", 1024, 1000, 10 * (2 + 1 + 0.1));
-    check_formula(COLL_ALLREDUCE, "halving_doubling", 1024, 1024000, 20 * 2 + 1023 * (2 * 1 + 0.1));
-    check_formula(COLL_ALLREDUCE, "ring", 16, 16000, 15 * (2 * (2 + 1) + 0.1));
-    check_formula(COLL_ALLREDUCE, "ring", 100000, 100000000, 99999 * (2 * (2 + 1) + 0.1));
+    check_formula(TUTTI_COLL_BARRIER, "dissemination", 1000, 0, 10 * 2);
+    check_formula(TUTTI_COLL_BCAST, "knomial", 1024, 1000, 10 * (2 + 1));
+    check_formula(TUTTI_COLL_ALLREDUCE, "knomial", 1024, 1000, 10 * (2 + 1 + 0.1));
+    check_formula(TUTTI_COLL_ALLREDUCE, "halving_doubling", 1024, 1024000,
+                  20 * 2 + 1023 * (2 * 1 + 0.1));
+    check_formula(TUTTI_COLL_ALLREDUCE, "ring", 16, 16000, 15 * (2 * (2 + 1) + 0.1));
+    check_formula(TUTTI_COLL_ALLREDUCE, "ring", 100000, 100000000, 99999 * (2 * (2 + 1) + 0.1));
 }
 
 static const char *duration(double microseconds)
@@ -44,35 +45,35 @@ static const char *duration(double microseconds)
 TEST(model, gives_the_table_in_the_manual)
 {
     static const struct {
-        coll_kind_t kind;
+        tutti_coll_kind_t kind;
         size_t bytes;
         const char *label, *names[5];
     } groups[] = {
-        {COLL_BARRIER, 0, "-", {"dissemination", "linear"}},
-        {COLL_ALLREDUCE, 8, "8 B", {"knomial", "dbt"}},
-        {COLL_ALLREDUCE,
+        {TUTTI_COLL_BARRIER, 0, "-", {"dissemination", "linear"}},
+        {TUTTI_COLL_ALLREDUCE, 8, "8 B", {"knomial", "dbt"}},
+        {TUTTI_COLL_ALLREDUCE,
          64 * MIB,
          "64 MiB",
          {"knomial", "sra_knomial", "halving_doubling", "dbt", "ring"}},
-        {COLL_BCAST, 8, "8 B", {"knomial", "linear"}},
-        {COLL_BCAST, 64 * MIB, "64 MiB", {"knomial", "sag_knomial", "pipelined_tree", "dbt"}},
-        {COLL_REDUCE, 64 * MIB, "64 MiB", {"knomial", "srg", "dbt"}},
-        {COLL_ALLGATHER, 64, "64 B", {"knomial", "bruck", "ring"}},
-        {COLL_REDUCE_SCATTER, 64, "64 B", {"knomial", "pairwise", "ring"}},
-        {COLL_ALLTOALL, 8, "8 B", {"bruck", "pairwise"}},
+        {TUTTI_COLL_BCAST, 8, "8 B", {"knomial", "linear"}},
+        {TUTTI_COLL_BCAST, 64 * MIB, "64 MiB", {"knomial", "sag_knomial", "pipelined_tree", "dbt"}},
+        {TUTTI_COLL_REDUCE, 64 * MIB, "64 MiB", {"knomial", "srg", "dbt"}},
+        {TUTTI_COLL_ALLGATHER, 64, "64 B", {"knomial", "bruck", "ring"}},
+        {TUTTI_COLL_REDUCE_SCATTER, 64, "64 B", {"knomial", "pairwise", "ring"}},
+        {TUTTI_COLL_ALLTOALL, 8, "8 B", {"bruck", "pairwise"}},
     };
-    static const rank_t sizes[] = {16, 1000, 10000, 100000};
+    static const tutti_rank_t sizes[] = {16, 1000, 10000, 100000};
     const char *manual = test_read_file(test_source_path("docs/algorithms.md"));
     const char *missing = NULL;
     for (unsigned i = 0; i < TEST_LENGTH(groups) * 5; i++) {
-        coll_kind_t kind = groups[i / 5].kind;
+        tutti_coll_kind_t kind = groups[i / 5].kind;
         const char *name = groups[i / 5].names[i % 5];
         if (!name) {
             continue;
         }
         const algorithm_t *algorithm = algorithm_find(kind, name);
-        const char *row =
-            test_format("| %s | %s | `%s` |", coll_kind_names[kind], groups[i / 5].label, name);
+        const char *row = test_format("| %s | %s | `%s` |", tutti_coll_kind_names[kind],
+                                      groups[i / 5].label, name);
         for (unsigned j = 0; j < (test_is_long() ? TEST_LENGTH(sizes) : 2); j++) {
             shape_t shape = {kind, .size = sizes[j],
                              .width = algorithm->width == WIDTH_WINDOW ? 8 : 4};

@@ -7,35 +7,35 @@
 enum {
     KINDS_ALLTOALL = UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV,
     KINDS_VECTOR_FORMS =
-        COLLS_PAIRWISE_SIZES | UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_REDUCE_SCATTERV,
+        TUTTI_COLLS_PAIRWISE_SIZES | UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_REDUCE_SCATTERV,
 };
 
 typedef enum { SIDE_NONE, SIDE_OWN, SIDE_VECTOR, SIDE_BLOCKS } side_t;
 
-static inline side_t side_of(coll_kind_t kind, buffer_t buffer, bool is_root)
+static inline side_t side_of(tutti_coll_kind_t kind, buffer_t buffer, bool is_root)
 {
     bool src = buffer == BUFFER_SRC;
     side_t at_root = is_root ? SIDE_BLOCKS : SIDE_NONE;
     switch (kind) {
-    case COLL_ALLREDUCE:
-    case COLL_BCAST:
+    case TUTTI_COLL_ALLREDUCE:
+    case TUTTI_COLL_BCAST:
         return SIDE_VECTOR;
-    case COLL_REDUCE:
+    case TUTTI_COLL_REDUCE:
         return src || is_root ? SIDE_VECTOR : SIDE_NONE;
-    case COLL_ALLGATHER:
-    case COLL_ALLGATHERV:
+    case TUTTI_COLL_ALLGATHER:
+    case TUTTI_COLL_ALLGATHERV:
         return src ? SIDE_OWN : SIDE_BLOCKS;
-    case COLL_GATHER:
-    case COLL_GATHERV:
+    case TUTTI_COLL_GATHER:
+    case TUTTI_COLL_GATHERV:
         return src ? SIDE_OWN : at_root;
-    case COLL_SCATTER:
-    case COLL_SCATTERV:
+    case TUTTI_COLL_SCATTER:
+    case TUTTI_COLL_SCATTERV:
         return src ? at_root : SIDE_OWN;
-    case COLL_REDUCE_SCATTER:
-    case COLL_REDUCE_SCATTERV:
+    case TUTTI_COLL_REDUCE_SCATTER:
+    case TUTTI_COLL_REDUCE_SCATTERV:
         return src ? SIDE_BLOCKS : SIDE_OWN;
     default:
-        return coll_kind_in(kind, KINDS_ALLTOALL) ? SIDE_BLOCKS : SIDE_NONE;
+        return tutti_coll_kind_in(kind, KINDS_ALLTOALL) ? SIDE_BLOCKS : SIDE_NONE;
     }
 }
 

@@ -5,12 +5,13 @@
 #ifndef TEST_ALGORITHMS_SIM_H
 #define TEST_ALGORITHMS_SIM_H
 
-#include "components/cl/cl.h"
-#include "components/mc/mc.h"
 #include "harness/harness.h"
+#include "plugin/cl.h"
+#include "plugin/mc.h"
+#include "utils/common.h"
 
 #define SIM_MAX_RANKS 64
-#define SIM_DEVICE ((memory_t){UCC_MEMORY_TYPE_CUDA, 0})
+#define SIM_DEVICE ((tutti_memory_t){UCC_MEMORY_TYPE_CUDA, 0})
 
 typedef struct {
     uint64_t random;
@@ -28,7 +29,7 @@ extern sim_t sim;
 
 static inline uint64_t sim_random(uint64_t bound)
 {
-    return hash_mix(sim.random++, 7) % bound;
+    return tutti_hash_mix(sim.random++, 7) % bound;
 }
 
 /* Turns a host address into one that only the fake device can use, and back. */
@@ -39,22 +40,22 @@ static inline char *device_flip(const void *address)
 
 /* The core's part. A setting is "cl/basic" and "KN_RADIX", say. */
 void sim_set(const char *layer, const char *name, size_t value);
-const component_t *sim_layer(const char *name);
-void sim_team_create(rank_t size, const place_t *places_or_null);
+const tutti_component_t *sim_layer(const char *name);
+void sim_team_create(tutti_rank_t size, const tutti_place_t *places_or_null);
 void sim_team_destroy(void);
 /* With the named algorithm of the layer. */
-ucc_status_t sim_task_create(const char *layer, const char *algorithm, const coll_t *coll,
-                             task_t **task);
-void sim_task_destroy(task_t *task);
+ucc_status_t sim_task_create(const char *layer, const char *algorithm, const tutti_coll_t *coll,
+                             tutti_task_t **task);
+void sim_task_destroy(tutti_task_t *task);
 ucc_status_t sim_alloc(size_t bytes, void **buffer);
 void sim_free(void *buffer, size_t bytes);
 
 /* Each tick does at most one piece of pending work. */
-extern const tl_iface_t sim_transport;
+extern const tutti_tl_iface_t sim_transport;
 void sim_transport_tick(void);
 size_t sim_transport_drop_all(void); /* returns how many transfers were still in progress */
 
-extern const mc_iface_t sim_device;
+extern const tutti_mc_iface_t sim_device;
 void sim_device_tick(void);
 bool sim_device_is_idle(void);
 

@@ -6,8 +6,8 @@
 
 typedef struct {
     const char *layer, *algorithm;
-    coll_kind_t kind;
-    rank_t size, root;
+    tutti_coll_kind_t kind;
+    tutti_rank_t size, root;
     size_t count;  /* elements of a block; those of a vector form vary around it */
     uint64_t seed; /* of the lengths and the data */
     bool average;

@@ -2,14 +2,14 @@
 #include "algorithms/sim.h"
 #include "algorithms/walk.h"
 
-struct mc_fence {
-    list_t link;
+struct tutti_mc_fence {
+    tutti_list_t link;
     bool done;
-    mc_reduce_t work; /* a copy has no reduction, and counts bytes */
-    const void *sources[REDUCE_MAX_SOURCES];
+    tutti_mc_reduce_t work; /* a copy has no reduction, and counts bytes */
+    const void *sources[TUTTI_REDUCE_MAX_SOURCES];
 };
 
-static list_t queue = {&queue, &queue};
+static tutti_list_t queue = {&queue, &queue};
 static size_t n_fences;
 
 static bool on_device(const void *address)
@@ -24,18 +24,18 @@ static void *host_view(const void *address)
 
 void sim_device_tick(void)
 {
-    if (list_is_empty(&queue)) {
+    if (tutti_list_is_empty(&queue)) {
         return;
     }
-    mc_fence_t *fence = container_of(queue.next, mc_fence_t, link);
-    const mc_reduce_t *work = &fence->work;
+    tutti_mc_fence_t *fence = container_of(queue.next, tutti_mc_fence_t, link);
+    const tutti_mc_reduce_t *work = &fence->work;
     if (work->reduction) {
         work->reduction->host_kernel(host_view(work->dst), fence->sources, work->n_sources,
                                      work->count, work->divisor, work->reduction);
     } else {
         memcpy(host_view(work->dst), fence->sources[0], work->count);
     }
-    list_remove(&fence->link);
+    tutti_list_remove(&fence->link);
     fence->done = true;
 }
 
@@ -44,27 +44,27 @@ bool sim_device_is_idle(void)
     return n_fences == 0;
 }
 
-static ucc_status_t enqueue(const mc_reduce_t *work, mc_fence_t **result)
+static ucc_status_t enqueue(const tutti_mc_reduce_t *work, tutti_mc_fence_t **result)
 {
-    mc_fence_t *fence = *result = walk_alloc(1, sizeof(*fence));
+    tutti_mc_fence_t *fence = *result = walk_alloc(1, sizeof(*fence));
     fence->work = *work;
     for (unsigned i = 0; i < work->n_sources; i++) {
         fence->sources[i] = host_view(work->sources[i]);
     }
-    list_append(&queue, &fence->link);
+    tutti_list_append(&queue, &fence->link);
     n_fences++;
     return UCC_OK;
 }
 
-static ucc_status_t device_copy(memory_t memory, void *dst, const void *src, size_t bytes,
-                                mc_fence_t **fence)
+static ucc_status_t device_copy(tutti_memory_t memory, void *dst, const void *src, size_t bytes,
+                                tutti_mc_fence_t **fence)
 {
     CHECK(on_device(dst) || on_device(src));
-    return enqueue(&(mc_reduce_t){.dst = dst, .sources = &src, .n_sources = 1, .count = bytes},
-                   fence);
+    return enqueue(
+        &(tutti_mc_reduce_t){.dst = dst, .sources = &src, .n_sources = 1, .count = bytes}, fence);
 }
 
-static ucc_status_t device_reduce(const mc_reduce_t *work, mc_fence_t **fence)
+static ucc_status_t device_reduce(const tutti_mc_reduce_t *work, tutti_mc_fence_t **fence)
 {
     CHECK(on_device(work->dst));
     for (unsigned i = 0; i < work->n_sources; i++) {
@@ -74,7 +74,7 @@ static ucc_status_t device_reduce(const mc_reduce_t *work, mc_fence_t **fence)
     return enqueue(work, fence);
 }
 
-static ucc_status_t device_test(mc_fence_t *fence, bool block)
+static ucc_status_t device_test(tutti_mc_fence_t *fence, bool block)
 {
     while (block && !fence->done) {
         sim_device_tick();
@@ -87,7 +87,7 @@ static ucc_status_t device_test(mc_fence_t *fence, bool block)
     return UCC_OK;
 }
 
-static ucc_status_t device_alloc(memory_t memory, bool staging, size_t bytes, void **buffer)
+static ucc_status_t device_alloc(tutti_memory_t memory, bool staging, size_t bytes, void **buffer)
 {
     ucc_status_t status = sim_alloc(bytes, buffer);
     if (status == UCC_OK && !staging) {
@@ -96,14 +96,14 @@ static ucc_status_t device_alloc(memory_t memory, bool staging, size_t bytes, vo
     return status;
 }
 
-static void device_free(memory_t memory, bool staging, size_t bytes, void *buffer)
+static void device_free(tutti_memory_t memory, bool staging, size_t bytes, void *buffer)
 {
     CHECK(on_device(buffer) != staging);
     sim_free(host_view(buffer), bytes);
 }
 
-const mc_iface_t sim_device = {
-    .component = {.layer = LAYER_MC, .name = "mc/sim"},
+const tutti_mc_iface_t sim_device = {
+    .component = {.layer = TUTTI_LAYER_MC, .name = "mc/sim"},
     .alloc = device_alloc,
     .free = device_free,
     .copy = device_copy,

@@ -8,7 +8,7 @@ enum { SEND, RECV };
 
 typedef struct {
     uint64_t envelope, order;
-    transfer_t *ends[2]; /* NULL before it is posted, and after it has ended */
+    tutti_transfer_t *ends[2]; /* NULL before it is posted, and after it has ended */
     bool posted[2];
     bool buffered;
     char *payload; /* once read */
@@ -19,18 +19,20 @@ static flight_t flights[MAX_FLIGHTS];
 static size_t n_flights;
 static uint64_t n_posted;
 
-static char *host_view(const transfer_t *transfer)
+static char *host_view(const tutti_transfer_t *transfer)
 {
-    CHECK(memory_is_host(transfer->memory) || sim.takes_device);
-    return memory_is_host(transfer->memory) ? transfer->buffer : device_flip(transfer->buffer);
+    CHECK(tutti_memory_is_host(transfer->memory) || sim.takes_device);
+    return tutti_memory_is_host(transfer->memory) ? transfer->buffer
+                                                  : device_flip(transfer->buffer);
 }
 
-static void post(transfer_t *transfer, unsigned end)
+static void post(tutti_transfer_t *transfer, unsigned end)
 {
-    const peer_t *self = task_peer(transfer->task, transfer->task->coll.rank);
-    const peer_t *peer = transfer->endpoint->peer;
-    uint64_t envelope = end == SEND ? hash_mix(transfer_tag(transfer, self->id), peer->id)
-                                    : hash_mix(transfer_tag(transfer, peer->id), self->id);
+    const tutti_peer_t *self = tutti_task_peer(transfer->task, transfer->task->coll.rank);
+    const tutti_peer_t *peer = transfer->endpoint->peer;
+    uint64_t envelope = end == SEND
+                            ? tutti_hash_mix(tutti_transfer_tag(transfer, self->id), peer->id)
+                            : tutti_hash_mix(tutti_transfer_tag(transfer, peer->id), self->id);
     flight_t *oldest = NULL;
     for (flight_t *flight = flights; flight < flights + n_flights; flight++) {
         if (flight->envelope == envelope && !flight->posted[end] &&
@@ -49,7 +51,7 @@ static void post(transfer_t *transfer, unsigned end)
     if (end == SEND) {
         sim.n_messages++;
         sim.longest_message = size_max(sim.longest_message, transfer->bytes);
-        sim.transcript += hash_mix(envelope, transfer->bytes);
+        sim.transcript += tutti_hash_mix(envelope, transfer->bytes);
         sim.bytes_between_hosts += self->place.host != peer->place.host ? transfer->bytes : 0;
     }
     if (sim_random(4) == 0) {
@@ -57,17 +59,17 @@ static void post(transfer_t *transfer, unsigned end)
     }
 }
 
-static void post_send(transfer_t *transfer)
+static void post_send(tutti_transfer_t *transfer)
 {
     post(transfer, SEND);
 }
 
-static void post_recv(transfer_t *transfer)
+static void post_recv(tutti_transfer_t *transfer)
 {
     post(transfer, RECV);
 }
 
-static void cancel(transfer_t *transfer)
+static void cancel(tutti_transfer_t *transfer)
 {
     CHECK_STATUS(transfer->status, UCC_INPROGRESS);
     for (size_t i = 0; i < 2 * n_flights; i++) {
@@ -83,7 +85,7 @@ void sim_transport_tick(void)
         return;
     }
     flight_t *flight = &flights[sim_random(n_flights)];
-    transfer_t *send = flight->ends[SEND], *recv = flight->ends[RECV];
+    tutti_transfer_t *send = flight->ends[SEND], *recv = flight->ends[RECV];
     bool received = flight->posted[RECV] && !recv;
     if (send && !flight->payload) {
         flight->bytes = send->bytes;
@@ -118,8 +120,10 @@ size_t sim_transport_drop_all(void)
     return in_progress;
 }
 
-const tl_iface_t sim_transport = {
-    .component = {.layer = LAYER_TL, .name = "tl/sim", .flags = COMPONENT_FLAG_MESSAGES},
+const tutti_tl_iface_t sim_transport = {
+    .component = {.layer = TUTTI_LAYER_TL,
+                  .name = "tl/sim",
+                  .flags = TUTTI_COMPONENT_FLAG_MESSAGES},
     .send = post_send,
     .recv = post_recv,
     .cancel = cancel,

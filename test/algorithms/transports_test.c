@@ -9,10 +9,10 @@ static void force(const char *transport, const char *variable, const char *name,
                   int ranks)
 {
     const char *rules = "";
-    for (coll_kind_t kind = 0; kind < COLL_KINDS; kind++) {
-        if (coll_kind_in(kind, kinds)) {
-            rules =
-                test_format("%s%s%s:@%s", rules, *rules ? "#" : "", coll_kind_names[kind], name);
+    for (tutti_coll_kind_t kind = 0; kind < TUTTI_COLL_KINDS; kind++) {
+        if (tutti_coll_kind_in(kind, kinds)) {
+            rules = test_format("%s%s%s:@%s", rules, *rules ? "#" : "", tutti_coll_kind_names[kind],
+                                name);
         }
     }
     test_note("%s over %s", name, transport);

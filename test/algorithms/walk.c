@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 typedef struct {
-    rank_t *ranks;
-    rank_t count;
+    tutti_rank_t *ranks;
+    tutti_rank_t count;
 } ready_t;
 
 void *walk_alloc(size_t count, size_t size)
@@ -23,7 +23,7 @@ void walk_create(walk_t *walk, const algorithm_t *algorithm, shape_t shape, unsi
     walk->size = shape.size;
     walk->walkers = walk_alloc(shape.size, sizeof(walker_t) + room * sizeof(step_t));
     step_t *steps = (step_t *)&walk->walkers[shape.size];
-    for (rank_t rank = 0; rank < shape.size; rank++) {
+    for (tutti_rank_t rank = 0; rank < shape.size; rank++) {
         walker_t *walker = &walk->walkers[rank];
         walker->steps.list = steps + rank * room;
         walker->shape = shape;
@@ -55,7 +55,7 @@ static void next_phase(walker_t *walker)
 }
 
 /* Marks as matched, and returns, the peer's waiting counterpart of a message. */
-static const step_t *take_counterpart(walker_t *peer, rank_t rank, step_action_t action)
+static const step_t *take_counterpart(walker_t *peer, tutti_rank_t rank, step_action_t action)
 {
     unsigned number = 0;
     for (unsigned i = peer->first; i < peer->end && peer->n_unmatched > 0; i++) {
@@ -102,8 +102,8 @@ static bool match_messages(walk_t *walk, walker_t *walker, ready_t *ready)
 
 bool walk_run(walk_t *walk)
 {
-    ready_t ready = {walk_alloc(walk->size, sizeof(rank_t)), 0};
-    for (rank_t rank = walk->size; rank-- > 0;) {
+    ready_t ready = {walk_alloc(walk->size, sizeof(tutti_rank_t)), 0};
+    for (tutti_rank_t rank = walk->size; rank-- > 0;) {
         ready.ranks[ready.count++] = rank;
     }
     bool going = true;

@@ -21,7 +21,7 @@ struct walk {
     bool (*begin_phase)(walk_t *walk, const walker_t *walker);
     bool (*deliver)(walk_t *walk, const walker_t *sender, const step_t *send,
                     const walker_t *receiver, const step_t *recv);
-    rank_t size;
+    tutti_rank_t size;
     walker_t *walkers;
 };
 

@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 #include <glob.h>
 
-const services_t *services; /* for core/component.c */
+const tutti_services_t *tutti_services; /* for core/component.c */
 
 #define POISONED(attr, bits) (memset(&(attr), TEST_POISON, sizeof(attr)), (attr).mask = (bits))
 #define EXPECTING(attr, bits) (memset(&(attr), 0, sizeof(attr)), (attr).mask = (bits))
@@ -20,12 +20,12 @@ static void check_bytes(const void *got, const void *want, size_t bytes)
     }
 }
 
-static void check_component_lib(const component_t *component)
+static void check_component_lib(const tutti_component_t *component)
 {
-    component_lib_attr_t all, got, want;
+    tutti_component_lib_attr_t all, got, want;
     POISONED(all, UINT64_MAX);
     component_get_lib_attr(component, &all);
-    CHECK(all.thread_mode <= UCC_THREAD_MULTIPLE && all.coll_types <= COLLS_ALL);
+    CHECK(all.thread_mode <= UCC_THREAD_MULTIPLE && all.coll_types <= TUTTI_COLLS_ALL);
     CHECK(all.min_team_size >= 1 && all.min_team_size <= all.max_team_size);
     for (uint64_t mask = 0; mask < 32; mask++) {
         test_note("%s, mask %#jx", component->name, mask);
@@ -33,10 +33,10 @@ static void check_component_lib(const component_t *component)
         component_get_lib_attr(component, &got);
         EXPECTING(want, mask);
         want.flags = component->flags;
-        EXPECT(want, all, COMPONENT_ATTR_THREAD_MODE, thread_mode);
-        EXPECT(want, all, COMPONENT_ATTR_COLL_TYPES, coll_types);
-        EXPECT(want, all, COMPONENT_ATTR_TEAM_SIZES, min_team_size);
-        EXPECT(want, all, COMPONENT_ATTR_TEAM_SIZES, max_team_size);
+        EXPECT(want, all, TUTTI_COMPONENT_ATTR_THREAD_MODE, thread_mode);
+        EXPECT(want, all, TUTTI_COMPONENT_ATTR_COLL_TYPES, coll_types);
+        EXPECT(want, all, TUTTI_COMPONENT_ATTR_TEAM_SIZES, min_team_size);
+        EXPECT(want, all, TUTTI_COMPONENT_ATTR_TEAM_SIZES, max_team_size);
         check_bytes(&got, &want, sizeof(got));
     }
 }
@@ -51,7 +51,7 @@ TEST(attributes, of_every_plugin)
         void *plugin = dlopen(files.gl_pathv[i], RTLD_NOW); /* fails without a GPU's driver */
         if (plugin) {
             check_component_lib(
-                ((const component_entry_t *)dlsym(plugin, "tutti_component"))->component);
+                ((const tutti_component_entry_t *)dlsym(plugin, "tutti_component"))->component);
             n_loaded++;
         }
     }
@@ -61,7 +61,7 @@ TEST(attributes, of_every_plugin)
 
 static void check_component_context(const open_component_t *open)
 {
-    component_context_attr_t all = {.mask = COMPONENT_ATTR_ADDRESS_BYTES}, got, want;
+    tutti_component_context_attr_t all = {.mask = TUTTI_COMPONENT_ATTR_ADDRESS_BYTES}, got, want;
     CHECK_OK(component_get_context_attr(open->component, open->tl, &all));
     for (uint64_t mask = 0; mask < 32; mask++) {
         test_note("%s, mask %#jx", open->component->name, mask);
@@ -72,13 +72,13 @@ static void check_component_context(const open_component_t *open)
         EXPECTING(want, mask);
         want.flags = open->component->flags;
         want.address = address;
-        EXPECT(want, all, COMPONENT_ATTR_ADDRESS_BYTES, address_bytes);
+        EXPECT(want, all, TUTTI_COMPONENT_ATTR_ADDRESS_BYTES, address_bytes);
         check_bytes(&got, &want, sizeof(got));
         bool written = false;
         for (size_t i = 0; i < all.address_bytes; i++) {
             written |= address[i] != TEST_POISON;
         }
-        CHECK_EQ(written, all.address_bytes > 0 && (mask & COMPONENT_ATTR_ADDRESS));
+        CHECK_EQ(written, all.address_bytes > 0 && (mask & TUTTI_COMPONENT_ATTR_ADDRESS));
         test_free(address);
     }
 }
@@ -115,7 +115,7 @@ TEST(attributes, of_a_library)
     ucc_lib_h lib = test_lib_create(UCC_THREAD_MULTIPLE);
     ucc_lib_attr_t all = {.mask = 15}, got, want;
     CHECK_OK(ucc_lib_get_attr(lib, &all));
-    CHECK(all.thread_mode == UCC_THREAD_MULTIPLE && all.coll_types == COLLS_ALL &&
+    CHECK(all.thread_mode == UCC_THREAD_MULTIPLE && all.coll_types == TUTTI_COLLS_ALL &&
           all.reduction_types);
     for (uint64_t mask = 0; mask < 16; mask++) {
         test_note("mask %#jx", mask);

@@ -1,6 +1,6 @@
 /* Values and TUNE rules. */
-#include "core/settings/tune.h"
 #include "harness/harness.h"
+#include "settings/tune.h"
 #include "utils/config_value.h"
 
 TEST(parsers, sizes)
@@ -36,20 +36,20 @@ TEST(parsers, sizes)
 TEST(parsers, values_print_in_one_form)
 {
     static const struct {
-        config_type_t type;
+        tutti_config_type_t type;
         const char *fallback, *text, *printed; /* NULL if refused */
     } cases[] = {
-        {CONFIG_SECONDS, "1", "2.5", "2.5s"},   {CONFIG_SECONDS, "1", "300 MS", "0.3s"},
-        {CONFIG_SECONDS, "1", "10m", "600s"},   {CONFIG_SECONDS, "1", "INF", "inf"},
-        {CONFIG_SECONDS, "1", "nan", NULL},     {CONFIG_SECONDS, "1", "2,5", NULL},
-        {CONFIG_UINT, "auto", "AUTO", "auto"},  {CONFIG_UINT, "7", "auto", "7"},
-        {CONFIG_UINT, "7", "4294967295", NULL}, {CONFIG_UINT, "7", "4k", NULL},
-        {CONFIG_SIZE, "1", "1048576", "1M"},    {CONFIG_SIZE, "1", "1025", "1025"},
-        {CONFIG_BOOL, "n", "On", "y"},          {CONFIG_BOOL, "y", "0", "n"},
+        {TUTTI_CONFIG_SECONDS, "1", "2.5", "2.5s"},   {TUTTI_CONFIG_SECONDS, "1", "300 MS", "0.3s"},
+        {TUTTI_CONFIG_SECONDS, "1", "10m", "600s"},   {TUTTI_CONFIG_SECONDS, "1", "INF", "inf"},
+        {TUTTI_CONFIG_SECONDS, "1", "nan", NULL},     {TUTTI_CONFIG_SECONDS, "1", "2,5", NULL},
+        {TUTTI_CONFIG_UINT, "auto", "AUTO", "auto"},  {TUTTI_CONFIG_UINT, "7", "auto", "7"},
+        {TUTTI_CONFIG_UINT, "7", "4294967295", NULL}, {TUTTI_CONFIG_UINT, "7", "4k", NULL},
+        {TUTTI_CONFIG_SIZE, "1", "1048576", "1M"},    {TUTTI_CONFIG_SIZE, "1", "1025", "1025"},
+        {TUTTI_CONFIG_BOOL, "n", "On", "y"},          {TUTTI_CONFIG_BOOL, "y", "0", "n"},
     };
     for (size_t i = 0; i < TEST_LENGTH(cases); i++) {
         test_note("%s", cases[i].text);
-        config_field_t field = {.type = cases[i].type, .fallback = cases[i].fallback};
+        tutti_config_field_t field = {.type = cases[i].type, .fallback = cases[i].fallback};
         config_value_t value;
         problem_t problem;
         char buffer[CONFIG_FORMAT_BYTES];
@@ -61,11 +61,11 @@ TEST(parsers, values_print_in_one_form)
     }
 }
 
-static const method_t *method_at(unsigned index)
+static const tutti_method_t *method_at(unsigned index)
 {
-    static const method_t methods[] = {
+    static const tutti_method_t methods[] = {
         {"ring", UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_ALLGATHER, ""},
-        {"knomial", COLLS_ALL, ""},
+        {"knomial", TUTTI_COLLS_ALL, ""},
         {"pairwise", UCC_COLL_TYPE_ALLTOALLV, ""},
         {"novel", UCC_COLL_TYPE_ALLREDUCE, ""},
     };
@@ -74,7 +74,7 @@ static const method_t *method_at(unsigned index)
 
 static ucc_status_t parse(const char *name, const char *text, tune_t **tune, problem_t *problem)
 {
-    component_t component = {.name = name, .method = method_at};
+    tutti_component_t component = {.name = name, .method = method_at};
     test_note("%.200s", text);
     return tune_parse(text, &(tune_scope_t){.components = {&component}, .count = 1}, tune, problem);
 }
@@ -86,7 +86,7 @@ static const char *verdict_of(const char *component, const char *text)
     problem_t problem;
     CHECKF(parse(component, text, &tune, &problem) == UCC_OK, "%s", problem.text);
     tune_verdict_t verdict =
-        tune_evaluate(tune, &(tune_query_t){COLL_ALLREDUCE, UCC_MEMORY_TYPE_HOST, 8, 4096});
+        tune_evaluate(tune, &(tune_query_t){TUTTI_COLL_ALLREDUCE, UCC_MEMORY_TYPE_HOST, 8, 4096});
     free(tune);
     return test_format("%s %s %zd", verdict.has_score ? test_format("%d", (int)verdict.score) : "-",
                        verdict.algorithm ? verdict.algorithm : "-", verdict.until);
@@ -143,7 +143,7 @@ TEST(tune, one_sided_is_told_from_pairwise)
         tune_t *tune;
         problem_t problem;
         CHECK_OK(parse("tl/ucp", cases[i].rules, &tune, &problem));
-        CHECK_EQ(tune_evaluate(tune, &(tune_query_t){.kind = COLL_ALLTOALLV}).one_sided,
+        CHECK_EQ(tune_evaluate(tune, &(tune_query_t){.kind = TUTTI_COLL_ALLTOALLV}).one_sided,
                  cases[i].one_sided);
         free(tune);
     }

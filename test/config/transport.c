@@ -5,11 +5,25 @@
 #include <signal.h>
 #include <ucc/api/uccx.h>
 
-TEST(example_transport, runs_the_suite)
+/* Today's example, and that of 0.1, which has the old names and does its own matching. */
+#define TEST_BOTH(name)                                                                            \
+    static void name(void);                                                                        \
+    TEST(example_transport, name)                                                                  \
+    {                                                                                              \
+        SET("UCC_COMPONENT_PATH", test_build_path("examples/transport/.libs"));                    \
+        name();                                                                                    \
+    }                                                                                              \
+    TEST(released_transport, name)                                                                 \
+    {                                                                                              \
+        SET("UCC_COMPONENT_PATH", test_build_path("test/config/released/.libs"));                  \
+        name();                                                                                    \
+    }                                                                                              \
+    static void name(void)
+
+TEST_BOTH(runs_the_suite)
 {
-    SET("UCC_COMPONENT_PATH", test_build_path("examples/transport/.libs"));
     test_suite_t suite = {.job = {.ranks = 3, .env = {"UCC_TLS=unix", "UCC_STATS=y"}},
-                          .parts = SUITE_SIZES | SUITE_OUTSTANDING,
+                          .parts = SUITE_SIZES | SUITE_OUTSTANDING | SUITE_ACTIVE_SETS,
                           .max_bytes = 100000};
     const char *stats = test_suite(&suite);
     CHECK_CONTAINS(stats, "tl/unix alltoallv ran");
@@ -25,9 +39,8 @@ static void lose_rank_one(test_rank_t *self)
     CHECK(test_collective(self, &(ucc_coll_args_t){.coll_type = UCC_COLL_TYPE_BARRIER}) < 0);
 }
 
-TEST(example_transport, reports_a_dead_rank)
+TEST_BOTH(reports_a_dead_rank)
 {
-    SET("UCC_COMPONENT_PATH", test_build_path("examples/transport/.libs"));
     test_job_t job = {.ranks = 3, .env = {"UCC_TLS=unix"}, .killed = UCC_BIT(1), .timeout = 20};
     CHECK_CONTAINS(test_team(&job, lose_rank_one), "rank 1");
 }
@@ -37,12 +50,17 @@ static void pass_messages(test_rank_t *self)
     int64_t values[3];
     ucc_coll_req_h requests[3];
     uccx_message_t message = {{values, 1, UCC_DT_INT64}, UCCX_ANY_SOURCE, UINT64_MAX};
+    bool has_matcher = !strstr(getenv("UCC_COMPONENT_PATH"), "config/released");
 
-    CHECK_STATUS(uccx_message_recv_init(&message, requests, self->team), UCC_ERR_NOT_SUPPORTED);
-    CHECK_CONTAINS(uccx_last_error(), "cannot receive from any source");
+    if (!has_matcher) {
+        CHECK_STATUS(uccx_message_recv_init(&message, requests, self->team), UCC_ERR_NOT_SUPPORTED);
+        CHECK_CONTAINS(uccx_last_error(), "cannot receive from any source");
+    }
     for (int i = 0; i < 3; i++) {
         values[i] = self->rank ? -1 : 40 + i;
-        message = (uccx_message_t){{&values[i], 1, UCC_DT_INT64}, !self->rank, UINT64_MAX};
+        message = (uccx_message_t){{&values[i], 1, UCC_DT_INT64},
+                                   has_matcher && self->rank ? UCCX_ANY_SOURCE : !self->rank,
+                                   UINT64_MAX};
         CHECK_OK((self->rank ? uccx_message_recv_init
                              : uccx_message_send_init)(&message, &requests[i], self->team));
         CHECK_OK(ucc_collective_post(requests[i]));
@@ -54,9 +72,8 @@ static void pass_messages(test_rank_t *self)
     }
 }
 
-TEST(example_transport, carries_messages_with_its_own_matching)
+TEST_BOTH(carries_messages)
 {
-    SET("UCC_COMPONENT_PATH", test_build_path("examples/transport/.libs"));
     test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TLS=unix"}}, pass_messages);
 }
 

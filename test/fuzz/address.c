@@ -1,6 +1,6 @@
 /* Fuzzes the parser of the addresses that contexts exchange. */
-// sources: src/core/wireup/address_find.c
-#include "core/wireup/address.h"
+// sources: src/membership/address_find.c
+#include "membership/address.h"
 
 #include <assert.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Fuzzes the parsers of network addresses, packets and device lists. */
-// sources: src/components/tl/net/format.c src/topo/nic.c
+// sources: src/net/format.c src/topo/nic.c
 // seeds: mlx5_0:1,eth0 all
-#include "components/tl/net/format.h"
+#include "net/format.h"
 #include "topo/nic.h"
 
 #include <assert.h>

@@ -8,16 +8,16 @@
 #include <string.h>
 
 static const char *const choices[] = {"auto", "y", "n", NULL};
-static const config_field_t fields[] = {
-    {.fallback = "auto", .type = CONFIG_SIZE},
-    {.fallback = "4K", .type = CONFIG_SIZE, .least = 64, .most = MIB},
-    {.fallback = "auto", .type = CONFIG_UINT},
-    {.fallback = "1", .type = CONFIG_SECONDS},
-    {.fallback = "n", .type = CONFIG_BOOL},
-    {.fallback = "auto", .type = CONFIG_CHOICE, .choices = choices},
+static const tutti_config_field_t fields[] = {
+    {.fallback = "auto", .type = TUTTI_CONFIG_SIZE},
+    {.fallback = "4K", .type = TUTTI_CONFIG_SIZE, .least = 64, .most = MIB},
+    {.fallback = "auto", .type = TUTTI_CONFIG_UINT},
+    {.fallback = "1", .type = TUTTI_CONFIG_SECONDS},
+    {.fallback = "n", .type = TUTTI_CONFIG_BOOL},
+    {.fallback = "auto", .type = TUTTI_CONFIG_CHOICE, .choices = choices},
 };
 
-static void check_field(const config_field_t *field, const char *text)
+static void check_field(const tutti_config_field_t *field, const char *text)
 {
     config_value_t value, again;
     problem_t problem = {""};
@@ -31,7 +31,7 @@ static void check_field(const config_field_t *field, const char *text)
     ucc_status_t status = config_value_parse(field, printed, &again, &problem);
     assert(status == UCC_OK);
     assert(strcmp(printed, config_value_format(field, again, second)) == 0);
-    assert(field->type != CONFIG_SIZE || again.size == value.size);
+    assert(field->type != TUTTI_CONFIG_SIZE || again.size == value.size);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

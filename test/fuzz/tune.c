@@ -1,16 +1,17 @@
 /* Fuzzes the TUNE parser: a verdict must hold up to the size that it claims to. */
-// sources: src/core/settings/tune.c src/core/settings/tune_names.c src/utils/coll.c
+// sources: src/settings/tune.c src/settings/tune_names.c src/utils/names.c
 // sources: src/utils/config_value.c src/utils/config_problem.c
 // seeds: allreduce:0-4k:@0#allreduce:4k-inf:@sra_knomial bcast,reduce:cuda,host:[2,8-inf]:inf#0
-#include "core/settings/tune.h"
+#include "settings/tune.h"
 
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const method_t *method_at(unsigned index)
+static const tutti_method_t *method_at(unsigned index)
 {
-    static const method_t methods[] = {{"knomial", COLLS_ALL, ""}, {"ring", COLLS_REDUCING, ""}};
+    static const tutti_method_t methods[] = {{"knomial", TUTTI_COLLS_ALL, ""},
+                                             {"ring", TUTTI_COLLS_REDUCING, ""}};
     return index < ARRAY_LENGTH(methods) ? &methods[index] : NULL;
 }
 
@@ -29,7 +30,7 @@ static void check_verdicts(const tune_t *tune, tune_query_t query)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const component_t component = {.name = "tl/ucp", .method = method_at};
+    static const tutti_component_t component = {.name = "tl/ucp", .method = method_at};
     tune_scope_t scope = {.components = {&component}, .count = 1, .shared = size % 2};
     char *text = strndup((const char *)data, size);
     tune_t *tune = NULL;
@@ -38,7 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(problem.text[0]);
     }
     tune_hash(tune);
-    check_verdicts(tune, (tune_query_t){.kind = COLL_ALLREDUCE, .team_size = 2});
+    check_verdicts(tune, (tune_query_t){.kind = TUTTI_COLL_ALLREDUCE, .team_size = 2});
     free(tune);
     free(text);
     return 0;

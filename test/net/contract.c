@@ -15,7 +15,8 @@ typedef struct {
     uint64_t killed;
 } trial_t;
 
-static void log_write(const log_channel_t *channel, log_level_t level, const char *format, ...)
+static void log_write(const tutti_log_channel_t *channel, tutti_log_level_t level,
+                      const char *format, ...)
 {
     va_list args;
     va_start(args, format);
@@ -50,14 +51,15 @@ static void trial_rank(test_rank_t *self)
     void *plugin = dlopen(
         test_build_path(test_format("lib/tutti/libtutti_tl_%s.so", trial->transport)), RTLD_NOW);
     CHECKF(plugin, "%s", dlerror());
-    const component_entry_t *entry = dlsym(plugin, "tutti_component");
+    const tutti_component_entry_t *entry = dlsym(plugin, "tutti_component");
     *entry->services = &rig_services;
-    *entry->log_channel = (log_channel_t){"", LOG_LEVEL_WARN, log_write};
+    *entry->log_channel = (tutti_log_channel_t){"", TUTTI_LOG_LEVEL_WARN, log_write};
     dup2(STDERR_FILENO, STDOUT_FILENO); /* where UCX logs */
     int descriptors = entries_in("/proc/self/fd"), threads = entries_in("/proc/self/task");
 
     rig_t rig;
-    tl_params_t params = rig_init(&rig, (const tl_iface_t *)entry->component, self->rank);
+    tutti_tl_params_t params =
+        rig_init(&rig, (const tutti_tl_iface_t *)entry->component, self->rank);
     rig.config.host_pieces = trial->host_pieces;
     params.may_sleep = trial->may_sleep;
     CHECK_OK(rig.tl->context_create(&params, &rig.context));
@@ -84,9 +86,9 @@ static void trial_run(trial_t trial)
 }
 
 /* Progresses and checks as the core does, until the message ends or the time is up. */
-static peer_health_t run_for(rig_t *rig, const message_t *message, double seconds)
+static tutti_peer_health_t run_for(rig_t *rig, const message_t *message, double seconds)
 {
-    peer_health_t health = PEER_ALIVE;
+    tutti_peer_health_t health = TUTTI_PEER_ALIVE;
     double start = test_now(), checked = start;
     while ((!message || message->transfer.status == UCC_INPROGRESS) &&
            test_now() - start < seconds) {
@@ -109,8 +111,8 @@ static void finish(rig_t *rig, message_t *message)
 
 static void exchange(rig_t *rig, uint64_t operation, size_t bytes)
 {
-    message_t *receive = rig_recv(rig, operation, bytes, !rig->rank, MEMORY_HOST);
-    finish(rig, rig_send(rig, operation, bytes, rig->rank, MEMORY_HOST));
+    message_t *receive = rig_recv(rig, operation, bytes, !rig->rank, TUTTI_MEMORY_HOST);
+    finish(rig, rig_send(rig, operation, bytes, rig->rank, TUTTI_MEMORY_HOST));
     finish(rig, receive);
 }
 
@@ -121,8 +123,8 @@ static void cancel_midway(rig_t *rig)
 {
     enum { BYTES = 16 * MIB };
     exchange(rig, 1, 4 * MIB + 1);
-    message_t *messages[] = {rig_recv(rig, 2, BYTES, 2, MEMORY_HOST),
-                             rig_send(rig, 2, BYTES, 2, MEMORY_HOST)};
+    message_t *messages[] = {rig_recv(rig, 2, BYTES, 2, TUTTI_MEMORY_HOST),
+                             rig_send(rig, 2, BYTES, 2, TUTTI_MEMORY_HOST)};
     const unsigned char *middle = (unsigned char *)messages[0]->transfer.buffer + MIB;
     while (rig->rank == 1 && middle[0] == TEST_POISON && middle[1] == TEST_POISON) {
         rig->tl->progress(rig->context);
@@ -135,7 +137,7 @@ static void cancel_midway(rig_t *rig)
     while (!*halted) {
         rig->tl->progress(rig->context);
     }
-    CHECK_EQ(run_for(rig, NULL, 0.05), PEER_ALIVE);
+    CHECK_EQ(run_for(rig, NULL, 0.05), TUTTI_PEER_ALIVE);
     message_cancel(rig, messages[0]);
     message_cancel(rig, messages[1]);
     if (rig->rank == 0) {
@@ -162,7 +164,7 @@ static void send_and_leave(rig_t *rig)
     exchange(rig, 100, 8);
     test_barrier();
     for (unsigned i = 0; rig->rank == 0 && i < COUNT; i++) {
-        message_t *send = rig_send(rig, i, BYTES, i, MEMORY_HOST);
+        message_t *send = rig_send(rig, i, BYTES, i, TUTTI_MEMORY_HOST);
         run_for(rig, send, 0.01);
         completed[i] = send->transfer.status == UCC_OK;
         message_cancel(rig, send);
@@ -173,12 +175,12 @@ static void send_and_leave(rig_t *rig)
     test_allgather(completed, both, sizeof completed);
     for (unsigned i = 0; rig->rank == 1 && i < COUNT; i++) {
         if (both[0][i]) {
-            finish(rig, rig_recv(rig, i, BYTES, i, MEMORY_HOST));
+            finish(rig, rig_recv(rig, i, BYTES, i, TUTTI_MEMORY_HOST));
         }
     }
     if (rig->rank == 1) {
-        message_t *never = rig_recv(rig, COUNT, 8, 0, MEMORY_HOST);
-        CHECK(run_for(rig, never, 5) != PEER_ALIVE);
+        message_t *never = rig_recv(rig, COUNT, 8, 0, TUTTI_MEMORY_HOST);
+        CHECK(run_for(rig, never, 5) != TUTTI_PEER_ALIVE);
         CHECK_STATUS(message_end(never), UCC_ERR_NO_MESSAGE);
     }
 }
@@ -195,7 +197,7 @@ static void finish_and_stop(rig_t *rig)
     static const size_t sizes[] = {0, 8, 20 * KIB, 100 * KIB, 3 * MIB};
     for (unsigned i = 0; i < 2 * TEST_LENGTH(sizes); i++) {
         finish(rig, (rig->rank == (int)i % 2 ? rig_send : rig_recv)(rig, i, sizes[i / 2], i,
-                                                                    MEMORY_HOST));
+                                                                    TUTTI_MEMORY_HOST));
         test_barrier();
     }
 }
@@ -216,10 +218,10 @@ static void die_unconnected(rig_t *rig)
         }
         raise(SIGKILL);
     }
-    message_t *receive = rig_recv(rig, 1, 8, 0, MEMORY_HOST);
-    CHECK_EQ(run_for(rig, receive, 5), PEER_DEAD);
+    message_t *receive = rig_recv(rig, 1, 8, 0, TUTTI_MEMORY_HOST);
+    CHECK_EQ(run_for(rig, receive, 5), TUTTI_PEER_DEAD);
     CHECK_STATUS(message_end(receive), UCC_ERR_NO_MESSAGE);
-    CHECK_STATUS(message_end(rig_send(rig, 1, 8, 0, MEMORY_HOST)), UCC_ERR_NO_MESSAGE);
+    CHECK_STATUS(message_end(rig_send(rig, 1, 8, 0, TUTTI_MEMORY_HOST)), UCC_ERR_NO_MESSAGE);
 }
 
 static void send_first_to_the_dead(rig_t *rig)
@@ -228,8 +230,8 @@ static void send_first_to_the_dead(rig_t *rig)
         raise(SIGKILL);
     }
     test_sleep(0.1);
-    message_t *send = rig_send(rig, 1, MIB, 0, MEMORY_HOST);
-    CHECK_EQ(run_for(rig, send, 5), PEER_DEAD);
+    message_t *send = rig_send(rig, 1, MIB, 0, TUTTI_MEMORY_HOST);
+    CHECK_EQ(run_for(rig, send, 5), TUTTI_PEER_DEAD);
     CHECK_STATUS(message_end(send), UCC_ERR_NO_MESSAGE);
 }
 
@@ -246,10 +248,10 @@ static void send_first_over_a_cut_link(rig_t *rig)
     if (rig->rank == 0) {
         test_link_cut(1);
         double start = test_now();
-        message_t *send = rig_send(rig, 1, 8, 0, MEMORY_HOST);
-        CHECK_EQ(run_for(rig, NULL, 1), PEER_ALIVE);
+        message_t *send = rig_send(rig, 1, 8, 0, TUTTI_MEMORY_HOST);
+        CHECK_EQ(run_for(rig, NULL, 1), TUTTI_PEER_ALIVE);
         CHECK(test_now() - start < 2);
-        CHECK_EQ(run_for(rig, send, 5), PEER_CUT);
+        CHECK_EQ(run_for(rig, send, 5), TUTTI_PEER_CUT);
         CHECK_STATUS(message_end(send), UCC_ERR_NO_MESSAGE);
     }
     test_barrier();
@@ -266,10 +268,10 @@ static void sleep_until_news(rig_t *rig)
     exchange(rig, 1, 8);
     if (rig->rank == 1) {
         test_sleep(0.3);
-        finish(rig, rig_send(rig, 2, 8, 0, MEMORY_HOST));
+        finish(rig, rig_send(rig, 2, 8, 0, TUTTI_MEMORY_HOST));
         return;
     }
-    message_t *receive = rig_recv(rig, 2, 8, 0, MEMORY_HOST);
+    message_t *receive = rig_recv(rig, 2, 8, 0, TUTTI_MEMORY_HOST);
     uint64_t ticket = 0;
     unsigned turns = 0;
     for (; receive->transfer.status == UCC_INPROGRESS; turns++) {
@@ -294,7 +296,7 @@ static void flood_a_stopped_peer(rig_t *rig)
 {
     exchange(rig, 1, 8);
     test_barrier();
-    char notice[NOTICE_MAX_BYTES] = "";
+    char notice[TUTTI_NOTICE_MAX_BYTES] = "";
     size_t sent = 0, both[2];
     while (rig->rank == 0 && rig->tl->notify(rig->endpoint, notice, sizeof notice)) {
         CHECKF(++sent < 100000, "notices queue without bound");

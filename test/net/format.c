@@ -1,7 +1,7 @@
 /* Addresses and packets that are cut short, damaged or untrue are refused. */
-#include "components/tl/net/format.h"
-#include "components/component.h"
+#include "net/format.h"
 #include "harness/harness.h"
+#include "plugin/component.h"
 
 static const net_address_t good = {.lifeline = {.port = 4000, .n_ips = 2},
                                    .packet_bytes = 65536,
@@ -66,8 +66,8 @@ TEST(format, packet_lengths)
         {PACKET_CLEAR, 0, 1, false},
         {PACKET_BYE, 0, 0, true},
         {PACKET_KINDS, 0, 0, false},
-        {PACKET_NOTICE, 0, NOTICE_MAX_BYTES, true},
-        {PACKET_NOTICE, 0, NOTICE_MAX_BYTES + 1, false},
+        {PACKET_NOTICE, 0, TUTTI_NOTICE_MAX_BYTES, true},
+        {PACKET_NOTICE, 0, TUTTI_NOTICE_MAX_BYTES + 1, false},
     };
     packet_header_t buffer[32] = {0};
     packet_t packet;

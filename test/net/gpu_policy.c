@@ -1,5 +1,5 @@
 /* Every combination of evidence, for each decision about GPU memory. */
-#include "components/tl/net/gpu_policy.h"
+#include "net/gpu_policy.h"
 #include "harness/harness.h"
 
 /* s: staged, r: direct by GPUDirect RDMA, d: direct by dma-buf, !: the demand cannot be met. */

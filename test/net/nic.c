@@ -95,8 +95,8 @@ static const char *choices(const char *shape, nic_select_t select, const char *r
 {
     static machine_t machine;
     machine_install(shape, &machine);
-    place_t places[32] = {0};
-    const place_t *by_rank[32];
+    tutti_place_t places[32] = {0};
+    const tutti_place_t *by_rank[32];
     unsigned size = strlen(ranks);
     for (unsigned i = 0; i < size; i++) {
         places[i].gpu = ranks[i] <= '9' ? machine.gpus[ranks[i] - '0'] : GPU_NONE;
@@ -168,7 +168,7 @@ TEST(nic, without_pci_data_deals_rdma_devices_only)
 {
     static machine_t machine;
     machine_install("P()", &machine);
-    const place_t place = {.cpus = {1}}, *places[] = {&place, &place, &place};
+    const tutti_place_t place = {.cpus = {1}}, *places[] = {&place, &place, &place};
     nic_choice_t choice;
     nic_list_add(&machine.nics, "docker0", false);
     nic_list_add(&machine.nics, "tun0", false);

@@ -17,7 +17,7 @@ static size_t pieces_carried, gpu_bytes_carried;
 
 static unsigned draw(unsigned limit)
 {
-    return hash_mix(1, draws++) % limit;
+    return tutti_hash_mix(1, draws++) % limit;
 }
 
 static side_t *side_of(net_context_t *context)
@@ -61,7 +61,8 @@ static bool wire_progress(net_context_t *context)
     side_t *side = side_of(context), *other = &sides[!side->rig.rank];
     net_op_t *op = other->n_ops ? other->ops[draw(other->n_ops)] : NULL;
     if (op && op->action == NET_SEND_PACKET) {
-        CHECK(memory_is_host(op->memory) && op->bytes <= sizeof(packet_header_t) + PACKET_BYTES);
+        CHECK(tutti_memory_is_host(op->memory) &&
+              op->bytes <= sizeof(packet_header_t) + PACKET_BYTES);
         net_receive(context, op->data, op->bytes);
         wire_finish(op, NULL);
     }
@@ -72,7 +73,7 @@ static bool wire_progress(net_context_t *context)
             CHECK_EQ(send->bytes, receive->bytes);
             memcpy(receive->data, send->data, send->bytes);
             pieces_carried++;
-            gpu_bytes_carried += memory_is_host(send->memory) ? 0 : send->bytes;
+            gpu_bytes_carried += tutti_memory_is_host(send->memory) ? 0 : send->bytes;
             wire_finish(send, NULL);
             wire_finish(receive, NULL);
         }
@@ -86,9 +87,9 @@ static void pair_open(void)
                                     .post = wire_post,
                                     .cancel = wire_cancel,
                                     .progress = wire_progress};
-    static const tl_iface_t tl = {NET_IFACE_ENTRIES};
+    static const tutti_tl_iface_t tl = {NET_IFACE_ENTRIES};
     for (int rank = 0; rank < 2; rank++) {
-        tl_params_t params = rig_init(&sides[rank].rig, &tl, rank);
+        tutti_tl_params_t params = rig_init(&sides[rank].rig, &tl, rank);
         net_context_init(&sides[rank].net, &params);
         CHECK_OK(net_context_start(
             &sides[rank].net,
@@ -130,9 +131,9 @@ static size_t draw_size(void)
     return near[draw(TEST_LENGTH(near))] + draw(3) - 1;
 }
 
-static memory_t draw_memory(void)
+static tutti_memory_t draw_memory(void)
 {
-    return draw(3) ? MEMORY_HOST : RIG_GPU;
+    return draw(3) ? TUTTI_MEMORY_HOST : RIG_GPU;
 }
 
 /* Many messages on few tags, posted at any time; a doomed operation is cancelled midway. */
@@ -199,19 +200,19 @@ TEST(protocol, a_sender_that_runs_ahead_is_held_back)
     message_t *sends[COUNT];
     pair_open();
     for (unsigned i = 0; i < COUNT; i++) {
-        sends[i] = rig_send(&sides[0].rig, i, PACKET_BYTES, i, MEMORY_HOST);
+        sends[i] = rig_send(&sides[0].rig, i, PACKET_BYTES, i, TUTTI_MEMORY_HOST);
         pair_run(20);
     }
     CHECK_OK(sends[0]->transfer.status);
     CHECK_STATUS(sends[COUNT - 1]->transfer.status, UCC_INPROGRESS);
     CHECK(rig_counts.scratch_bytes < 600 * KIB);
     for (unsigned i = COUNT; i-- > 0;) {
-        CHECK_OK(pair_finish(rig_recv(&sides[1].rig, i, PACKET_BYTES, i, MEMORY_HOST)));
+        CHECK_OK(pair_finish(rig_recv(&sides[1].rig, i, PACKET_BYTES, i, TUTTI_MEMORY_HOST)));
         CHECK_OK(pair_finish(sends[i]));
     }
     /* Any packet brings the credit back, and then a send needs no receive again. */
-    CHECK_OK(pair_finish(rig_send(&sides[1].rig, COUNT, 0, 0, MEMORY_HOST)));
-    CHECK_OK(pair_finish(rig_send(&sides[0].rig, COUNT, PACKET_BYTES, 0, MEMORY_HOST)));
+    CHECK_OK(pair_finish(rig_send(&sides[1].rig, COUNT, 0, 0, TUTTI_MEMORY_HOST)));
+    CHECK_OK(pair_finish(rig_send(&sides[0].rig, COUNT, PACKET_BYTES, 0, TUTTI_MEMORY_HOST)));
     pair_close();
 }
 
@@ -220,11 +221,12 @@ TEST(protocol, stale_messages_are_dropped_and_others_kept)
     pair_open();
     for (unsigned i = 0; i < 20; i++) {
         uint64_t operation = i == 3 ? 1 : RIG_STALE_OPERATIONS + i;
-        CHECK_OK(pair_finish(rig_send(&sides[0].rig, operation, PACKET_BYTES, i, MEMORY_HOST)));
+        CHECK_OK(
+            pair_finish(rig_send(&sides[0].rig, operation, PACKET_BYTES, i, TUTTI_MEMORY_HOST)));
     }
-    CHECK_OK(pair_finish(rig_recv(&sides[1].rig, 1, PACKET_BYTES, 3, MEMORY_HOST)));
+    CHECK_OK(pair_finish(rig_recv(&sides[1].rig, 1, PACKET_BYTES, 3, TUTTI_MEMORY_HOST)));
     CHECK_EQ(rig_counts.scratch_bytes, 0);
-    CHECK_OK(pair_finish(rig_send(&sides[1].rig, 2, 0, 0, MEMORY_HOST)));
+    CHECK_OK(pair_finish(rig_send(&sides[1].rig, 2, 0, 0, TUTTI_MEMORY_HOST)));
     const net_link_t *link = net_link_next(&sides[0].net, NULL);
     CHECK_EQ(link->credit, 512 * KIB);
     pair_close();
@@ -236,9 +238,10 @@ TEST(protocol, wrong_length_overruns_nothing)
     pair_open();
     for (unsigned i = 0; i < 32; i++) {
         size_t sent = sizes[i % 4], expected = sizes[i / 4 % 4];
-        message_t *send = rig_send(&sides[0].rig, i, sent, i, MEMORY_HOST);
+        message_t *send = rig_send(&sides[0].rig, i, sent, i, TUTTI_MEMORY_HOST);
         pair_run(i < 16 ? 0 : 50);
-        ucc_status_t status = pair_finish(rig_recv(&sides[1].rig, i, expected, i, MEMORY_HOST));
+        ucc_status_t status =
+            pair_finish(rig_recv(&sides[1].rig, i, expected, i, TUTTI_MEMORY_HOST));
         CHECK_STATUS(status, sent == expected ? UCC_OK : UCC_ERR_INVALID_PARAM);
         if (sent != expected) {
             CHECK_STREQ(rig_counts.last_failure,

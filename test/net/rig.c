@@ -1,16 +1,16 @@
 #include "net/rig.h"
 
-#include "components/mc/mc.h"
+#include "plugin/mc.h"
 
 #include <stdarg.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 rig_counts_t rig_counts;
-static const group_t group = {.team_mark = 77};
+static const tutti_group_t group = {.team_mark = 77};
 
-static ucc_status_t task_fail(const task_t *task, const peer_t *peer, ucc_status_t status,
-                              const char *format, ...)
+static ucc_status_t task_fail(const tutti_task_t *task, const tutti_peer_t *peer,
+                              ucc_status_t status, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
@@ -19,7 +19,7 @@ static ucc_status_t task_fail(const task_t *task, const peer_t *peer, ucc_status
     return status;
 }
 
-static ucc_status_t wrong_length(const task_t *task, const peer_t *peer, size_t sent,
+static ucc_status_t wrong_length(const tutti_task_t *task, const tutti_peer_t *peer, size_t sent,
                                  size_t expected)
 {
     return task_fail(task, peer, UCC_ERR_INVALID_PARAM, "sent %zu, expected %zu", sent, expected);
@@ -38,18 +38,18 @@ static void scratch_free(ucc_context_h context, void *buffer, size_t bytes)
     free(buffer);
 }
 
-static ucc_status_t gpu_alloc(memory_t memory, bool staging, size_t bytes, void **buffer)
+static ucc_status_t gpu_alloc(tutti_memory_t memory, bool staging, size_t bytes, void **buffer)
 {
     return scratch_alloc(NULL, bytes, buffer);
 }
 
-static void gpu_free(memory_t memory, bool staging, size_t bytes, void *buffer)
+static void gpu_free(tutti_memory_t memory, bool staging, size_t bytes, void *buffer)
 {
     scratch_free(NULL, buffer, bytes);
 }
 
-static ucc_status_t gpu_copy(memory_t memory, void *to, const void *from, size_t bytes,
-                             mc_fence_t **fence)
+static ucc_status_t gpu_copy(tutti_memory_t memory, void *to, const void *from, size_t bytes,
+                             tutti_mc_fence_t **fence)
 {
     rig_counts.gpu_copies++;
     memcpy(to, from, bytes);
@@ -57,9 +57,9 @@ static ucc_status_t gpu_copy(memory_t memory, void *to, const void *from, size_t
     return UCC_OK;
 }
 
-static const mc_iface_t *mc_find(ucc_memory_type_t type)
+static const tutti_mc_iface_t *mc_find(ucc_memory_type_t type)
 {
-    static const mc_iface_t gpu = {.alloc = gpu_alloc, .free = gpu_free, .copy = gpu_copy};
+    static const tutti_mc_iface_t gpu = {.alloc = gpu_alloc, .free = gpu_free, .copy = gpu_copy};
     return &gpu;
 }
 
@@ -68,54 +68,55 @@ static void notice_deliver(ucc_context_h context, const void *notice, size_t byt
     rig_counts.notices++;
 }
 
-static list_t *admit(matching_t *matching, const envelope_t *envelope)
+static tutti_list_t *admit(matching_t *matching, const tutti_envelope_t *envelope)
 {
-    static list_t messages = {&messages, &messages};
+    static tutti_list_t messages = {&messages, &messages};
     CHECK_EQ(envelope->team_mark, group.team_mark);
     return envelope->operation >= RIG_STALE_OPERATIONS ? NULL : &messages;
 }
 
-static void task_wake(const task_t *task)
+static void task_wake(const tutti_task_t *task)
 {
 }
 
-const services_t rig_services = {.task_wake = task_wake,
-                                 .task_fail = task_fail,
-                                 .task_wrong_length = wrong_length,
-                                 .scratch_alloc = scratch_alloc,
-                                 .scratch_free = scratch_free,
-                                 .mc_find = mc_find,
-                                 .notice_deliver = notice_deliver};
+const tutti_services_t rig_services = {.task_wake = task_wake,
+                                       .task_fail = task_fail,
+                                       .task_wrong_length = wrong_length,
+                                       .scratch_alloc = scratch_alloc,
+                                       .scratch_free = scratch_free,
+                                       .mc_find = mc_find,
+                                       .notice_deliver = notice_deliver};
 
 /* For the copy of the shared layer that this program links. */
-const services_t *services = &rig_services;
-log_channel_t log_channel;
+const tutti_services_t *tutti_services = &rig_services;
+tutti_log_channel_t tutti_log_channel;
 
-tl_params_t rig_init(rig_t *rig, const tl_iface_t *tl, int rank)
+tutti_tl_params_t rig_init(rig_t *rig, const tutti_tl_iface_t *tl, int rank)
 {
     *rig = (rig_t){.tl = tl,
                    .rank = rank,
                    .config = {.lifeline = true, .packet_bytes = 256 * KIB},
                    .peers = {{.id = 101}, {.id = 202}}};
     matching_init(&rig->matching, admit);
-    return (tl_params_t){.config = &rig->config,
-                         .matcher = &rig->matching.matcher,
-                         .self = &rig->peers[rank],
-                         .local_size = 1,
-                         .net_devices = "all",
-                         .link_timeout = 2};
+    return (tutti_tl_params_t){.config = &rig->config,
+                               .matcher = &rig->matching.matcher,
+                               .self = &rig->peers[rank],
+                               .local_size = 1,
+                               .net_devices = "all",
+                               .link_timeout = 2};
 }
 
 size_t rig_address(const rig_t *rig, void *address)
 {
-    component_context_attr_t attr = {.mask = COMPONENT_ATTR_ADDRESS, .address = address};
+    tutti_component_context_attr_t attr = {.mask = TUTTI_COMPONENT_ATTR_ADDRESS,
+                                           .address = address};
     CHECK_OK(rig->tl->context_attr(rig->context, &attr));
     return attr.address_bytes;
 }
 
 void rig_connect(rig_t *rig, const void *address, size_t bytes)
 {
-    const peer_t *peer = &rig->peers[!rig->rank];
+    const tutti_peer_t *peer = &rig->peers[!rig->rank];
     CHECK_OK(rig->tl->endpoint_create(rig->context, peer, address, bytes, &rig->endpoint));
     rig->context->iface = rig->tl;
     rig->endpoint->context = rig->context;
@@ -134,7 +135,7 @@ static size_t mapped_bytes(size_t bytes)
 }
 
 static message_t *message_create(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed,
-                                 memory_t memory)
+                                 tutti_memory_t memory)
 {
     message_t *message = calloc(1, sizeof *message);
     size_t mapped = mapped_bytes(bytes);
@@ -143,15 +144,17 @@ static message_t *message_create(rig_t *rig, uint64_t operation, size_t bytes, u
     message->seed = seed;
     message->task.operation = operation;
     message->task.group = &group;
-    message->transfer = (transfer_t){.task = &message->task,
-                                     .endpoint = rig->endpoint,
-                                     .buffer = memset(pages + mapped - bytes, TEST_POISON, bytes),
-                                     .bytes = bytes,
-                                     .memory = memory};
+    message->transfer =
+        (tutti_transfer_t){.task = &message->task,
+                           .endpoint = rig->endpoint,
+                           .buffer = memset(pages + mapped - bytes, TEST_POISON, bytes),
+                           .bytes = bytes,
+                           .memory = memory};
     return message;
 }
 
-message_t *rig_send(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed, memory_t memory)
+message_t *rig_send(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed,
+                    tutti_memory_t memory)
 {
     message_t *message = message_create(rig, operation, bytes, seed, memory);
     unsigned char *buffer = message->transfer.buffer;
@@ -162,7 +165,8 @@ message_t *rig_send(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed,
     return message;
 }
 
-message_t *rig_recv(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed, memory_t memory)
+message_t *rig_recv(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed,
+                    tutti_memory_t memory)
 {
     message_t *message = message_create(rig, operation, bytes, seed, memory);
     rig->tl->recv(&message->transfer);

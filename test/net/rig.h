@@ -2,21 +2,21 @@
 #ifndef TEST_NET_RIG_H
 #define TEST_NET_RIG_H
 
-#include "components/tl/net/net.h"
 #include "harness/harness.h"
 #include "matching/matching.h"
+#include "net/net.h"
 
-#define RIG_GPU ((memory_t){UCC_MEMORY_TYPE_CUDA, 0}) /* the host's, copied by a stand-in */
-#define RIG_STALE_OPERATIONS 1000000                  /* from here on, no receive will ever come */
+#define RIG_GPU ((tutti_memory_t){UCC_MEMORY_TYPE_CUDA, 0}) /* the host's, copied by a stand-in */
+#define RIG_STALE_OPERATIONS 1000000 /* from here on, no receive will ever come */
 
 /* One side of a pair. */
 typedef struct {
-    const tl_iface_t *tl;
-    tl_context_t *context;
-    tl_endpoint_t *endpoint;
+    const tutti_tl_iface_t *tl;
+    tutti_tl_context_t *context;
+    tutti_tl_endpoint_t *endpoint;
     net_config_t config;
     matching_t matching;
-    peer_t peers[2];
+    tutti_peer_t peers[2];
     int rank;
 } rig_t;
 
@@ -26,22 +26,24 @@ typedef struct {
 } rig_counts_t;
 
 extern rig_counts_t rig_counts;
-extern const services_t rig_services;
+extern const tutti_services_t rig_services;
 
 /* With the default settings. */
-tl_params_t rig_init(rig_t *rig, const tl_iface_t *tl, int rank);
+tutti_tl_params_t rig_init(rig_t *rig, const tutti_tl_iface_t *tl, int rank);
 size_t rig_address(const rig_t *rig, void *address);
 void rig_connect(rig_t *rig, const void *address, size_t bytes);
 
 typedef struct {
-    task_t task;
-    transfer_t transfer;
+    tutti_task_t task;
+    tutti_transfer_t transfer;
     unsigned seed;
 } message_t;
 
 /* Messages with one operation match in order. The seed gives the contents. */
-message_t *rig_send(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed, memory_t memory);
-message_t *rig_recv(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed, memory_t memory);
+message_t *rig_send(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed,
+                    tutti_memory_t memory);
+message_t *rig_recv(rig_t *rig, uint64_t operation, size_t bytes, unsigned seed,
+                    tutti_memory_t memory);
 /* Checks the contents if it succeeded, and makes any later touch of its buffer a fault. */
 ucc_status_t message_end(message_t *message);
 void message_cancel(rig_t *rig, message_t *message);

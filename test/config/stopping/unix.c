@@ -1,36 +1,37 @@
 /* The example transport, as if a device had its buffers and needed many polls to give them up. */
-#include "components/tl/tl.h"
+#include "plugin/tl.h"
 
-#undef COMPONENT_EXPORT
-#define COMPONENT_EXPORT(iface) extern int unused
+#undef TUTTI_COMPONENT_EXPORT
+#define TUTTI_COMPONENT_EXPORT(iface) extern int unused
 #include "../../../examples/transport/unix.c" // NOLINT(bugprone-suspicious-include)
 
 #define POLLS_TO_STOP 50
 
 static unsigned polls_since_stop;
 
-static bool stopping_progress(tl_context_t *context)
+static bool stopping_progress(tutti_tl_context_t *context)
 {
     polls_since_stop += polls_since_stop > 0;
     return unix_progress(context);
 }
 
-static bool stopping_stop(tl_context_t *context, ucc_coll_req_h request)
+static bool stopping_stop(tutti_tl_context_t *context, ucc_coll_req_h request)
 {
     if (polls_since_stop == 0) {
         polls_since_stop = 1;
-        log_warn("stopping");
+        tutti_log_at(TUTTI_LOG_LEVEL_WARN, "stopping");
     }
     return polls_since_stop > POLLS_TO_STOP;
 }
 
-static void stopping_cancel(transfer_t *transfer)
+static void stopping_cancel(tutti_transfer_t *transfer)
 {
-    log_warn(polls_since_stop > POLLS_TO_STOP ? "cancelled in time" : "cancelled too soon");
+    tutti_log_at(TUTTI_LOG_LEVEL_WARN,
+                 polls_since_stop > POLLS_TO_STOP ? "cancelled in time" : "cancelled too soon");
     unix_cancel(transfer);
 }
 
-static tl_iface_t stopping_iface;
+static tutti_tl_iface_t stopping_iface;
 
 static __attribute__((constructor)) void stopping_define(void)
 {
@@ -40,7 +41,7 @@ static __attribute__((constructor)) void stopping_define(void)
     stopping_iface.stop = stopping_stop;
 }
 
-const services_t *services;
-log_channel_t log_channel;
-EXPORTED const component_entry_t tutti_component = {COMPONENT_ABI, &stopping_iface.component,
-                                                    &services, &log_channel};
+const tutti_services_t *tutti_services;
+tutti_log_channel_t tutti_log_channel;
+TUTTI_EXPORTED const tutti_component_entry_t tutti_component = {
+    TUTTI_COMPONENT_ABI, &stopping_iface.component, &tutti_services, &tutti_log_channel};

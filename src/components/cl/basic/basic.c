@@ -6,23 +6,23 @@
 
 /* The owner of a transport's offers. */
 typedef struct {
-    const cl_transport_t *transport;
+    const tutti_cl_transport_t *transport;
     const basic_config_t *config;
 } route_t;
 
 typedef struct {
-    rank_t size;
+    tutti_rank_t size;
     unsigned n_routes;
     route_t routes[];
 } basic_team_t;
 
-_Static_assert(sizeof(executor_t) <= TASK_STATE_BYTES, "the executor lives in the task");
+_Static_assert(sizeof(executor_t) <= TUTTI_TASK_STATE_BYTES, "the executor lives in the task");
 
-static const method_t cells_method = {
+static const tutti_method_t cells_method = {
     "bruck", UCC_COLL_TYPE_ALLTOALLV,
     "forwards short blocks in log2(size) rounds, and sends the rest directly"};
 
-static executor_params_t task_params(const task_t *task, const algorithm_t *algorithm)
+static executor_params_t task_params(const tutti_task_t *task, const algorithm_t *algorithm)
 {
     const route_t *route = task->offer->owner;
     const basic_config_t *config = route->config;
@@ -36,7 +36,7 @@ static executor_params_t task_params(const task_t *task, const algorithm_t *algo
     };
 }
 
-static ucc_status_t rounds_prepare(task_t *task)
+static ucc_status_t rounds_prepare(tutti_task_t *task)
 {
     const algorithm_t *algorithm = task->offer->detail;
     if (unlikely(algorithm->reorders) && task->coll.reduction.generic) {
@@ -46,45 +46,45 @@ static ucc_status_t rounds_prepare(task_t *task)
     return executor_prepare((executor_t *)task->state, task, &task->coll, &params);
 }
 
-static ucc_status_t rounds_start(task_t *task)
+static ucc_status_t rounds_start(tutti_task_t *task)
 {
     return executor_start((executor_t *)task->state);
 }
 
-static ucc_status_t rounds_advance(task_t *task)
+static ucc_status_t rounds_advance(tutti_task_t *task)
 {
     return executor_advance((executor_t *)task->state);
 }
 
-static void rounds_cancel(task_t *task)
+static void rounds_cancel(tutti_task_t *task)
 {
     executor_cancel((executor_t *)task->state);
 }
 
-static void rounds_release(task_t *task)
+static void rounds_release(tutti_task_t *task)
 {
     executor_release((executor_t *)task->state);
 }
 
-static void rounds_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+static void rounds_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
 {
     executor_blockers((executor_t *)task->state, visitor, visit);
 }
 
-static const task_ops_t rounds_ops = {rounds_prepare, rounds_start,   rounds_advance,
-                                      rounds_cancel,  rounds_release, rounds_blockers};
+static const tutti_task_ops_t rounds_ops = {rounds_prepare, rounds_start,   rounds_advance,
+                                            rounds_cancel,  rounds_release, rounds_blockers};
 
-static ucc_status_t cells_prepare(task_t *task)
+static ucc_status_t cells_prepare(tutti_task_t *task)
 {
-    executor_params_t heads = task_params(task, algorithm_find(COLL_ALLTOALL, "bruck"));
-    executor_params_t tails = task_params(task, algorithm_find(COLL_ALLTOALLV, "pairwise"));
+    executor_params_t heads = task_params(task, algorithm_find(TUTTI_COLL_ALLTOALL, "bruck"));
+    executor_params_t tails = task_params(task, algorithm_find(TUTTI_COLL_ALLTOALLV, "pairwise"));
     return cells_create(task, &heads, &tails);
 }
 
-static const task_ops_t cells_ops = {cells_prepare, cells_start,   cells_advance,
-                                     cells_cancel,  cells_release, cells_blockers};
+static const tutti_task_ops_t cells_ops = {cells_prepare, cells_start,   cells_advance,
+                                           cells_cancel,  cells_release, cells_blockers};
 
-static ucc_status_t basic_team_create(const cl_params_t *params, void **result)
+static ucc_status_t basic_team_create(const tutti_cl_params_t *params, void **result)
 {
     basic_team_t *team = malloc(sizeof(*team) + params->n_transports * sizeof(route_t));
     if (!team) {
@@ -100,13 +100,15 @@ static ucc_status_t basic_team_create(const cl_params_t *params, void **result)
 }
 
 /* The defaults come first, since the earlier of two offers wins. */
-static void offer_algorithms(route_t *route, rank_t size, coll_kind_t kind, offers_t *offers)
+static void offer_algorithms(route_t *route, tutti_rank_t size, tutti_coll_kind_t kind,
+                             tutti_offers_t *offers)
 {
-    const component_t *provider = &route->transport->context->iface->component;
-    offer_t offer = {.ops = &rounds_ops, .provider = provider, .owner = route, .memory_types = ~0U};
+    const tutti_component_t *provider = &route->transport->context->iface->component;
+    tutti_offer_t offer = {
+        .ops = &rounds_ops, .provider = provider, .owner = route, .memory_types = ~0U};
     basic_default_t defaults[BASIC_MAX_DEFAULTS];
     unsigned n_defaults =
-        basic_defaults(kind, size, provider->flags & COMPONENT_FLAG_NETWORK, defaults);
+        basic_defaults(kind, size, provider->flags & TUTTI_COMPONENT_FLAG_NETWORK, defaults);
     const algorithm_t *offered[BASIC_MAX_DEFAULTS];
     for (unsigned i = 0; i < n_defaults; i++) {
         offer.detail = offered[i] = algorithm_find(kind, defaults[i].algorithm);
@@ -118,7 +120,7 @@ static void offer_algorithms(route_t *route, rank_t size, coll_kind_t kind, offe
 
     offer.from = offer.to = 0;
     for (const algorithm_t *const *row = algorithms; *row; row++) {
-        bool wanted = coll_kind_in(kind, (*row)->method.kinds);
+        bool wanted = tutti_coll_kind_in(kind, (*row)->method.kinds);
         for (unsigned i = 0; i < n_defaults; i++) {
             wanted &= offered[i] != *row;
         }
@@ -128,18 +130,18 @@ static void offer_algorithms(route_t *route, rank_t size, coll_kind_t kind, offe
             offers->add(offers, &offer);
         }
     }
-    if (kind == COLL_ALLTOALLV) {
+    if (kind == TUTTI_COLL_ALLTOALLV) {
         offer.method = &cells_method;
         offer.ops = &cells_ops;
         offers->add(offers, &offer);
     }
 }
 
-static void basic_offer(void *state, coll_kind_t kind, offers_t *offers)
+static void basic_offer(void *state, tutti_coll_kind_t kind, tutti_offers_t *offers)
 {
     basic_team_t *team = state;
     for (route_t *route = team->routes; route < team->routes + team->n_routes; route++) {
-        const cl_transport_t *transport = route->transport;
+        const tutti_cl_transport_t *transport = route->transport;
         if (transport->has_team) {
             transport->context->iface->offer(transport->team, kind, offers);
         }
@@ -149,7 +151,7 @@ static void basic_offer(void *state, coll_kind_t kind, offers_t *offers)
     }
 }
 
-static const method_t *basic_method(unsigned index)
+static const tutti_method_t *basic_method(unsigned index)
 {
     unsigned n_rows = 0;
     while (algorithms[n_rows]) {
@@ -158,8 +160,8 @@ static const method_t *basic_method(unsigned index)
     return index < n_rows ? &algorithms[index]->method : index == n_rows ? &cells_method : NULL;
 }
 
-static const cl_iface_t basic_iface = {
-    .component = {.layer = LAYER_CL,
+static const tutti_cl_iface_t basic_iface = {
+    .component = {.layer = TUTTI_LAYER_CL,
                   .name = "cl/basic",
                   .score = 10,
                   .config = {basic_config_fields, sizeof(basic_config_t)},
@@ -169,4 +171,4 @@ static const cl_iface_t basic_iface = {
     .offer = basic_offer,
 };
 
-COMPONENT_EXPORT(basic_iface);
+TUTTI_COMPONENT_EXPORT(basic_iface);

@@ -22,20 +22,20 @@ static void choose_by_size(choices_t *choices, const char *small, size_t change,
     choose(choices, large, change, SIZE_MAX);
 }
 
-static void choose_allreduce(choices_t *choices, rank_t size, bool network)
+static void choose_allreduce(choices_t *choices, tutti_rank_t size, bool network)
 {
     /* Two ranks send the same bytes either way, and splitting only halves the arithmetic. */
     size_t split = size > 2 ? 4 * KIB : 32 * KIB;
     split *= network ? 4 : 1;
     /* Other sizes fold some ranks into others, which a ring avoids. */
-    rank_t rest = size >> __builtin_ctz(size);
+    tutti_rank_t rest = size >> __builtin_ctz(size);
     if (rest != 1 && rest != 3 && rest != 9) {
         choose(choices, "ring", size * (network ? 64 * KIB : 16 * KIB), SIZE_MAX);
     }
     choose_by_size(choices, "knomial", split, "sra_knomial");
 }
 
-unsigned basic_defaults(coll_kind_t kind, rank_t size, bool network,
+unsigned basic_defaults(tutti_coll_kind_t kind, tutti_rank_t size, bool network,
                         basic_default_t defaults[BASIC_MAX_DEFAULTS])
 {
     choices_t choices = {defaults, 0};
@@ -43,45 +43,45 @@ unsigned basic_defaults(coll_kind_t kind, rank_t size, bool network,
     size_t long_vector = size <= 2 ? SIZE_MAX : network ? 64 * KIB : 16 * KIB;
 
     switch (kind) {
-    case COLL_ALLREDUCE:
+    case TUTTI_COLL_ALLREDUCE:
         choose_allreduce(&choices, size, network);
         break;
-    case COLL_BCAST:
+    case TUTTI_COLL_BCAST:
         choose(&choices, "dbt", size_max(long_vector, MIB), SIZE_MAX);
         choose_by_size(&choices, "knomial", long_vector, "sag_knomial");
         break;
-    case COLL_REDUCE:
+    case TUTTI_COLL_REDUCE:
         choose_by_size(&choices, "knomial", long_vector, "srg");
         break;
-    case COLL_ALLGATHER:
-    case COLL_ALLGATHERV:
+    case TUTTI_COLL_ALLGATHER:
+    case TUTTI_COLL_ALLGATHERV:
         choose(&choices, "knomial", 0, size <= 4 ? SIZE_MAX : 0);
         choose_by_size(&choices, "bruck", small_blocks, "ring");
         break;
-    case COLL_REDUCE_SCATTER:
-    case COLL_REDUCE_SCATTERV:
+    case TUTTI_COLL_REDUCE_SCATTER:
+    case TUTTI_COLL_REDUCE_SCATTERV:
         if (size > 8) {
             choose(&choices, "knomial", 0, small_blocks);
             choose(&choices, "ring", small_blocks, network ? SIZE_MAX : 0);
         }
         choose(&choices, "pairwise", 0, SIZE_MAX);
         break;
-    case COLL_ALLTOALL:
+    case TUTTI_COLL_ALLTOALL:
         choose_by_size(&choices, "bruck", size > 16 ? small_blocks / 16 : 0, "pairwise");
         break;
-    case COLL_ALLTOALLV:
+    case TUTTI_COLL_ALLTOALLV:
         choose(&choices, "pairwise", 0, SIZE_MAX);
         break;
-    case COLL_GATHER:
-    case COLL_SCATTER:
+    case TUTTI_COLL_GATHER:
+    case TUTTI_COLL_SCATTER:
         choose_by_size(&choices, "knomial", size > 8 ? small_blocks / 2 : 0, "linear");
         break;
-    case COLL_GATHERV:
-    case COLL_SCATTERV:
+    case TUTTI_COLL_GATHERV:
+    case TUTTI_COLL_SCATTERV:
         choose(&choices, "linear", 0, SIZE_MAX);
         break;
     default:
-        choose(&choices, kind == COLL_BARRIER ? "dissemination" : "knomial", 0, SIZE_MAX);
+        choose(&choices, kind == TUTTI_COLL_BARRIER ? "dissemination" : "knomial", 0, SIZE_MAX);
     }
     return choices.count;
 }

@@ -10,7 +10,7 @@ typedef struct {
 } hier_config_t;
 
 typedef struct {
-    const group_t *group;
+    const tutti_group_t *group;
     const hier_config_t *config;
     hierarchy_t *hierarchy; /* made on first use, so that an idle team stays small */
 } hier_team_t;
@@ -20,10 +20,10 @@ typedef struct {
     hier_plan_t plan;
 } hier_state_t;
 
-_Static_assert(sizeof(hier_state_t) <= TASK_STATE_BYTES, "the pipeline lives in the task");
+_Static_assert(sizeof(hier_state_t) <= TUTTI_TASK_STATE_BYTES, "the pipeline lives in the task");
 
 typedef struct {
-    method_t method;
+    tutti_method_t method;
     planner_t planner;
     size_t from; /* the default from this size on */
 } hier_method_t;
@@ -54,12 +54,12 @@ static const hier_method_t methods[] = {
      0},
 };
 
-static pipeline_t *task_pipeline(task_t *task)
+static pipeline_t *task_pipeline(tutti_task_t *task)
 {
     return &((hier_state_t *)task->state)->pipeline;
 }
 
-static ucc_status_t hier_prepare(task_t *task)
+static ucc_status_t hier_prepare(tutti_task_t *task)
 {
     hier_team_t *team = task->offer->owner;
     const hier_config_t *config = team->config;
@@ -85,35 +85,35 @@ static ucc_status_t hier_prepare(task_t *task)
     return status == UCC_OK ? pipeline_prepare(task_pipeline(task), task, &params) : status;
 }
 
-static ucc_status_t hier_start(task_t *task)
+static ucc_status_t hier_start(tutti_task_t *task)
 {
     return pipeline_start(task_pipeline(task));
 }
 
-static ucc_status_t hier_advance(task_t *task)
+static ucc_status_t hier_advance(tutti_task_t *task)
 {
     return pipeline_advance(task_pipeline(task));
 }
 
-static void hier_cancel(task_t *task)
+static void hier_cancel(tutti_task_t *task)
 {
     pipeline_cancel(task_pipeline(task));
 }
 
-static void hier_release(task_t *task)
+static void hier_release(tutti_task_t *task)
 {
     pipeline_release(task_pipeline(task));
 }
 
-static void hier_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+static void hier_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
 {
     pipeline_blockers(task_pipeline(task), visitor, visit);
 }
 
-static const task_ops_t hier_ops = {hier_prepare, hier_start,   hier_advance,
-                                    hier_cancel,  hier_release, hier_blockers};
+static const tutti_task_ops_t hier_ops = {hier_prepare, hier_start,   hier_advance,
+                                          hier_cancel,  hier_release, hier_blockers};
 
-static ucc_status_t hier_team_create(const cl_params_t *params, void **result)
+static ucc_status_t hier_team_create(const tutti_cl_params_t *params, void **result)
 {
     const hier_config_t *config = params->config;
     if (!hierarchy_exists(params->group, config->flat_size)) {
@@ -136,27 +136,27 @@ static void hier_team_destroy(void *state)
 }
 
 /* If so, a flat ring crosses each link once too, and needs no packing. */
-static bool hosts_are_runs(const group_t *group)
+static bool hosts_are_runs(const tutti_group_t *group)
 {
-    rank_t n_runs = 1;
-    for (rank_t rank = 1; rank < group->size; rank++) {
+    tutti_rank_t n_runs = 1;
+    for (tutti_rank_t rank = 1; rank < group->size; rank++) {
         n_runs += group->peers[rank]->place.host != group->peers[rank - 1]->place.host;
     }
     return n_runs == group->n_hosts;
 }
 
-static const cl_iface_t hier_iface;
+static const tutti_cl_iface_t hier_iface;
 
-static void hier_offer(void *state, coll_kind_t kind, offers_t *offers)
+static void hier_offer(void *state, tutti_coll_kind_t kind, tutti_offers_t *offers)
 {
     hier_team_t *team = state;
-    const group_t *group = team->group;
+    const tutti_group_t *group = team->group;
     for (const hier_method_t *row = methods; row < methods + ARRAY_LENGTH(methods); row++) {
-        if (!coll_kind_in(kind, row->method.kinds)) {
+        if (!tutti_coll_kind_in(kind, row->method.kinds)) {
             continue;
         }
-        offer_t offer = {&row->method, &hier_ops, &hier_iface.component, team, row, ~0U,
-                         row->from,    SIZE_MAX};
+        tutti_offer_t offer = {&row->method, &hier_ops, &hier_iface.component, team, row, ~0U,
+                               row->from,    SIZE_MAX};
         if (row->planner == plan_blocks && group->size > 4 && hosts_are_runs(group)) {
             offer.to = 8 * KIB * group->size;
         }
@@ -164,24 +164,25 @@ static void hier_offer(void *state, coll_kind_t kind, offers_t *offers)
     }
 }
 
-static const method_t *hier_method(unsigned index)
+static const tutti_method_t *hier_method(unsigned index)
 {
     return index < ARRAY_LENGTH(methods) ? &methods[index].method : NULL;
 }
 
-static const config_field_t hier_fields[] = {
+static const tutti_config_field_t hier_fields[] = {
     {"FLAT_SIZE", "8",
      "A host with more ranks than this gets levels for its NUMA domains and last-level caches.",
-     CONFIG_UINT, offsetof(hier_config_t, flat_size), CONFIG_SHARED, NULL, 1, 1 << 20},
-    {"STAGE_SIZE", "1M", "The bytes that pass through the stages as one fragment.", CONFIG_SIZE,
-     offsetof(hier_config_t, fragment_size), CONFIG_SHARED, NULL, 64, 1024 * MIB},
-    {"STAGE_WINDOW", "4", "How many fragments are in the stages at once.", CONFIG_UINT,
-     offsetof(hier_config_t, fragment_window), CONFIG_SHARED, NULL, 1, 64},
+     TUTTI_CONFIG_UINT, offsetof(hier_config_t, flat_size), TUTTI_CONFIG_SHARED, NULL, 1, 1 << 20},
+    {"STAGE_SIZE", "1M", "The bytes that pass through the stages as one fragment.",
+     TUTTI_CONFIG_SIZE, offsetof(hier_config_t, fragment_size), TUTTI_CONFIG_SHARED, NULL, 64,
+     1024 * MIB},
+    {"STAGE_WINDOW", "4", "How many fragments are in the stages at once.", TUTTI_CONFIG_UINT,
+     offsetof(hier_config_t, fragment_window), TUTTI_CONFIG_SHARED, NULL, 1, 64},
     {0},
 };
 
-static const cl_iface_t hier_iface = {
-    .component = {.layer = LAYER_CL,
+static const tutti_cl_iface_t hier_iface = {
+    .component = {.layer = TUTTI_LAYER_CL,
                   .name = "cl/hier",
                   .score = 50,
                   .config = {hier_fields, sizeof(hier_config_t)},
@@ -191,4 +192,4 @@ static const cl_iface_t hier_iface = {
     .offer = hier_offer,
 };
 
-COMPONENT_EXPORT(hier_iface);
+TUTTI_COMPONENT_EXPORT(hier_iface);

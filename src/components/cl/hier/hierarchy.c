@@ -12,26 +12,26 @@ typedef struct {
 } entry_t;
 
 typedef struct {
-    const group_t *group;
+    const tutti_group_t *group;
     entry_t *entries;
-    rank_t *members; /* room for any subgroup's ranks */
-    rank_t position;
+    tutti_rank_t *members; /* room for any subgroup's ranks */
+    tutti_rank_t position;
 } builder_t;
 
-static bool same_cache(const peer_t *a, const peer_t *b)
+static bool same_cache(const tutti_peer_t *a, const tutti_peer_t *b)
 {
     return a->place.numa == b->place.numa && a->place.l3 == b->place.l3;
 }
 
-bool hierarchy_exists(const group_t *group, rank_t flat_size)
+bool hierarchy_exists(const tutti_group_t *group, tutti_rank_t flat_size)
 {
     if (group->n_hosts > 1 || group->size <= flat_size) {
         return group->n_hosts > 1 && group->n_hosts < group->size;
     }
     bool apart = false, together = false;
-    for (rank_t i = 1; i < group->size; i++) {
+    for (tutti_rank_t i = 1; i < group->size; i++) {
         apart |= !same_cache(group->peers[i], group->peers[0]);
-        for (rank_t j = 0; j < i && !together; j++) {
+        for (tutti_rank_t j = 0; j < i && !together; j++) {
             together = same_cache(group->peers[i], group->peers[j]);
         }
     }
@@ -48,12 +48,12 @@ static int entry_compare(const void *left, const void *right)
     return (a->keys[key] > b->keys[key]) - (a->keys[key] < b->keys[key]);
 }
 
-static bool same_domain(const builder_t *builder, rank_t a, rank_t b, unsigned depth)
+static bool same_domain(const builder_t *builder, tutti_rank_t a, tutti_rank_t b, unsigned depth)
 {
     return memcmp(&builder->entries[a], &builder->entries[b], depth * sizeof(uint64_t)) == 0;
 }
 
-static rank_t domain_start(const builder_t *builder, rank_t position, unsigned depth)
+static tutti_rank_t domain_start(const builder_t *builder, tutti_rank_t position, unsigned depth)
 {
     while (position > 0 && same_domain(builder, position - 1, position, depth)) {
         position--;
@@ -61,9 +61,9 @@ static rank_t domain_start(const builder_t *builder, rank_t position, unsigned d
     return position;
 }
 
-static rank_t domain_end(const builder_t *builder, rank_t position, unsigned depth)
+static tutti_rank_t domain_end(const builder_t *builder, tutti_rank_t position, unsigned depth)
 {
-    rank_t end = position + 1;
+    tutti_rank_t end = position + 1;
     while (end < builder->group->size && same_domain(builder, position, end, depth)) {
         end++;
     }
@@ -71,16 +71,16 @@ static rank_t domain_end(const builder_t *builder, rank_t position, unsigned dep
 }
 
 /* Renames each domain after its lowest rank, so that sorting keeps rank order where it can. */
-static void name_domains(builder_t *builder, unsigned key, rank_t flat_size)
+static void name_domains(builder_t *builder, unsigned key, tutti_rank_t flat_size)
 {
     entry_t *entries = builder->entries;
-    for (rank_t start = 0, end; start < builder->group->size; start = end) {
+    for (tutti_rank_t start = 0, end; start < builder->group->size; start = end) {
         end = domain_end(builder, start, key + 1);
         uint64_t lowest = UINT64_MAX;
-        for (rank_t i = start; i < end; i++) {
+        for (tutti_rank_t i = start; i < end; i++) {
             lowest = size_min(lowest, entries[i].keys[KEY_RANK]);
         }
-        for (rank_t i = start; i < end; i++) {
+        for (tutti_rank_t i = start; i < end; i++) {
             entries[i].keys[key] = lowest;
             if (key == KEY_HOST && end - start <= flat_size) {
                 entries[i].keys[KEY_NUMA] = entries[i].keys[KEY_CACHE] = 0;
@@ -89,11 +89,11 @@ static void name_domains(builder_t *builder, unsigned key, rank_t flat_size)
     }
 }
 
-static void sort_ranks(builder_t *builder, rank_t flat_size, hierarchy_t *hierarchy)
+static void sort_ranks(builder_t *builder, tutti_rank_t flat_size, hierarchy_t *hierarchy)
 {
-    const group_t *group = builder->group;
-    for (rank_t rank = 0; rank < group->size; rank++) {
-        const place_t *place = &group->peers[rank]->place;
+    const tutti_group_t *group = builder->group;
+    for (tutti_rank_t rank = 0; rank < group->size; rank++) {
+        const tutti_place_t *place = &group->peers[rank]->place;
         builder->entries[rank] = (entry_t){{place->host, place->numa, place->l3, rank}};
     }
     qsort(builder->entries, group->size, sizeof(entry_t), entry_compare);
@@ -103,8 +103,8 @@ static void sort_ranks(builder_t *builder, rank_t flat_size, hierarchy_t *hierar
     qsort(builder->entries, group->size, sizeof(entry_t), entry_compare);
 
     hierarchy->in_rank_order = true;
-    for (rank_t position = 0; position < group->size; position++) {
-        rank_t rank = builder->entries[position].keys[KEY_RANK];
+    for (tutti_rank_t position = 0; position < group->size; position++) {
+        tutti_rank_t rank = builder->entries[position].keys[KEY_RANK];
         hierarchy->order[position] = rank;
         hierarchy->positions[rank] = position;
         hierarchy->in_rank_order &= rank == position;
@@ -114,10 +114,10 @@ static void sort_ranks(builder_t *builder, rank_t flat_size, hierarchy_t *hierar
 
 static ucc_status_t add_level(const builder_t *builder, unsigned depth, hierarchy_t *hierarchy)
 {
-    rank_t start = domain_start(builder, builder->position, depth);
-    rank_t end = domain_end(builder, builder->position, depth);
-    rank_t size = 0;
-    for (rank_t part = start; part < end; part = domain_end(builder, part, depth + 1)) {
+    tutti_rank_t start = domain_start(builder, builder->position, depth);
+    tutti_rank_t end = domain_end(builder, builder->position, depth);
+    tutti_rank_t size = 0;
+    for (tutti_rank_t part = start; part < end; part = domain_end(builder, part, depth + 1)) {
         builder->members[size++] = hierarchy->order[part];
     }
     if (size < 2) {
@@ -126,44 +126,45 @@ static ucc_status_t add_level(const builder_t *builder, unsigned depth, hierarch
 
     level_t *level = &hierarchy->levels[hierarchy->n_levels++];
     level->top = end - start == builder->group->size;
-    level->starts = malloc((size + 1) * sizeof(rank_t));
+    level->starts = malloc((size + 1) * sizeof(tutti_rank_t));
     if (!level->starts) {
         return UCC_ERR_NO_MEMORY;
     }
-    for (rank_t i = 0; i < size; i++) {
+    for (tutti_rank_t i = 0; i < size; i++) {
         level->starts[i] = hierarchy->positions[builder->members[i]];
     }
     level->starts[size] = end;
-    uint64_t label = hash_mix(depth, start);
-    return services->group_create(builder->group, builder->members, size, label, &level->group);
+    uint64_t label = tutti_hash_mix(depth, start);
+    return tutti_services->group_create(builder->group, builder->members, size, label,
+                                        &level->group);
 }
 
 static ucc_status_t add_rails(const builder_t *builder, hierarchy_t *hierarchy)
 {
-    const group_t *group = builder->group;
+    const tutti_group_t *group = builder->group;
     unsigned depth = 1;
     while (same_domain(builder, 0, group->size - 1, depth)) {
         depth++;
     }
-    rank_t node_size = domain_end(builder, 0, depth), n_nodes = 0;
-    rank_t place = builder->position % node_size;
-    for (rank_t start = 0; start < group->size; start += node_size) {
+    tutti_rank_t node_size = domain_end(builder, 0, depth), n_nodes = 0;
+    tutti_rank_t place = builder->position % node_size;
+    for (tutti_rank_t start = 0; start < group->size; start += node_size) {
         if (domain_end(builder, start, depth) != start + node_size) {
             return UCC_OK;
         }
         builder->members[n_nodes++] = hierarchy->order[start + place];
     }
-    ucc_status_t status = services->group_create(group, builder->members, n_nodes,
-                                                 hash_mix(LABEL_RAIL, place), &hierarchy->rail);
+    ucc_status_t status = tutti_services->group_create(
+        group, builder->members, n_nodes, tutti_hash_mix(LABEL_RAIL, place), &hierarchy->rail);
     if (status != UCC_OK) {
         return status;
     }
-    rank_t start = builder->position - place;
-    return services->group_create(group, &hierarchy->order[start], node_size,
-                                  hash_mix(LABEL_NODE, start), &hierarchy->node);
+    tutti_rank_t start = builder->position - place;
+    return tutti_services->group_create(group, &hierarchy->order[start], node_size,
+                                        tutti_hash_mix(LABEL_NODE, start), &hierarchy->node);
 }
 
-static ucc_status_t build(builder_t *builder, rank_t flat_size, hierarchy_t *hierarchy)
+static ucc_status_t build(builder_t *builder, tutti_rank_t flat_size, hierarchy_t *hierarchy)
 {
     sort_ranks(builder, flat_size, hierarchy);
     ucc_status_t status = add_rails(builder, hierarchy);
@@ -176,16 +177,17 @@ static ucc_status_t build(builder_t *builder, rank_t flat_size, hierarchy_t *hie
     return status;
 }
 
-ucc_status_t hierarchy_create(const group_t *group, rank_t flat_size, hierarchy_t **result)
+ucc_status_t hierarchy_create(const tutti_group_t *group, tutti_rank_t flat_size,
+                              hierarchy_t **result)
 {
     size_t size = group->size;
-    hierarchy_t *hierarchy = calloc(1, sizeof(*hierarchy) + 2 * size * sizeof(rank_t));
-    entry_t *entries = malloc(size * (sizeof(entry_t) + sizeof(rank_t)));
+    hierarchy_t *hierarchy = calloc(1, sizeof(*hierarchy) + 2 * size * sizeof(tutti_rank_t));
+    entry_t *entries = malloc(size * (sizeof(entry_t) + sizeof(tutti_rank_t)));
     ucc_status_t status = UCC_ERR_NO_MEMORY;
     if (hierarchy && entries) {
-        hierarchy->order = (rank_t *)(hierarchy + 1);
+        hierarchy->order = (tutti_rank_t *)(hierarchy + 1);
         hierarchy->positions = hierarchy->order + size;
-        builder_t builder = {group, entries, (rank_t *)(entries + size), 0};
+        builder_t builder = {group, entries, (tutti_rank_t *)(entries + size), 0};
         status = build(&builder, flat_size, hierarchy);
     }
     free(entries);
@@ -199,10 +201,10 @@ ucc_status_t hierarchy_create(const group_t *group, rank_t flat_size, hierarchy_
     return UCC_OK;
 }
 
-static void subgroup_destroy(group_t *group)
+static void subgroup_destroy(tutti_group_t *group)
 {
     if (group) {
-        services->group_destroy(group);
+        tutti_services->group_destroy(group);
     }
 }
 
@@ -220,14 +222,14 @@ void hierarchy_destroy(hierarchy_t *hierarchy)
     free(hierarchy);
 }
 
-rank_t level_member_towards(const level_t *level, rank_t position)
+tutti_rank_t level_member_towards(const level_t *level, tutti_rank_t position)
 {
-    rank_t low = 0, high = level->group->size;
+    tutti_rank_t low = 0, high = level->group->size;
     if (position >= level->starts[high]) {
         return 0;
     }
     while (high - low > 1) {
-        rank_t middle = low + (high - low) / 2;
+        tutti_rank_t middle = low + (high - low) / 2;
         *(level->starts[middle] <= position ? &low : &high) = middle;
     }
     return low;

@@ -1,35 +1,34 @@
 /* A team as nested domains: hosts, and on a host with many ranks its NUMA domains and caches. */
-#ifndef TUTTI_COMPONENTS_CL_HIER_HIERARCHY_H
-#define TUTTI_COMPONENTS_CL_HIER_HIERARCHY_H
+#pragma once
 
-#include "components/cl/cl.h"
+#include "plugin/cl.h"
+#include "utils/common.h"
 
 #define HIERARCHY_MAX_LEVELS 4
 
 /* The leaders of the parts of one domain. A domain's leader is its lowest rank, and member 0. */
 typedef struct {
-    group_t *group;
-    rank_t *starts; /* member i speaks for the positions from starts[i] up to starts[i + 1] */
-    bool top;       /* the domain is the whole team */
+    tutti_group_t *group;
+    tutti_rank_t *starts; /* member i speaks for the positions from starts[i] up to starts[i + 1] */
+    bool top;             /* the domain is the whole team */
 } level_t;
 
 typedef struct {
-    rank_t *order;     /* the rank at each position; every domain is a run of positions */
-    rank_t *positions; /* the inverse */
+    tutti_rank_t *order;     /* the rank at each position; every domain is a run of positions */
+    tutti_rank_t *positions; /* the inverse */
     bool in_rank_order;
     /* Those that this rank is a member of, from the bottom. It leads all but the last. */
     level_t levels[HIERARCHY_MAX_LEVELS];
     unsigned n_levels;
     /* Where the largest domains are equal: the own one, and the ranks at its place in each. */
-    group_t *node, *rail;
+    tutti_group_t *node, *rail;
 } hierarchy_t;
 
 /* Whether there is more than one level. Hosts with up to `flat_size` ranks are not divided. */
-bool hierarchy_exists(const group_t *group, rank_t flat_size);
-ucc_status_t hierarchy_create(const group_t *group, rank_t flat_size, hierarchy_t **result);
+bool hierarchy_exists(const tutti_group_t *group, tutti_rank_t flat_size);
+ucc_status_t hierarchy_create(const tutti_group_t *group, tutti_rank_t flat_size,
+                              hierarchy_t **result);
 void hierarchy_destroy(hierarchy_t *hierarchy);
 
 /* The member on the way to the rank at a position: its leader, or ours if it lies outside. */
-rank_t level_member_towards(const level_t *level, rank_t position);
-
-#endif
+tutti_rank_t level_member_towards(const level_t *level, tutti_rank_t position);

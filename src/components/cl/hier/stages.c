@@ -1,16 +1,16 @@
 #include "components/cl/hier/stages.h"
 
-static coll_t stage_coll(const pipeline_lane_t *lane, const stage_t *stage, size_t bytes)
+static tutti_coll_t stage_coll(const pipeline_lane_t *lane, const stage_t *stage, size_t bytes)
 {
-    const coll_t *parent = &lane->task->coll;
-    coll_t coll = {.kind = stage->kind,
-                   .rank = stage->group->rank,
-                   .size = stage->group->size,
-                   .root = stage->root,
-                   .bytes = bytes,
-                   .total_bytes = bytes,
-                   .element_size = 1};
-    if (coll_kind_in(stage->kind, COLLS_REDUCING)) {
+    const tutti_coll_t *parent = &lane->task->coll;
+    tutti_coll_t coll = {.kind = stage->kind,
+                         .rank = stage->group->rank,
+                         .size = stage->group->size,
+                         .root = stage->root,
+                         .bytes = bytes,
+                         .total_bytes = bytes,
+                         .element_size = 1};
+    if (tutti_coll_kind_in(stage->kind, TUTTI_COLLS_REDUCING)) {
         coll.element_size = parent->element_size;
         coll.reduction = parent->reduction;
         coll.reduction.divisor = stage->finishes ? parent->reduction.divisor : 1;
@@ -18,35 +18,35 @@ static coll_t stage_coll(const pipeline_lane_t *lane, const stage_t *stage, size
     return coll;
 }
 
-ucc_status_t stage_run(pipeline_lane_t *lane, stage_t stage, coll_buffer_t src, coll_buffer_t dst,
-                       size_t bytes)
+ucc_status_t stage_run(pipeline_lane_t *lane, stage_t stage, tutti_coll_buffer_t src,
+                       tutti_coll_buffer_t dst, size_t bytes)
 {
-    if (coll_kind_in(lane->task->coll.kind, COLLS_WITHOUT_DATA)) {
-        stage.kind = stage.kind == COLL_REDUCE  ? COLL_FANIN
-                     : stage.kind == COLL_BCAST ? COLL_FANOUT
-                                                : COLL_BARRIER;
+    if (tutti_coll_kind_in(lane->task->coll.kind, TUTTI_COLLS_WITHOUT_DATA)) {
+        stage.kind = stage.kind == TUTTI_COLL_REDUCE  ? TUTTI_COLL_FANIN
+                     : stage.kind == TUTTI_COLL_BCAST ? TUTTI_COLL_FANOUT
+                                                      : TUTTI_COLL_BARRIER;
     } else if (bytes == 0) {
         return UCC_OK;
     }
-    coll_t coll = stage_coll(lane, &stage, bytes);
+    tutti_coll_t coll = stage_coll(lane, &stage, bytes);
     if (bytes > 0) {
         coll.src = src;
-        if (stage.kind != COLL_REDUCE || coll.rank == coll.root) {
+        if (stage.kind != TUTTI_COLL_REDUCE || coll.rank == coll.root) {
             coll.dst = dst;
-            coll.in_place = stage.kind != COLL_BCAST && src.base == dst.base;
+            coll.in_place = stage.kind != TUTTI_COLL_BCAST && src.base == dst.base;
         }
     }
     return pipeline_run(lane, stage.group, &coll);
 }
 
-ucc_status_t stage_run_blocks(pipeline_lane_t *lane, stage_t stage, coll_buffer_t own,
-                              coll_buffer_t all)
+ucc_status_t stage_run_blocks(pipeline_lane_t *lane, stage_t stage, tutti_coll_buffer_t own,
+                              tutti_coll_buffer_t all)
 {
-    const block_t *blocks = lane->blocks;
-    coll_t coll = stage_coll(lane, &stage, blocks[stage.group->rank].bytes);
+    const tutti_block_t *blocks = lane->blocks;
+    tutti_coll_t coll = stage_coll(lane, &stage, blocks[stage.group->rank].bytes);
     bool even = true;
     coll.total_bytes = 0;
-    for (rank_t i = 0; i < coll.size; i++) {
+    for (tutti_rank_t i = 0; i < coll.size; i++) {
         coll.total_bytes += blocks[i].bytes;
         even &= blocks[i].bytes == coll.bytes;
     }
@@ -54,17 +54,18 @@ ucc_status_t stage_run_blocks(pipeline_lane_t *lane, stage_t stage, coll_buffer_
         return UCC_OK;
     }
 
-    bool has_all = !coll_kind_in(coll.kind, COLLS_ROOTED) || coll.rank == coll.root;
-    coll.in_place = has_all && memory_equal(own.memory, all.memory) &&
-                    own.base == coll_address(&all, blocks[coll.rank].offset);
+    bool has_all = !tutti_coll_kind_in(coll.kind, TUTTI_COLLS_ROOTED) || coll.rank == coll.root;
+    coll.in_place = has_all && tutti_memory_equal(own.memory, all.memory) &&
+                    own.base == tutti_coll_address(&all, blocks[coll.rank].offset);
     if (even) { /* the plain form, which precedes its vector form, has more algorithms */
         coll.kind--;
         all = side_at(&all, blocks[0].offset);
     } else {
-        coll.total_bytes = coll_kind_in(coll.kind, COLLS_PAIRWISE_SIZES) ? 0 : coll.total_bytes;
+        coll.total_bytes =
+            tutti_coll_kind_in(coll.kind, TUTTI_COLLS_PAIRWISE_SIZES) ? 0 : coll.total_bytes;
         all.blocks = blocks;
     }
-    bool gathers = stage.kind == COLL_ALLGATHERV || stage.kind == COLL_GATHERV;
+    bool gathers = stage.kind == TUTTI_COLL_ALLGATHERV || stage.kind == TUTTI_COLL_GATHERV;
     *(gathers ? &coll.src : &coll.dst) = own;
     if (has_all) {
         *(gathers ? &coll.dst : &coll.src) = all;

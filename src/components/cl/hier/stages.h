@@ -1,17 +1,16 @@
 /* Each hierarchical collective is a list of stages, most of them collectives on a subgroup. */
-#ifndef TUTTI_COMPONENTS_CL_HIER_STAGES_H
-#define TUTTI_COMPONENTS_CL_HIER_STAGES_H
+#pragma once
 
 #include "components/cl/hier/hierarchy.h"
 #include "schedule/pipeline.h"
 
 typedef struct {
-    const coll_t *coll;
+    const tutti_coll_t *coll;
     const hierarchy_t *hierarchy;
     size_t slice;
     /* Rooted kinds: the levels in the order that leads to the root, and the root of each. */
     uint8_t route[HIERARCHY_MAX_LEVELS];
-    rank_t roots[HIERARCHY_MAX_LEVELS];
+    tutti_rank_t roots[HIERARCHY_MAX_LEVELS];
     /* Kinds with blocks: the caller's buffer is laid out by position already. */
     bool unpacked;
 } hier_plan_t;
@@ -25,34 +24,32 @@ ucc_status_t plan_rooted(hier_plan_t *plan, size_t fragment_size, pipeline_param
 ucc_status_t plan_rails(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params);
 ucc_status_t plan_blocks(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params);
 
-static inline bool coll_is_users_reduction(const coll_t *coll)
+static inline bool coll_is_users_reduction(const tutti_coll_t *coll)
 {
-    return coll_kind_in(coll->kind, COLLS_REDUCING) && coll->reduction.generic;
+    return tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) && coll->reduction.generic;
 }
 
 /* A place in a buffer. */
-static inline coll_buffer_t side_at(const coll_buffer_t *side, size_t offset)
+static inline tutti_coll_buffer_t side_at(const tutti_coll_buffer_t *side, size_t offset)
 {
-    return (coll_buffer_t){coll_address(side, offset), NULL, side->memory};
+    return (tutti_coll_buffer_t){tutti_coll_address(side, offset), NULL, side->memory};
 }
 
-static inline coll_buffer_t lane_buffer(const pipeline_lane_t *lane)
+static inline tutti_coll_buffer_t lane_buffer(const pipeline_lane_t *lane)
 {
-    return (coll_buffer_t){lane->buffer, NULL, lane->mover.memory};
+    return (tutti_coll_buffer_t){lane->buffer, NULL, lane->mover.memory};
 }
 
 typedef struct {
-    const group_t *group;
-    coll_kind_t kind;
-    rank_t root;
+    const tutti_group_t *group;
+    tutti_coll_kind_t kind;
+    tutti_rank_t root;
     bool finishes; /* the last reduction, which divides an average */
 } stage_t;
 
 /* A collective on one vector; the parent's having no data makes it one without. */
-ucc_status_t stage_run(pipeline_lane_t *lane, stage_t stage, coll_buffer_t src, coll_buffer_t dst,
-                       size_t bytes);
+ucc_status_t stage_run(pipeline_lane_t *lane, stage_t stage, tutti_coll_buffer_t src,
+                       tutti_coll_buffer_t dst, size_t bytes);
 /* A vector form, between the own block and all, which lie packed as lane->blocks says. */
-ucc_status_t stage_run_blocks(pipeline_lane_t *lane, stage_t stage, coll_buffer_t own,
-                              coll_buffer_t all);
-
-#endif
+ucc_status_t stage_run_blocks(pipeline_lane_t *lane, stage_t stage, tutti_coll_buffer_t own,
+                              tutti_coll_buffer_t all);

@@ -2,13 +2,13 @@
 #include "components/cl/hier/stages.h"
 
 typedef struct {
-    coll_buffer_t src, dst;
+    tutti_coll_buffer_t src, dst;
     size_t bytes;
 } fragment_t;
 
 static fragment_t lane_fragment(const hier_plan_t *plan, const pipeline_lane_t *lane)
 {
-    const coll_t *coll = plan->coll;
+    const tutti_coll_t *coll = plan->coll;
     return (fragment_t){side_at(&coll->src, lane->offset), side_at(&coll->dst, lane->offset),
                         cut_clamp(coll->bytes, lane->offset, plan->slice)};
 }
@@ -26,9 +26,9 @@ static ucc_status_t leaders_stage(const void *state, pipeline_lane_t *lane)
     }
     fragment_t part = lane_fragment(plan, lane);
     stage_t stage = {level->group,
-                     level->top ? COLL_ALLREDUCE
-                     : up       ? COLL_REDUCE
-                                : COLL_BCAST,
+                     level->top ? TUTTI_COLL_ALLREDUCE
+                     : up       ? TUTTI_COLL_REDUCE
+                                : TUTTI_COLL_BCAST,
                      0, level->top};
     return stage_run(lane, stage, lane->stage == 0 ? part.src : part.dst, part.dst, part.bytes);
 }
@@ -46,23 +46,24 @@ static ucc_status_t from_root_stage(const void *state, pipeline_lane_t *lane)
     const hier_plan_t *plan = state;
     unsigned index = plan->route[plan->hierarchy->n_levels - 1 - lane->stage];
     fragment_t part = lane_fragment(plan, lane);
-    stage_t stage = {plan->hierarchy->levels[index].group, COLL_BCAST, plan->roots[index], false};
+    stage_t stage = {plan->hierarchy->levels[index].group, TUTTI_COLL_BCAST, plan->roots[index],
+                     false};
     return stage_run(lane, stage, part.dst, part.dst, part.bytes);
 }
 
 static ucc_status_t to_root_stage(const void *state, pipeline_lane_t *lane)
 {
     const hier_plan_t *plan = state;
-    const coll_t *coll = plan->coll;
+    const tutti_coll_t *coll = plan->coll;
     unsigned index = plan->route[lane->stage];
     const level_t *level = &plan->hierarchy->levels[index];
-    rank_t root = plan->roots[index];
+    tutti_rank_t root = plan->roots[index];
     /* The root's last level is the first that it does not lead, or else the top. */
     bool finishes =
         level->starts[root] == plan->hierarchy->positions[coll->root] && (root > 0 || level->top);
     fragment_t part = lane_fragment(plan, lane);
-    coll_buffer_t sum = coll->rank == coll->root ? part.dst : lane_buffer(lane);
-    return stage_run(lane, (stage_t){level->group, COLL_REDUCE, root, finishes},
+    tutti_coll_buffer_t sum = coll->rank == coll->root ? part.dst : lane_buffer(lane);
+    return stage_run(lane, (stage_t){level->group, TUTTI_COLL_REDUCE, root, finishes},
                      lane->stage == 0 ? part.src : sum, sum, part.bytes);
 }
 
@@ -72,7 +73,7 @@ static ucc_status_t to_root_stage(const void *state, pipeline_lane_t *lane)
  */
 ucc_status_t plan_rooted(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params)
 {
-    const coll_t *coll = plan->coll;
+    const tutti_coll_t *coll = plan->coll;
     const hierarchy_t *hierarchy = plan->hierarchy;
     if (coll_is_users_reduction(coll) && coll->root != 0) {
         return UCC_ERR_NOT_SUPPORTED; /* the root's own domain would come last, out of rank order */
@@ -84,10 +85,11 @@ ucc_status_t plan_rooted(hier_plan_t *plan, size_t fragment_size, pipeline_param
         plan->route[plan->roots[i] == level->group->rank ? n_rooted++ : hierarchy->n_levels - 1] =
             i;
     }
-    params->begin = coll_kind_in(coll->kind, COLLS_TO_ROOT) ? to_root_stage : from_root_stage;
+    params->begin =
+        tutti_coll_kind_in(coll->kind, TUTTI_COLLS_TO_ROOT) ? to_root_stage : from_root_stage;
     params->n_stages = hierarchy->n_levels;
     params->cut = cut_evenly(coll->bytes, fragment_size, 1, coll->element_size);
-    if (coll->kind == COLL_REDUCE && coll->rank != coll->root && n_rooted > 0) {
+    if (coll->kind == TUTTI_COLL_REDUCE && coll->rank != coll->root && n_rooted > 0) {
         params->buffer_bytes = params->cut.slice;
     }
     return UCC_OK;
@@ -97,31 +99,31 @@ ucc_status_t plan_rooted(hier_plan_t *plan, size_t fragment_size, pipeline_param
 static ucc_status_t rails_stage(const void *state, pipeline_lane_t *lane)
 {
     const hier_plan_t *plan = state;
-    const group_t *node = plan->hierarchy->node;
+    const tutti_group_t *node = plan->hierarchy->node;
     fragment_t part = lane_fragment(plan, lane);
     if (lane->stage == 0) {
         size_t share = cut_part(part.bytes, node->size, plan->coll->element_size);
-        for (rank_t i = 0; i < node->size; i++) {
+        for (tutti_rank_t i = 0; i < node->size; i++) {
             size_t offset = size_min(i * share, part.bytes);
-            lane->blocks[i] = (block_t){offset, cut_clamp(part.bytes, offset, share)};
+            lane->blocks[i] = (tutti_block_t){offset, cut_clamp(part.bytes, offset, share)};
         }
     }
-    block_t block = lane->blocks[node->rank];
-    coll_buffer_t own = side_at(&part.dst, block.offset);
+    tutti_block_t block = lane->blocks[node->rank];
+    tutti_coll_buffer_t own = side_at(&part.dst, block.offset);
     if (lane->stage == 0) {
-        return stage_run_blocks(lane, (stage_t){node, COLL_REDUCE_SCATTERV, 0, false}, own,
+        return stage_run_blocks(lane, (stage_t){node, TUTTI_COLL_REDUCE_SCATTERV, 0, false}, own,
                                 part.src);
     }
     if (lane->stage == 1) {
-        return stage_run(lane, (stage_t){plan->hierarchy->rail, COLL_ALLREDUCE, 0, true}, own, own,
-                         block.bytes);
+        return stage_run(lane, (stage_t){plan->hierarchy->rail, TUTTI_COLL_ALLREDUCE, 0, true}, own,
+                         own, block.bytes);
     }
-    return stage_run_blocks(lane, (stage_t){node, COLL_ALLGATHERV, 0, false}, own, part.dst);
+    return stage_run_blocks(lane, (stage_t){node, TUTTI_COLL_ALLGATHERV, 0, false}, own, part.dst);
 }
 
 ucc_status_t plan_rails(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params)
 {
-    const group_t *node = plan->hierarchy->node;
+    const tutti_group_t *node = plan->hierarchy->node;
     if (!node) {
         return UCC_ERR_NOT_SUPPORTED;
     }

@@ -1,6 +1,6 @@
 /* mc/cpu: host memory. All its work is done when a call returns. */
 #include "components/mc/cpu/kernels.h"
-#include "components/mc/mc.h"
+#include "plugin/mc.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,13 +17,13 @@ typedef struct {
     unsigned vectors;
 } cpu_config_t;
 
-static const config_field_t cpu_fields[] = {
+static const tutti_config_field_t cpu_fields[] = {
     {.name = "VECTORS",
      .fallback = "avx512",
      .doc = "The widest instruction set that reductions may use. Results do not depend on it.",
-     .type = CONFIG_CHOICE,
+     .type = TUTTI_CONFIG_CHOICE,
      .offset = offsetof(cpu_config_t, vectors),
-     .flags = CONFIG_HIDDEN,
+     .flags = TUTTI_CONFIG_HIDDEN,
      .choices = vectors_names},
     {0},
 };
@@ -61,18 +61,18 @@ static ucc_status_t cpu_report(const void *config, FILE *stream)
     return UCC_OK;
 }
 
-static ucc_status_t cpu_alloc(memory_t memory, bool staging, size_t bytes, void **buffer)
+static ucc_status_t cpu_alloc(tutti_memory_t memory, bool staging, size_t bytes, void **buffer)
 {
     return posix_memalign(buffer, 64, size_max(bytes, 1)) == 0 ? UCC_OK : UCC_ERR_NO_MEMORY;
 }
 
-static void cpu_free(memory_t memory, bool staging, size_t bytes, void *buffer)
+static void cpu_free(tutti_memory_t memory, bool staging, size_t bytes, void *buffer)
 {
     free(buffer);
 }
 
-static ucc_status_t cpu_copy(memory_t memory, void *dst, const void *src, size_t bytes,
-                             mc_fence_t **fence)
+static ucc_status_t cpu_copy(tutti_memory_t memory, void *dst, const void *src, size_t bytes,
+                             tutti_mc_fence_t **fence)
 {
     if (bytes > 0 && dst != src) {
         memcpy(dst, src, bytes);
@@ -81,25 +81,25 @@ static ucc_status_t cpu_copy(memory_t memory, void *dst, const void *src, size_t
     return UCC_OK;
 }
 
-static ucc_status_t cpu_reduce(const mc_reduce_t *work, mc_fence_t **fence)
+static ucc_status_t cpu_reduce(const tutti_mc_reduce_t *work, tutti_mc_fence_t **fence)
 {
     *fence = NULL;
     return work->reduction->host_kernel(work->dst, work->sources, work->n_sources, work->count,
                                         work->divisor, work->reduction);
 }
 
-static ucc_status_t cpu_test(mc_fence_t *fence, bool block)
+static ucc_status_t cpu_test(tutti_mc_fence_t *fence, bool block)
 {
     return UCC_OK;
 }
 
-static bool cpu_can_reduce(const reduction_t *reduction)
+static bool cpu_can_reduce(const tutti_reduction_t *reduction)
 {
     return reduction->host_kernel != NULL;
 }
 
-static const mc_iface_t cpu_iface = {
-    .component = {.layer = LAYER_MC,
+static const tutti_mc_iface_t cpu_iface = {
+    .component = {.layer = TUTTI_LAYER_MC,
                   .name = "mc/cpu",
                   .config = {cpu_fields, sizeof(cpu_config_t)},
                   .report = cpu_report},
@@ -114,4 +114,4 @@ static const mc_iface_t cpu_iface = {
     .host_kernel = kernel_find,
 };
 
-COMPONENT_EXPORT(cpu_iface);
+TUTTI_COMPONENT_EXPORT(cpu_iface);

@@ -12,7 +12,7 @@
 
 const vector_table_t *vectors_in_use = &vectors_portable;
 
-static const reduce_kernel_t kernels[DATATYPE_COUNT][UCC_OP_LAST];
+static const tutti_reduce_kernel_t kernels[TUTTI_DATATYPE_COUNT][UCC_OP_LAST];
 
 static NOINLINE ucc_status_t reduce_bulk(char *dst, const void *const *sources, unsigned n_sources,
                                          size_t count, unsigned divisor, unsigned entry)
@@ -23,8 +23,8 @@ static NOINLINE ucc_status_t reduce_bulk(char *dst, const void *const *sources, 
     if (done == count) {
         return UCC_OK;
     }
-    size_t offset = done * datatype_info[datatype].size;
-    const void *rest[REDUCE_MAX_SOURCES];
+    size_t offset = done * tutti_datatype_info[datatype].size;
+    const void *rest[TUTTI_REDUCE_MAX_SOURCES];
     for (unsigned s = 0; s < n_sources; s++) {
         rest[s] = (const char *)sources[s] + offset;
     }
@@ -51,9 +51,9 @@ static ALWAYS_INLINE bool is_floating(ucc_datatype_t datatype)
 /* An element is widened to an accumulator, combined with the others, and finished for storing. */
 #define KERNEL(name, datatype, op, vectorised, element_t, widen, combine, finish)                  \
     static ucc_status_t name(void *dst, const void *const *sources, unsigned n_sources,            \
-                             size_t count, unsigned divisor, const reduction_t *reduction)         \
+                             size_t count, unsigned divisor, const tutti_reduction_t *reduction)   \
     {                                                                                              \
-        const unsigned entry = DATATYPE_INDEX(datatype) * UCC_OP_LAST + UCC_OP_##op;               \
+        const unsigned entry = TUTTI_DATATYPE_INDEX(datatype) * UCC_OP_LAST + UCC_OP_##op;         \
         if (is_floating(datatype) && unlikely(!fp_mode_is_default())) {                            \
             return reduce_in_default_mode(dst, sources, n_sources, count, divisor, entry);         \
         }                                                                                          \
@@ -193,7 +193,7 @@ FLOAT_KERNELS(float128, FLOAT128, false, float128_t, long double, float128_widen
            type##_settle, type##_multiply, STORE)                                                  \
     static ucc_status_t type##_complex_sum(void *dst, const void *const *sources,                  \
                                            unsigned n_sources, size_t count, unsigned divisor,     \
-                                           const reduction_t *reduction)                           \
+                                           const tutti_reduction_t *reduction)                     \
     {                                                                                              \
         return type##_sum(dst, sources, n_sources, 2 * count, divisor, reduction);                 \
     }
@@ -234,17 +234,18 @@ PAIR_KERNELS(float64_index, FLOAT64_INDEX, isnan)
         [UCC_OP_BXOR] = signless##_bxor                                                            \
     }
 #define INTEGER_ROWS(bits)                                                                         \
-    [DATATYPE_INDEX(UCC_DT_INT##bits)] = INTEGER_ROW(int##bits, uint##bits),                       \
-    [DATATYPE_INDEX(UCC_DT_UINT##bits)] = INTEGER_ROW(uint##bits, uint##bits)
+    [TUTTI_DATATYPE_INDEX(UCC_DT_INT##bits)] = INTEGER_ROW(int##bits, uint##bits),                 \
+    [TUTTI_DATATYPE_INDEX(UCC_DT_UINT##bits)] = INTEGER_ROW(uint##bits, uint##bits)
 #define FLOAT_ROW(type, TYPE)                                                                      \
     KERNEL_ENTRY(TYPE, SUM, type##_sum), KERNEL_ENTRY(TYPE, PROD, type##_prod),                    \
         KERNEL_ENTRY(TYPE, MIN, type##_min), KERNEL_ENTRY(TYPE, MAX, type##_max)
 #define COMPLEX_ROW(type, TYPE)                                                                    \
     KERNEL_ENTRY(TYPE, SUM, type##_sum), KERNEL_ENTRY(TYPE, PROD, type##_prod)
 #define PAIR_ROW(type, datatype)                                                                   \
-    [DATATYPE_INDEX(datatype)] = {[UCC_OP_MINLOC] = type##_minloc, [UCC_OP_MAXLOC] = type##_maxloc}
+    [TUTTI_DATATYPE_INDEX(datatype)] = {                                                           \
+        [UCC_OP_MINLOC] = type##_minloc, [UCC_OP_MAXLOC] = type##_maxloc}
 
-static const reduce_kernel_t kernels[DATATYPE_COUNT][UCC_OP_LAST] = {
+static const tutti_reduce_kernel_t kernels[TUTTI_DATATYPE_COUNT][UCC_OP_LAST] = {
     INTEGER_ROWS(8),
     INTEGER_ROWS(16),
     INTEGER_ROWS(32),
@@ -264,9 +265,9 @@ static const reduce_kernel_t kernels[DATATYPE_COUNT][UCC_OP_LAST] = {
     PAIR_ROW(float64_index, UCCX_DT_FLOAT64_INDEX),
 };
 
-reduce_kernel_t kernel_find(unsigned datatype, ucc_reduction_op_t op)
+tutti_reduce_kernel_t kernel_find(unsigned datatype, ucc_reduction_op_t op)
 {
-    if (datatype >= DATATYPE_COUNT || (unsigned)op >= UCC_OP_LAST) {
+    if (datatype >= TUTTI_DATATYPE_COUNT || (unsigned)op >= UCC_OP_LAST) {
         return NULL;
     }
     return kernels[datatype][op == UCC_OP_AVG ? UCC_OP_SUM : op];

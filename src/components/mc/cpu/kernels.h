@@ -3,25 +3,24 @@
  * alignment or the place in the buffer: every NaN result is the default quiet NaN, a NaN wins any
  * minimum or maximum, and -0 is less than +0.
  */
-#ifndef TUTTI_COMPONENTS_MC_CPU_KERNELS_H
-#define TUTTI_COMPONENTS_MC_CPU_KERNELS_H
+#pragma once
 
-#include "utils/datatype.h"
+#include "plugin/datatype.h"
+#include "utils/common.h"
 
 /* Reduces as many elements as fill whole vectors, and returns how many that is. */
 typedef size_t (*vector_kernel_t)(char *dst, const void *const *sources, unsigned n_sources,
                                   size_t count, unsigned divisor);
 
 typedef struct {
-    vector_kernel_t kernels[DATATYPE_COUNT][UCC_OP_LAST];
+    vector_kernel_t kernels[TUTTI_DATATYPE_COUNT][UCC_OP_LAST];
 } vector_table_t;
 
-extern HIDDEN const vector_table_t vectors_avx512, vectors_avx2, vectors_portable;
-extern HIDDEN const vector_table_t *vectors_in_use;
+extern TUTTI_HIDDEN const vector_table_t vectors_avx512, vectors_avx2, vectors_portable;
+extern TUTTI_HIDDEN const vector_table_t *vectors_in_use;
 
 /* NULL where the pair has no meaning. */
-reduce_kernel_t kernel_find(unsigned datatype, ucc_reduction_op_t op);
+tutti_reduce_kernel_t kernel_find(unsigned datatype, ucc_reduction_op_t op);
 
-#define KERNEL_ENTRY(datatype, op, kernel) [DATATYPE_INDEX(UCC_DT_##datatype)][UCC_OP_##op] = kernel
-
-#endif
+#define KERNEL_ENTRY(datatype, op, kernel)                                                         \
+    [TUTTI_DATATYPE_INDEX(UCC_DT_##datatype)][UCC_OP_##op] = kernel

@@ -5,11 +5,11 @@ typedef struct {
     size_t pool_size;
 } cuda_config_t;
 
-static const config_field_t cuda_fields[] = {
+static const tutti_config_field_t cuda_fields[] = {
     {.name = "POOL_SIZE",
      .fallback = "2G",
      .doc = "The most bytes of idle staging buffers, device and pinned together, kept for reuse.",
-     .type = CONFIG_SIZE,
+     .type = TUTTI_CONFIG_SIZE,
      .offset = offsetof(cuda_config_t, pool_size)},
     {0},
 };
@@ -51,7 +51,7 @@ static ucc_status_t cuda_report(const void *config, FILE *stream)
 }
 
 /* Before cuInit the query fails at once. Pinned memory is host memory. */
-static bool cuda_detect(const void *address, memory_t *memory)
+static bool cuda_detect(const void *address, tutti_memory_t *memory)
 {
     CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                                    CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -64,17 +64,17 @@ static bool cuda_detect(const void *address, memory_t *memory)
         (type != CU_MEMORYTYPE_DEVICE && !managed)) {
         return false;
     }
-    *memory = (memory_t){managed ? UCC_MEMORY_TYPE_CUDA_MANAGED : UCC_MEMORY_TYPE_CUDA,
-                         device < 0 ? 0 : device};
+    *memory = (tutti_memory_t){managed ? UCC_MEMORY_TYPE_CUDA_MANAGED : UCC_MEMORY_TYPE_CUDA,
+                               device < 0 ? 0 : device};
     return true;
 }
 
-static ucc_status_t stream_own(int device, mc_stream_t *stream)
+static ucc_status_t stream_own(int device, tutti_mc_stream_t *stream)
 {
     ucc_status_t status = gpu_enter(device);
 
     if (status == UCC_OK) {
-        *stream = (mc_stream_t){gpus[device].stream, device};
+        *stream = (tutti_mc_stream_t){gpus[device].stream, device};
         gpu_leave();
     }
     return status;
@@ -101,7 +101,7 @@ static ucc_status_t stream_find_device(CUstream handle, int default_device, int 
     return status;
 }
 
-static ucc_status_t stream_adopt(void *handle, int default_device, mc_stream_t *stream)
+static ucc_status_t stream_adopt(void *handle, int default_device, tutti_mc_stream_t *stream)
 {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     int device;
@@ -119,7 +119,7 @@ static ucc_status_t stream_adopt(void *handle, int default_device, mc_stream_t *
     return status;
 }
 
-static ucc_status_t stream_create(int device, mc_stream_t *stream)
+static ucc_status_t stream_create(int device, tutti_mc_stream_t *stream)
 {
     CUstream handle = NULL;
     ucc_status_t status = gpu_enter(device);
@@ -128,16 +128,16 @@ static ucc_status_t stream_create(int device, mc_stream_t *stream)
         status = DRIVER(cuStreamCreateWithPriority, &handle, CU_STREAM_NON_BLOCKING, 0);
         gpu_leave();
     }
-    *stream = (mc_stream_t){handle, device};
+    *stream = (tutti_mc_stream_t){handle, device};
     return status;
 }
 
-static void stream_destroy(mc_stream_t stream)
+static void stream_destroy(tutti_mc_stream_t stream)
 {
     cuStreamDestroy(stream.handle);
 }
 
-static ucc_status_t stream_order(mc_stream_t first, mc_stream_t then)
+static ucc_status_t stream_order(tutti_mc_stream_t first, tutti_mc_stream_t then)
 {
     CUevent event;
     ucc_status_t status = gpu_enter(first.device);
@@ -155,7 +155,7 @@ static ucc_status_t stream_order(mc_stream_t first, mc_stream_t then)
     return status;
 }
 
-static ucc_status_t stream_copy(mc_stream_t stream, void *dst, const void *src, size_t bytes)
+static ucc_status_t stream_copy(tutti_mc_stream_t stream, void *dst, const void *src, size_t bytes)
 {
     if (bytes == 0 || dst == src) {
         return UCC_OK;
@@ -168,10 +168,10 @@ static ucc_status_t stream_copy(mc_stream_t stream, void *dst, const void *src, 
     return status;
 }
 
-static ucc_status_t cuda_copy(memory_t memory, void *dst, const void *src, size_t bytes,
-                              mc_fence_t **fence)
+static ucc_status_t cuda_copy(tutti_memory_t memory, void *dst, const void *src, size_t bytes,
+                              tutti_mc_fence_t **fence)
 {
-    mc_stream_t stream;
+    tutti_mc_stream_t stream;
     ucc_status_t status = stream_own(memory.device, &stream);
 
     if (status == UCC_OK) {
@@ -180,20 +180,20 @@ static ucc_status_t cuda_copy(memory_t memory, void *dst, const void *src, size_
     return status == UCC_OK ? fence_enqueue(stream, false, fence) : status;
 }
 
-static const mc_stream_ops_t stream_ops;
+static const tutti_mc_stream_ops_t stream_ops;
 
-static ucc_status_t cuda_reduce(const mc_reduce_t *work, mc_fence_t **fence)
+static ucc_status_t cuda_reduce(const tutti_mc_reduce_t *work, tutti_mc_fence_t **fence)
 {
-    mc_stream_t stream;
+    tutti_mc_stream_t stream;
     ucc_status_t status = stream_own(work->memory.device, &stream);
 
     if (status == UCC_OK) {
-        status = mc_reduce_on(&stream_ops, stream, work);
+        status = tutti_mc_reduce_on(&stream_ops, stream, work);
     }
     return status == UCC_OK ? fence_enqueue(stream, false, fence) : status;
 }
 
-static ucc_status_t cuda_test(mc_fence_t *fence, bool block)
+static ucc_status_t cuda_test(tutti_mc_fence_t *fence, bool block)
 {
     ucc_status_t status;
 
@@ -209,12 +209,12 @@ static ucc_status_t cuda_test(mc_fence_t *fence, bool block)
     return status;
 }
 
-static bool cuda_can_reduce(const reduction_t *reduction)
+static bool cuda_can_reduce(const tutti_reduction_t *reduction)
 {
     return !reduction->generic && gpu_has_type(reduction->datatype);
 }
 
-static const mc_identity_t *cuda_identity(int device)
+static const tutti_mc_identity_t *cuda_identity(int device)
 {
     return &gpus[device].identity;
 }
@@ -246,7 +246,7 @@ static ucc_status_t cuda_pin(int device, void *address, size_t bytes)
     if (status != UCC_OK) {
         return status;
     }
-    services->device_lock();
+    tutti_services->device_lock();
     status = DRIVER(cuMemHostRegister, address, bytes,
                     CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
     if (status == UCC_OK && (cuMemHostGetDevicePointer(&seen_as, address, 0) != CUDA_SUCCESS ||
@@ -255,7 +255,7 @@ static ucc_status_t cuda_pin(int device, void *address, size_t bytes)
         cuMemHostUnregister(address);
         status = UCC_ERR_NO_RESOURCE;
     }
-    services->device_unlock();
+    tutti_services->device_unlock();
     gpu_leave();
     return status;
 }
@@ -265,7 +265,7 @@ static void cuda_unpin(int device, void *address, size_t bytes)
     release_when_idle(device, RELEASE_REGISTERED, address, bytes);
 }
 
-static const mc_stream_ops_t stream_ops = {
+static const tutti_mc_stream_ops_t stream_ops = {
     .own = stream_own,
     .adopt = stream_adopt,
     .copy = stream_copy,
@@ -292,8 +292,8 @@ static const mc_stream_ops_t stream_ops = {
     .order = stream_order,
 };
 
-static const mc_iface_t cuda_iface = {
-    .component = {.layer = LAYER_MC,
+static const tutti_mc_iface_t cuda_iface = {
+    .component = {.layer = TUTTI_LAYER_MC,
                   .name = "mc/cuda",
                   .config = {cuda_fields, sizeof(cuda_config_t)},
                   .report = cuda_report},
@@ -310,4 +310,4 @@ static const mc_iface_t cuda_iface = {
     .streams = &stream_ops,
 };
 
-COMPONENT_EXPORT(cuda_iface);
+TUTTI_COMPONENT_EXPORT(cuda_iface);

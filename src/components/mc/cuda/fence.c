@@ -9,27 +9,28 @@
 #define SLAB_FENCES 256
 #define FAULT_CHECK_PERIOD NS_PER_SECOND
 
-struct mc_fence {
+struct tutti_mc_fence {
     _Alignas(64) atomic_uint reached;
     atomic_uint opened;
     int device;
     uint64_t since;
-    mc_fence_t *next;
+    tutti_mc_fence_t *next;
 };
 
 typedef struct slab {
-    mc_fence_t fences[SLAB_FENCES];
+    tutti_mc_fence_t fences[SLAB_FENCES];
     struct slab *next;
     int device;
 } slab_t;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static slab_t *slabs;
-static mc_fence_t *spare;
+static tutti_mc_fence_t *spare;
 
-ucc_status_t signal_enqueue(mc_stream_t stream, const mc_signal_t *signals, unsigned count)
+ucc_status_t signal_enqueue(tutti_mc_stream_t stream, const tutti_mc_signal_t *signals,
+                            unsigned count)
 {
-    CUstreamBatchMemOpParams steps[MC_MAX_SIGNALS];
+    CUstreamBatchMemOpParams steps[TUTTI_MC_MAX_SIGNALS];
 
     if (count == 0) {
         return UCC_OK;
@@ -57,7 +58,7 @@ ucc_status_t signal_enqueue(mc_stream_t stream, const mc_signal_t *signals, unsi
     return status;
 }
 
-void fence_discard(mc_fence_t *fence)
+void fence_discard(tutti_mc_fence_t *fence)
 {
     pthread_mutex_lock(&lock);
     fence->next = spare;
@@ -66,11 +67,11 @@ void fence_discard(mc_fence_t *fence)
 }
 
 /* Keeps the first fence for the caller. */
-static ucc_status_t slab_add(int device, mc_fence_t **fence)
+static ucc_status_t slab_add(int device, tutti_mc_fence_t **fence)
 {
     void *memory;
     ucc_status_t status =
-        pool_alloc((memory_t){UCC_MEMORY_TYPE_CUDA, device}, true, sizeof(slab_t), &memory);
+        pool_alloc((tutti_memory_t){UCC_MEMORY_TYPE_CUDA, device}, true, sizeof(slab_t), &memory);
     if (status != UCC_OK) {
         return status;
     }
@@ -87,10 +88,10 @@ static ucc_status_t slab_add(int device, mc_fence_t **fence)
     return UCC_OK;
 }
 
-ucc_status_t fence_enqueue(mc_stream_t stream, bool gate, mc_fence_t **result)
+ucc_status_t fence_enqueue(tutti_mc_stream_t stream, bool gate, tutti_mc_fence_t **result)
 {
     pthread_mutex_lock(&lock);
-    mc_fence_t *fence = spare;
+    tutti_mc_fence_t *fence = spare;
     spare = fence ? fence->next : NULL;
     pthread_mutex_unlock(&lock);
 
@@ -98,8 +99,8 @@ ucc_status_t fence_enqueue(mc_stream_t stream, bool gate, mc_fence_t **result)
     if (status != UCC_OK) {
         return status;
     }
-    *fence = (mc_fence_t){.device = stream.device};
-    mc_signal_t signals[] = {{&fence->reached, 1, false}, {&fence->opened, 1, true}};
+    *fence = (tutti_mc_fence_t){.device = stream.device};
+    tutti_mc_signal_t signals[] = {{&fence->reached, 1, false}, {&fence->opened, 1, true}};
     status = signal_enqueue(stream, signals, gate ? 2 : 1);
     if (status != UCC_OK) {
         fence_discard(fence);
@@ -132,12 +133,12 @@ ucc_status_t fault_check(int device, uint64_t *since)
                : driver_failure(result, "work on the GPU");
 }
 
-ucc_status_t fence_peek(mc_fence_t *fence)
+ucc_status_t fence_peek(tutti_mc_fence_t *fence)
 {
     return atomic_load(&fence->reached) ? UCC_OK : fault_check(fence->device, &fence->since);
 }
 
-void fence_open(mc_fence_t *gate)
+void fence_open(tutti_mc_fence_t *gate)
 {
     atomic_store(&gate->opened, 1);
 }
@@ -147,7 +148,7 @@ void fences_close(void)
     while (slabs) {
         slab_t *slab = slabs;
         slabs = slab->next;
-        pool_free((memory_t){UCC_MEMORY_TYPE_CUDA, slab->device}, true, sizeof *slab, slab);
+        pool_free((tutti_memory_t){UCC_MEMORY_TYPE_CUDA, slab->device}, true, sizeof *slab, slab);
     }
     spare = NULL;
 }

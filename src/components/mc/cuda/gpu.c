@@ -2,7 +2,7 @@
 #include "components/mc/cuda/gpu.h"
 
 #include "components/mc/cuda/launch.h"
-#include "utils/hash.h"
+#include "plugin/hash.h"
 
 #include <string.h>
 
@@ -10,7 +10,7 @@ __asm__(".pushsection .rodata\n"
         ".balign 16\n"
         "kernels_image: .incbin \"src/components/mc/cuda/kernels.fatbin\"\n"
         ".popsection");
-extern HIDDEN const char kernels_image[];
+extern TUTTI_HIDDEN const char kernels_image[];
 
 gpu_t gpus[GPU_MAX];
 
@@ -27,8 +27,8 @@ ucc_status_t driver_failure(CUresult result, const char *call)
 
 bool gpu_has_type(unsigned datatype)
 {
-    return datatype < DATATYPE_COUNT && datatype != DATATYPE_INDEX(UCC_DT_FLOAT128) &&
-           datatype != DATATYPE_INDEX(UCC_DT_FLOAT128_COMPLEX);
+    return datatype < TUTTI_DATATYPE_COUNT && datatype != TUTTI_DATATYPE_INDEX(UCC_DT_FLOAT128) &&
+           datatype != TUTTI_DATATYPE_INDEX(UCC_DT_FLOAT128_COMPLEX);
 }
 
 static ucc_status_t kernel_load(const gpu_t *gpu, const char *name, gpu_kernel_t *kernel)
@@ -56,10 +56,10 @@ static ucc_status_t kernels_load(gpu_t *gpu)
     if (status == UCC_OK) {
         status = kernel_load(gpu, "copy_bytes", &gpu->copy);
     }
-    for (unsigned type = 0; type < DATATYPE_COUNT && status == UCC_OK; type++) {
+    for (unsigned type = 0; type < TUTTI_DATATYPE_COUNT && status == UCC_OK; type++) {
         if (gpu_has_type(type)) {
             char name[40];
-            snprintf(name, sizeof name, "reduce_%s", datatype_info[type].name);
+            snprintf(name, sizeof name, "reduce_%s", tutti_datatype_info[type].name);
             status = kernel_load(gpu, name, &gpu->reductions[type]);
         }
     }
@@ -73,7 +73,7 @@ static uint64_t device_id(CUdevice handle)
 
     DRIVER(cuDeviceGetUuid, &uuid, handle);
     memcpy(words, &uuid, sizeof words);
-    return hash_mix(words[0], words[1]) | 1;
+    return tutti_hash_mix(words[0], words[1]) | 1;
 }
 
 static void identity_read(gpu_t *gpu)
@@ -81,9 +81,9 @@ static void identity_read(gpu_t *gpu)
     int count = 0;
     unsigned found = 0;
 
-    gpu->identity = (mc_identity_t){.id = device_id(gpu->handle)};
+    gpu->identity = (tutti_mc_identity_t){.id = device_id(gpu->handle)};
     DRIVER(cuDeviceGetCount, &count);
-    for (int ordinal = 0; ordinal < count && found < MC_MAX_REACH; ordinal++) {
+    for (int ordinal = 0; ordinal < count && found < TUTTI_MC_MAX_REACH; ordinal++) {
         CUdevice other;
         int reachable = 0;
         if (cuDeviceGet(&other, ordinal) == CUDA_SUCCESS && other != gpu->handle &&
@@ -146,11 +146,11 @@ ucc_status_t gpu_enter(int device)
     }
     gpu_t *gpu = &gpus[device];
     if (unlikely(!atomic_load(&gpu->ready))) {
-        services->device_lock();
+        tutti_services->device_lock();
         pthread_mutex_lock(&opening);
         ucc_status_t status = atomic_load(&gpu->ready) ? UCC_OK : gpu_open(gpu, device);
         pthread_mutex_unlock(&opening);
-        services->device_unlock();
+        tutti_services->device_unlock();
         if (status != UCC_OK) {
             return status;
         }

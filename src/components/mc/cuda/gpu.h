@@ -1,9 +1,9 @@
 /* mc/cuda's state for one GPU. It uses the driver's API, in the device's primary context. */
-#ifndef TUTTI_COMPONENTS_MC_CUDA_GPU_H
-#define TUTTI_COMPONENTS_MC_CUDA_GPU_H
+#pragma once
 
-#include "components/mc/stream.h"
-#include "utils/list.h"
+#include "plugin/list.h"
+#include "plugin/stream.h"
+#include "utils/common.h"
 
 #include <cuda.h>
 #include <pthread.h>
@@ -21,11 +21,11 @@ typedef struct {
     CUcontext context;
     CUstream stream;
     CUmodule module;
-    gpu_kernel_t copy, reductions[DATATYPE_COUNT];
-    mc_identity_t identity;
+    gpu_kernel_t copy, reductions[TUTTI_DATATYPE_COUNT];
+    tutti_mc_identity_t identity;
 } gpu_t;
 
-extern HIDDEN gpu_t gpus[GPU_MAX];
+extern TUTTI_HIDDEN gpu_t gpus[GPU_MAX];
 
 COLD ucc_status_t driver_failure(CUresult result, const char *call);
 
@@ -43,30 +43,31 @@ void gpus_close(void);
 bool gpu_has_type(unsigned datatype);
 
 /* Kernels; see launch.c. */
-ucc_status_t launch_jobs(mc_stream_t stream, const mc_jobs_t *jobs);
+ucc_status_t launch_jobs(tutti_mc_stream_t stream, const tutti_mc_jobs_t *jobs);
 
 /* Signals and fences; see fence.c. */
-ucc_status_t signal_enqueue(mc_stream_t stream, const mc_signal_t *signals, unsigned count);
-ucc_status_t fence_enqueue(mc_stream_t stream, bool gate, mc_fence_t **result);
-ucc_status_t fence_peek(mc_fence_t *fence);
-void fence_open(mc_fence_t *gate);
-void fence_discard(mc_fence_t *fence);
+ucc_status_t signal_enqueue(tutti_mc_stream_t stream, const tutti_mc_signal_t *signals,
+                            unsigned count);
+ucc_status_t fence_enqueue(tutti_mc_stream_t stream, bool gate, tutti_mc_fence_t **result);
+ucc_status_t fence_peek(tutti_mc_fence_t *fence);
+void fence_open(tutti_mc_fence_t *gate);
+void fence_discard(tutti_mc_fence_t *fence);
 ucc_status_t fault_check(int device, uint64_t *since);
 void fences_close(void);
 
 /* Other processes' memory; see share.c. */
-bool share_describe(int device, const void *address, size_t bytes, mc_share_t *share);
-ucc_status_t share_map(int device, uint64_t process, const mc_share_t *share, void **base,
-                       mc_mapping_t **result);
-void share_unmap(mc_mapping_t *mapping);
+bool share_describe(int device, const void *address, size_t bytes, tutti_mc_share_t *share);
+ucc_status_t share_map(int device, uint64_t process, const tutti_mc_share_t *share, void **base,
+                       tutti_mc_mapping_t **result);
+void share_unmap(tutti_mc_mapping_t *mapping);
 /* Ends that, with the device idle and its context current. */
-void share_release(mc_mapping_t *mapping);
+void share_release(tutti_mc_mapping_t *mapping);
 
 /* Memory; see pool.c and release.c. */
 typedef enum { RELEASE_DEVICE, RELEASE_PINNED, RELEASE_MAPPING, RELEASE_REGISTERED } release_t;
 
 typedef struct {
-    list_t link;
+    tutti_list_t link;
     void *address;
     size_t bytes;
     int device;
@@ -75,13 +76,11 @@ typedef struct {
 
 void pool_open(size_t limit);
 void pool_close(void);
-ucc_status_t pool_alloc(memory_t memory, bool staging, size_t bytes, void **buffer);
-void pool_free(memory_t memory, bool staging, size_t bytes, void *buffer);
+ucc_status_t pool_alloc(tutti_memory_t memory, bool staging, size_t bytes, void **buffer);
+void pool_free(tutti_memory_t memory, bool staging, size_t bytes, void *buffer);
 /* At once, or as soon as no stream is held. */
 void release_when_idle(int device, release_t kind, void *address, size_t bytes);
 /* Likewise for a list of holding_t from malloc, which it empties. */
-void releases_run(list_t *more);
+void releases_run(tutti_list_t *more);
 void hold_begin(void);
 void hold_end(void);
-
-#endif

@@ -3,7 +3,8 @@
 
 #include "components/mc/cuda/gpu.h"
 
-_Static_assert(REDUCE_MAX_SOURCES + MC_MAX_TARGETS <= LAUNCH_MAX_POINTERS, "any job must fit");
+_Static_assert(TUTTI_REDUCE_MAX_SOURCES + TUTTI_MC_MAX_TARGETS <= LAUNCH_MAX_POINTERS,
+               "any job must fit");
 
 #define BLOCK_BYTES ((size_t)LAUNCH_THREADS * LAUNCH_PACK_BYTES)
 
@@ -38,7 +39,8 @@ static ucc_status_t batch_flush(batch_t *batch)
                   0, batch->stream, parameters, NULL);
 }
 
-static ucc_status_t batch_add(batch_t *batch, const mc_job_t *job, size_t offset, size_t bytes)
+static ucc_status_t batch_add(batch_t *batch, const tutti_mc_job_t *job, size_t offset,
+                              size_t bytes)
 {
     unsigned n_pointers = job->n_sources + job->n_targets;
 
@@ -68,31 +70,31 @@ static ucc_status_t batch_add(batch_t *batch, const mc_job_t *job, size_t offset
 }
 
 /* Buffers are often equally misaligned, and then a short first job aligns the rest. */
-static size_t job_head_bytes(const mc_job_t *job, size_t element_size)
+static size_t job_head_bytes(const tutti_mc_job_t *job, size_t element_size)
 {
     size_t head = -(uintptr_t)job->targets[0] % LAUNCH_PACK_BYTES;
     return job->bytes > BLOCK_BYTES && head % element_size == 0 ? head : 0;
 }
 
-ucc_status_t launch_jobs(mc_stream_t stream, const mc_jobs_t *jobs)
+ucc_status_t launch_jobs(tutti_mc_stream_t stream, const tutti_mc_jobs_t *jobs)
 {
     ucc_status_t status = gpu_enter(stream.device);
     if (status != UCC_OK) {
         return status;
     }
     const gpu_t *gpu = &gpus[stream.device];
-    const reduction_t *reduction = jobs->reduction;
+    const tutti_reduction_t *reduction = jobs->reduction;
     batch_t batch = {.launch = {.veto = (const volatile uint32_t *)jobs->veto},
                      .kernel = &gpu->copy,
                      .stream = stream.handle};
     size_t element_size = 1;
-    mc_job_t job;
+    tutti_mc_job_t job;
 
     if (reduction) {
         batch.kernel = &gpu->reductions[reduction->datatype];
         batch.launch.op = reduction->op == UCC_OP_AVG ? UCC_OP_SUM : reduction->op;
         batch.launch.divisor = jobs->divisor;
-        element_size = datatype_info[reduction->datatype].size;
+        element_size = tutti_datatype_info[reduction->datatype].size;
     }
     while (status == UCC_OK && jobs->next(jobs->data, &job)) {
         size_t head = job_head_bytes(&job, element_size);

@@ -1,6 +1,5 @@
 /* The one parameter of every kernel. Both the C side and the kernels include this. */
-#ifndef TUTTI_COMPONENTS_MC_CUDA_LAUNCH_H
-#define TUTTI_COMPONENTS_MC_CUDA_LAUNCH_H
+#pragma once
 
 #include <stdint.h>
 
@@ -24,5 +23,3 @@ typedef struct {
     launch_job_t jobs[LAUNCH_MAX_JOBS];
     char *pointers[LAUNCH_MAX_POINTERS];
 } launch_t;
-
-#endif

@@ -7,25 +7,25 @@
 
 static struct {
     pthread_mutex_t lock;
-    list_t spare; /* the longest unused first */
-    list_t blank; /* records for reuse */
+    tutti_list_t spare; /* the longest unused first */
+    tutti_list_t blank; /* records for reuse */
     size_t bytes, limit;
 } pool = {PTHREAD_MUTEX_INITIALIZER, {&pool.spare, &pool.spare}, {&pool.blank, &pool.blank}, 0, 0};
 
 static void pool_trim(size_t limit)
 {
-    list_t surplus;
+    tutti_list_t surplus;
 
-    list_init(&surplus);
+    tutti_list_init(&surplus);
     pthread_mutex_lock(&pool.lock);
     while (pool.bytes > limit) {
-        list_t *oldest = pool.spare.next;
+        tutti_list_t *oldest = pool.spare.next;
         pool.bytes -= container_of(oldest, holding_t, link)->bytes;
-        list_remove(oldest);
-        list_append(&surplus, oldest);
+        tutti_list_remove(oldest);
+        tutti_list_append(&surplus, oldest);
     }
     pthread_mutex_unlock(&pool.lock);
-    if (!list_is_empty(&surplus)) {
+    if (!tutti_list_is_empty(&surplus)) {
         releases_run(&surplus);
     }
 }
@@ -46,13 +46,13 @@ static void *pool_take(int device, release_t kind, size_t bytes)
     void *address = NULL;
 
     pthread_mutex_lock(&pool.lock);
-    for (list_t *link = pool.spare.prev; link != &pool.spare; link = link->prev) {
+    for (tutti_list_t *link = pool.spare.prev; link != &pool.spare; link = link->prev) {
         const holding_t *holding = container_of(link, holding_t, link);
         if (holding->bytes == bytes && holding->kind == kind && holding->device == device) {
             address = holding->address;
             pool.bytes -= bytes;
-            list_remove(link);
-            list_append(&pool.blank, link);
+            tutti_list_remove(link);
+            tutti_list_append(&pool.blank, link);
             break;
         }
     }
@@ -65,17 +65,17 @@ static CUresult driver_alloc(bool pinned, size_t bytes, void **buffer)
     /* Otherwise this would spoil a graph that some other thread is capturing. */
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
 
-    services->device_lock();
+    tutti_services->device_lock();
     cuThreadExchangeStreamCaptureMode(&mode);
     CUresult result =
         pinned ? cuMemHostAlloc(buffer, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)
                : cuMemAlloc((CUdeviceptr *)buffer, bytes);
     cuThreadExchangeStreamCaptureMode(&mode);
-    services->device_unlock();
+    tutti_services->device_unlock();
     return result;
 }
 
-ucc_status_t pool_alloc(memory_t memory, bool staging, size_t bytes, void **buffer)
+ucc_status_t pool_alloc(tutti_memory_t memory, bool staging, size_t bytes, void **buffer)
 {
     bytes = size_class(bytes);
     *buffer = pool_take(memory.device, staging ? RELEASE_PINNED : RELEASE_DEVICE, bytes);
@@ -95,7 +95,7 @@ ucc_status_t pool_alloc(memory_t memory, bool staging, size_t bytes, void **buff
     return driver_status(result, staging ? "cuMemHostAlloc" : "cuMemAlloc");
 }
 
-void pool_free(memory_t memory, bool staging, size_t bytes, void *buffer)
+void pool_free(tutti_memory_t memory, bool staging, size_t bytes, void *buffer)
 {
     holding_t record = {.address = buffer,
                         .bytes = size_class(bytes),
@@ -107,15 +107,15 @@ void pool_free(memory_t memory, bool staging, size_t bytes, void *buffer)
         return;
     }
     pthread_mutex_lock(&pool.lock);
-    if (list_is_empty(&pool.blank)) {
+    if (tutti_list_is_empty(&pool.blank)) {
         holding = malloc(sizeof *holding);
     } else {
         holding = container_of(pool.blank.next, holding_t, link);
-        list_remove(&holding->link);
+        tutti_list_remove(&holding->link);
     }
     if (holding) {
         *holding = record;
-        list_append(&pool.spare, &holding->link);
+        tutti_list_append(&pool.spare, &holding->link);
         pool.bytes += record.bytes;
     }
     bool too_full = pool.bytes > pool.limit;
@@ -136,8 +136,8 @@ void pool_open(size_t limit)
 void pool_close(void)
 {
     pool_trim(0);
-    list_for_each_safe(link, &pool.blank) {
+    tutti_list_for_each_safe(link, &pool.blank) {
         free(container_of(link, holding_t, link));
     }
-    list_init(&pool.blank);
+    tutti_list_init(&pool.blank);
 }

@@ -7,7 +7,7 @@
 /* The lock is held throughout a release, so that no hold begins during one. */
 static struct {
     pthread_mutex_t lock;
-    list_t waiting;
+    tutti_list_t waiting;
     unsigned holds;
 } releases = {PTHREAD_MUTEX_INITIALIZER, {&releases.waiting, &releases.waiting}, 0};
 
@@ -34,38 +34,38 @@ static void release_now(const holding_t *holding)
     }
 }
 
-void releases_run(list_t *more)
+void releases_run(tutti_list_t *more)
 {
-    services->device_lock();
+    tutti_services->device_lock();
     pthread_mutex_lock(&releases.lock);
-    list_for_each_safe(link, more) {
-        list_remove(link);
-        list_append(&releases.waiting, link);
+    tutti_list_for_each_safe(link, more) {
+        tutti_list_remove(link);
+        tutti_list_append(&releases.waiting, link);
     }
     if (releases.holds == 0) {
-        list_for_each_safe(link, &releases.waiting) {
+        tutti_list_for_each_safe(link, &releases.waiting) {
             holding_t *holding = container_of(link, holding_t, link);
             release_now(holding);
             free(holding);
         }
-        list_init(&releases.waiting);
+        tutti_list_init(&releases.waiting);
     }
     pthread_mutex_unlock(&releases.lock);
-    services->device_unlock();
+    tutti_services->device_unlock();
 }
 
 void release_when_idle(int device, release_t kind, void *address, size_t bytes)
 {
     holding_t *holding = malloc(sizeof *holding);
-    list_t one;
+    tutti_list_t one;
 
     if (!holding) {
         log_warn("out of memory: %zu bytes that GPU %d uses cannot be released", bytes, device);
         return;
     }
     *holding = (holding_t){.address = address, .bytes = bytes, .device = device, .kind = kind};
-    list_init(&one);
-    list_append(&one, &holding->link);
+    tutti_list_init(&one);
+    tutti_list_append(&one, &holding->link);
     releases_run(&one);
 }
 
@@ -79,11 +79,11 @@ void hold_begin(void)
 void hold_end(void)
 {
     pthread_mutex_lock(&releases.lock);
-    bool due = --releases.holds == 0 && !list_is_empty(&releases.waiting);
+    bool due = --releases.holds == 0 && !tutti_list_is_empty(&releases.waiting);
     pthread_mutex_unlock(&releases.lock);
     if (due) {
-        list_t none;
-        list_init(&none);
+        tutti_list_t none;
+        tutti_list_init(&none);
         releases_run(&none);
     }
 }

@@ -4,10 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-_Static_assert(sizeof(CUipcMemHandle) == sizeof(((mc_share_t *)0)->handle), "a handle must fit");
+_Static_assert(sizeof(CUipcMemHandle) == sizeof(((tutti_mc_share_t *)0)->handle),
+               "a handle must fit");
 
-struct mc_mapping {
-    list_t link;
+struct tutti_mc_mapping {
+    tutti_list_t link;
     int device;
     uint64_t process, block;
     uint64_t start; /* in that process */
@@ -16,10 +17,10 @@ struct mc_mapping {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static list_t mappings = {&mappings, &mappings};
+static tutti_list_t mappings = {&mappings, &mappings};
 
 /* Managed, pool and VMM allocations have no handle of this kind. */
-bool share_describe(int device, const void *address, size_t bytes, mc_share_t *share)
+bool share_describe(int device, const void *address, size_t bytes, tutti_mc_share_t *share)
 {
     CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
                                    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
@@ -27,7 +28,7 @@ bool share_describe(int device, const void *address, size_t bytes, mc_share_t *s
                                    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
                                    CU_POINTER_ATTRIBUTE_RANGE_SIZE,
                                    CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID};
-    mc_share_t found = {0};
+    tutti_mc_share_t found = {0};
     unsigned capable = 0;
     int owner = -1;
     void *values[] = {&capable, &owner, &found.id, &found.base, &found.bytes, &found.block};
@@ -49,10 +50,10 @@ bool share_describe(int device, const void *address, size_t bytes, mc_share_t *s
     return shared;
 }
 
-static mc_mapping_t *find_block(int device, uint64_t process, uint64_t block)
+static tutti_mc_mapping_t *find_block(int device, uint64_t process, uint64_t block)
 {
-    list_for_each(link, &mappings) {
-        mc_mapping_t *mapping = container_of(link, mc_mapping_t, link);
+    tutti_list_for_each(link, &mappings) {
+        tutti_mc_mapping_t *mapping = container_of(link, tutti_mc_mapping_t, link);
         if (mapping->block == block && mapping->process == process && mapping->device == device) {
             return mapping;
         }
@@ -65,10 +66,10 @@ static mc_mapping_t *find_block(int device, uint64_t process, uint64_t block)
  * is while a stream is held or another team has it. But a handle maps its whole block, so that one
  * serves.
  */
-ucc_status_t share_map(int device, uint64_t process, const mc_share_t *share, void **base,
-                       mc_mapping_t **result)
+ucc_status_t share_map(int device, uint64_t process, const tutti_mc_share_t *share, void **base,
+                       tutti_mc_mapping_t **result)
 {
-    mc_mapping_t *made = malloc(sizeof *made), *mapping = NULL;
+    tutti_mc_mapping_t *made = malloc(sizeof *made), *mapping = NULL;
     ucc_status_t status = made ? gpu_enter(device) : UCC_ERR_NO_MEMORY;
     CUipcMemHandle handle;
 
@@ -76,14 +77,14 @@ ucc_status_t share_map(int device, uint64_t process, const mc_share_t *share, vo
         free(made);
         return status;
     }
-    *made = (mc_mapping_t){
+    *made = (tutti_mc_mapping_t){
         .device = device, .process = process, .block = share->block, .start = share->base};
     memcpy(&handle, share->handle, sizeof handle);
     pthread_mutex_lock(&lock);
     CUresult opening =
         cuIpcOpenMemHandle(&made->opened, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     if (opening == CUDA_SUCCESS) {
-        list_append(&mappings, &made->link);
+        tutti_list_append(&mappings, &made->link);
         mapping = made;
     } else {
         free(made);
@@ -101,17 +102,17 @@ ucc_status_t share_map(int device, uint64_t process, const mc_share_t *share, vo
     return mapping ? UCC_OK : driver_failure(opening, "cuIpcOpenMemHandle");
 }
 
-void share_unmap(mc_mapping_t *mapping)
+void share_unmap(tutti_mc_mapping_t *mapping)
 {
     release_when_idle(mapping->device, RELEASE_MAPPING, mapping, 0);
 }
 
-void share_release(mc_mapping_t *mapping)
+void share_release(tutti_mc_mapping_t *mapping)
 {
     pthread_mutex_lock(&lock);
     if (--mapping->users == 0) {
         cuIpcCloseMemHandle(mapping->opened);
-        list_remove(&mapping->link);
+        tutti_list_remove(&mapping->link);
         free(mapping);
     }
     pthread_mutex_unlock(&lock);

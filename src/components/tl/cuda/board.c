@@ -17,7 +17,7 @@
  * put on a stream without waiting. The name goes when all have attached, or when the last one
  * leaves.
  */
-static const char *board_name(const group_t *group, char name[NAME_BYTES])
+static const char *board_name(const tutti_group_t *group, char name[NAME_BYTES])
 {
     snprintf(name, NAME_BYTES, "/tutti-cuda-%016" PRIx64, group->key);
     return name;
@@ -44,7 +44,7 @@ static int file_open(const char *name, size_t bytes, int *result)
     }
 }
 
-static void file_close(const group_t *group, int file)
+static void file_close(const tutti_group_t *group, int file)
 {
     char name[NAME_BYTES];
 
@@ -67,11 +67,12 @@ static slot_t *slot_at(const board_t *board, unsigned index)
     return (slot_t *)((char *)board->header + slots_offset() + index * board->slot_bytes);
 }
 
-ucc_status_t board_attach(board_t *board, const group_t *group, const device_call_t *call)
+ucc_status_t board_attach(board_t *board, const tutti_group_t *group,
+                          const tutti_device_call_t *call)
 {
     char name[NAME_BYTES];
-    size_t member_bytes =
-        size_round_up(sizeof(member_t) + SIDES * group->size * sizeof(block_t), _Alignof(slot_t));
+    size_t member_bytes = size_round_up(
+        sizeof(member_t) + SIDES * group->size * sizeof(tutti_block_t), _Alignof(slot_t));
     size_t slot_bytes = sizeof(slot_t) + group->size * member_bytes;
     size_t bytes = size_round_up(slots_offset() + BOARD_SLOTS * slot_bytes, 64 * KIB);
     int file = -1;
@@ -141,7 +142,7 @@ static slot_t *slot_find(const board_t *board, uint64_t operation)
 }
 
 /* Each rank opens slots from its own share, so one that runs far ahead cannot starve the others. */
-static slot_t *slot_open(const board_t *board, const task_t *task)
+static slot_t *slot_open(const board_t *board, const tutti_task_t *task)
 {
     unsigned share = BOARD_SLOTS / board->group->size;
 
@@ -157,7 +158,7 @@ static slot_t *slot_open(const board_t *board, const task_t *task)
     return NULL;
 }
 
-ucc_status_t board_join(board_t *board, const task_t *task, bool may_pass, slot_t **slot)
+ucc_status_t board_join(board_t *board, const tutti_task_t *task, bool may_pass, slot_t **slot)
 {
     if (!board_try_lock(board->header)) {
         return UCC_INPROGRESS;
@@ -168,9 +169,9 @@ ucc_status_t board_join(board_t *board, const task_t *task, bool may_pass, slot_
     /* Lessons apply only where no rank has opened a slot, so that all decide alike. */
     *slot = slot_find(board, task->operation);
     if (!*slot && may_pass && (lessons & LESSON_ONE_EACH)) {
-        status = DEVICE_PASS;
+        status = TUTTI_DEVICE_PASS;
     } else if (!*slot && (lessons & LESSON_UNREACHABLE)) {
-        status = DEVICE_TO_HOST;
+        status = TUTTI_DEVICE_TO_HOST;
     } else if (!*slot) {
         *slot = slot_open(board, task);
         status = *slot ? UCC_OK : UCC_INPROGRESS;

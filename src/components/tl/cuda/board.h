@@ -3,10 +3,10 @@
  * the ranks describe their buffers and where their streams signal each other. All zeros is its
  * start.
  */
-#ifndef TUTTI_COMPONENTS_TL_CUDA_BOARD_H
-#define TUTTI_COMPONENTS_TL_CUDA_BOARD_H
+#pragma once
 
-#include "components/tl/device.h"
+#include "plugin/device.h"
+#include "utils/common.h"
 
 #define BOARD_MAX_RANKS 32
 #define BOARD_SLOTS 256
@@ -22,9 +22,9 @@ typedef struct {
     _Alignas(64) bool triggered;
     bool may_pass;
     uint64_t process;
-    mc_identity_t gpu;
-    mc_share_t shares[SIDES];
-    block_t blocks[]; /* by side, then by rank; the offsets are addresses in that process */
+    tutti_mc_identity_t gpu;
+    tutti_mc_share_t shares[SIDES];
+    tutti_block_t blocks[]; /* by side, then by rank; the offsets are addresses in that process */
 } member_t;
 
 /* slot_t.state. Once all have arrived, the count and the volunteers no longer change. */
@@ -36,7 +36,7 @@ typedef struct {
 typedef struct {
     _Alignas(128) _Atomic uint64_t state;
     uint64_t signature;
-    rank_t size;
+    tutti_rank_t size;
     atomic_uint arrived; /* a bit for each rank */
     atomic_uint launched;
 
@@ -59,23 +59,22 @@ typedef struct {
 
 typedef struct {
     board_header_t *header; /* NULL until it is attached */
-    const group_t *group;
+    const tutti_group_t *group;
     size_t bytes, slot_bytes, member_bytes;
     int file;
-    const mc_stream_ops_t *streams;
+    const tutti_mc_stream_ops_t *streams;
     int device;
 } board_t;
 
-ucc_status_t board_attach(board_t *board, const group_t *group, const device_call_t *call);
+ucc_status_t board_attach(board_t *board, const tutti_group_t *group,
+                          const tutti_device_call_t *call);
 void board_detach(board_t *board);
 
 /* Finds or opens the task's slot. UCC_INPROGRESS while there is no room. */
-ucc_status_t board_join(board_t *board, const task_t *task, bool may_pass, slot_t **slot);
+ucc_status_t board_join(board_t *board, const tutti_task_t *task, bool may_pass, slot_t **slot);
 void board_leave(board_t *board, slot_t *slot);
 
-static inline member_t *board_member(const board_t *board, const slot_t *slot, rank_t rank)
+static inline member_t *board_member(const board_t *board, const slot_t *slot, tutti_rank_t rank)
 {
     return (member_t *)((char *)(slot + 1) + rank * board->member_bytes);
 }
-
-#endif

@@ -19,18 +19,20 @@
 #define REASON_WAIT (500 * NS_PER_MS)
 #define CANCEL_WAIT (200 * NS_PER_MS)
 
-_Static_assert(BOARD_MAX_RANKS <= MC_MAX_TARGETS && BOARD_MAX_RANKS + 2 <= MC_MAX_SIGNALS,
+_Static_assert(BOARD_MAX_RANKS <= TUTTI_MC_MAX_TARGETS &&
+                   BOARD_MAX_RANKS + 2 <= TUTTI_MC_MAX_SIGNALS,
                "limits");
 
 /*
  * Ranks that such a collective does not need to hear from may finish it on the host, and go away.
  */
 enum {
-    COLLS_FINISHED_ALONE = COLLS_ROOTED | UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_REDUCE_SCATTERV
+    COLLS_FINISHED_ALONE =
+        TUTTI_COLLS_ROOTED | UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_REDUCE_SCATTERV
 };
 
 typedef struct {
-    device_call_t *call;
+    tutti_device_call_t *call;
     cuda_team_t *team;
     slot_t *slot; /* NULL until it has one */
     member_t *self;
@@ -43,24 +45,24 @@ typedef struct {
     uint64_t began, since, vetoed;
 } run_t;
 
-_Static_assert(sizeof(run_t) <= TASK_STATE_BYTES, "a run must fit in its task");
+_Static_assert(sizeof(run_t) <= TUTTI_TASK_STATE_BYTES, "a run must fit in its task");
 
 typedef struct {
-    mc_signal_t steps[MC_MAX_SIGNALS];
+    tutti_mc_signal_t steps[TUTTI_MC_MAX_SIGNALS];
     unsigned count;
 } signals_t;
 
-static run_t *run_of(task_t *task)
+static run_t *run_of(tutti_task_t *task)
 {
     return (run_t *)task->state;
 }
 
-static member_t *member_of(const run_t *run, rank_t rank)
+static member_t *member_of(const run_t *run, tutti_rank_t rank)
 {
     return board_member(&run->team->board, run->slot, rank);
 }
 
-static bool all_arrived(const task_t *task, uint64_t state)
+static bool all_arrived(const tutti_task_t *task, uint64_t state)
 {
     return (state & STATE_ARRIVALS) == task->coll.size;
 }
@@ -73,7 +75,7 @@ static uint64_t process_token(void)
 
     if (unlikely(value == 0)) {
         memcpy(&value, (const void *)getauxval(AT_RANDOM), sizeof value); // NOLINT
-        value = hash_mix(hash_mix(value, 0) >> 8, getpid()) | 1;
+        value = tutti_hash_mix(tutti_hash_mix(value, 0) >> 8, getpid()) | 1;
         atomic_store(&token, value);
     }
     return value;
@@ -81,15 +83,15 @@ static uint64_t process_token(void)
 
 static void signals_write(signals_t *signals, atomic_uint *word, uint32_t value)
 {
-    signals->steps[signals->count++] = (mc_signal_t){word, value, false};
+    signals->steps[signals->count++] = (tutti_mc_signal_t){word, value, false};
 }
 
 static void signals_wait(signals_t *signals, atomic_uint *word, uint32_t bits)
 {
-    signals->steps[signals->count++] = (mc_signal_t){word, bits, true};
+    signals->steps[signals->count++] = (tutti_mc_signal_t){word, bits, true};
 }
 
-static void signals_follow(signals_t *signals, task_t *task)
+static void signals_follow(signals_t *signals, tutti_task_t *task)
 {
     run_t *run = run_of(task);
 
@@ -98,7 +100,7 @@ static void signals_follow(signals_t *signals, task_t *task)
     run->follows = true;
 }
 
-static ucc_status_t signals_flush(signals_t *signals, const device_call_t *call)
+static ucc_status_t signals_flush(signals_t *signals, const tutti_device_call_t *call)
 {
     unsigned count = signals->count;
 
@@ -106,17 +108,17 @@ static ucc_status_t signals_flush(signals_t *signals, const device_call_t *call)
     return call->streams->signal(call->stream, signals->steps, count);
 }
 
-static ucc_status_t gpu_failure(const task_t *task, ucc_status_t status)
+static ucc_status_t gpu_failure(const tutti_task_t *task, ucc_status_t status)
 {
-    return services->task_fail(task, NULL, status, "CUDA failed on this rank's GPU");
+    return tutti_services->task_fail(task, NULL, status, "CUDA failed on this rank's GPU");
 }
 
-static bool describe(task_t *task)
+static bool describe(tutti_task_t *task)
 {
-    const coll_t *coll = &task->coll;
-    const device_call_t *call = run_of(task)->call;
+    const tutti_coll_t *coll = &task->coll;
+    const tutti_device_call_t *call = run_of(task)->call;
     member_t *self = run_of(task)->self;
-    const coll_buffer_t *sides[SIDES] = {&coll->src, &coll->dst};
+    const tutti_coll_buffer_t *sides[SIDES] = {&coll->src, &coll->dst};
 
     atomic_store_explicit(&self->ready, !call->triggered, memory_order_relaxed);
     atomic_store_explicit(&self->finished, 0, memory_order_relaxed);
@@ -126,16 +128,17 @@ static bool describe(task_t *task)
     self->process = process_token();
     self->gpu = *call->streams->identity(call->stream.device);
     for (unsigned s = 0; s < SIDES; s++) {
-        block_t extent = side_extent(coll, sides[s]);
-        rank_t count = side_count(coll, sides[s]);
-        for (rank_t i = 0; i < coll->size; i++) {
-            block_t block = i < count ? coll_block(coll, sides[s], i) : (block_t){0, 0};
+        tutti_block_t extent = tutti_side_extent(coll, sides[s]);
+        tutti_rank_t count = tutti_side_count(coll, sides[s]);
+        for (tutti_rank_t i = 0; i < coll->size; i++) {
+            tutti_block_t block =
+                i < count ? tutti_coll_block(coll, sides[s], i) : (tutti_block_t){0, 0};
             block.offset += (uintptr_t)sides[s]->base;
             self->blocks[s * coll->size + i] = block;
         }
         self->shares[s].bytes = 0;
         if (extent.bytes &&
-            !call->streams->share(call->stream.device, coll_address(sides[s], extent.offset),
+            !call->streams->share(call->stream.device, tutti_coll_address(sides[s], extent.offset),
                                   extent.bytes, &self->shares[s])) {
             return false;
         }
@@ -145,12 +148,12 @@ static bool describe(task_t *task)
 
 static ucc_status_t map_buffers(run_t *run, plan_t *plan)
 {
-    const device_call_t *call = run->call;
+    const tutti_device_call_t *call = run->call;
     ucc_status_t status = UCC_OK;
 
     for (unsigned i = 0; i < plan->coll->size * SIDES && status == UCC_OK; i++) {
         const member_t *member = plan->members[i / SIDES];
-        const mc_share_t *share = &member->shares[i % SIDES];
+        const tutti_mc_share_t *share = &member->shares[i % SIDES];
         void *base = (void *)share->base; // NOLINT(performance-no-int-to-ptr)
 
         if (share->bytes && member->process != run->self->process) {
@@ -164,7 +167,7 @@ static ucc_status_t map_buffers(run_t *run, plan_t *plan)
 }
 
 /* The first leader releases everyone, once the others have finished. */
-static void signals_close(signals_t *signals, task_t *task, const plan_t *plan)
+static void signals_close(signals_t *signals, tutti_task_t *task, const plan_t *plan)
 {
     run_t *run = run_of(task);
     bool triggered = run->call->triggered;
@@ -174,31 +177,32 @@ static void signals_close(signals_t *signals, task_t *task, const plan_t *plan)
         if (triggered) {
             signals_follow(signals, task);
         }
-        for (rank_t i = 0; i < plan->n_leaders && plan->own_index == 0; i++) {
+        for (tutti_rank_t i = 0; i < plan->n_leaders && plan->own_index == 0; i++) {
             run->awaited |= 1u << plan->leaders[i];
         }
         return;
     }
-    for (rank_t i = 1; i < plan->n_leaders; i++) {
+    for (tutti_rank_t i = 1; i < plan->n_leaders; i++) {
         signals_wait(signals, &member_of(run, plan->leaders[i])->finished, 1);
     }
     signals_write(signals, &run->slot->released, ALL_RANKS);
 }
 
-static ucc_status_t launch(task_t *task, plan_t *plan)
+static ucc_status_t launch(tutti_task_t *task, plan_t *plan)
 {
     run_t *run = run_of(task);
-    const coll_t *coll = &task->coll;
+    const tutti_coll_t *coll = &task->coll;
     signals_t signals;
-    mc_jobs_t jobs = {plan_next_job, plan,
-                      coll_kind_in(coll->kind, COLLS_REDUCING) ? &coll->reduction : NULL,
-                      coll->reduction.divisor, &run->slot->veto};
+    tutti_mc_jobs_t jobs = {plan_next_job, plan,
+                            tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) ? &coll->reduction
+                                                                                 : NULL,
+                            coll->reduction.divisor, &run->slot->veto};
 
     signals.count = 0;
     if (run->call->triggered && plan->n_leaders > 1) {
         signals_write(&signals, &run->self->ready, 1);
     }
-    for (rank_t rank = 0; rank < coll->size; rank++) {
+    for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
         if (rank != coll->rank && !atomic_load(&plan->members[rank]->ready)) {
             signals_wait(&signals, &member_of(run, rank)->ready, 1);
         }
@@ -218,12 +222,12 @@ static ucc_status_t launch(task_t *task, plan_t *plan)
 }
 
 /* Every volunteer comes to the same verdict: 0, or the state bit that ends the collective here. */
-static uint64_t judge(const task_t *task, const plan_t *plan, board_header_t *header)
+static uint64_t judge(const tutti_task_t *task, const plan_t *plan, board_header_t *header)
 {
     bool all_may_pass = true, any_triggered = false;
     unsigned lessons = plan->n_gpus > 1 ? LESSON_SEVERAL : 0;
 
-    for (rank_t rank = 0; rank < task->coll.size; rank++) {
+    for (tutti_rank_t rank = 0; rank < task->coll.size; rank++) {
         all_may_pass &= plan->members[rank]->may_pass;
         any_triggered |= plan->members[rank]->triggered;
     }
@@ -243,7 +247,7 @@ static uint64_t judge(const task_t *task, const plan_t *plan, board_header_t *he
 }
 
 /* For a volunteer, once all have arrived. */
-static ucc_status_t lead_if_chosen(task_t *task)
+static ucc_status_t lead_if_chosen(tutti_task_t *task)
 {
     run_t *run = run_of(task);
     board_t *board = &run->team->board;
@@ -259,20 +263,22 @@ static ucc_status_t lead_if_chosen(task_t *task)
         return UCC_OK;
     }
     /* The library's own stream serves every collective, so it must never wait for one. */
-    for (rank_t rank = 0; rank < task->coll.size && !run->call->triggered; rank++) {
+    for (tutti_rank_t rank = 0; rank < task->coll.size && !run->call->triggered; rank++) {
         if (!atomic_load(&plan.members[rank]->ready)) {
             return UCC_OK;
         }
     }
     run->may_lead = false;
-    ucc_status_t status =
-        coll_kind_in(task->coll.kind, COLLS_PAIRWISE_SIZES) ? plan_check(&plan, task) : UCC_OK;
+    ucc_status_t status = tutti_coll_kind_in(task->coll.kind, TUTTI_COLLS_PAIRWISE_SIZES)
+                              ? plan_check(&plan, task)
+                              : UCC_OK;
     if (status != UCC_OK || map_buffers(run, &plan) == UCC_OK) {
         return status == UCC_OK ? launch(task, &plan) : status;
     }
     if (plan.n_leaders > 1) {
-        return services->task_fail(task, NULL, UCC_ERR_NO_RESOURCE,
-                                   "cannot map another rank's GPU memory; UCC_TLS=^cuda avoids it");
+        return tutti_services->task_fail(
+            task, NULL, UCC_ERR_NO_RESOURCE,
+            "cannot map another rank's GPU memory; UCC_TLS=^cuda avoids it");
     }
     if (!run->team->mappings.has_worked) {
         log_warn(
@@ -284,7 +290,7 @@ static ucc_status_t lead_if_chosen(task_t *task)
 }
 
 /* A triggered rank stays a volunteer only if all arrive within a short time. */
-static uint64_t linger(task_t *task, uint64_t state)
+static uint64_t linger(tutti_task_t *task, uint64_t state)
 {
     run_t *run = run_of(task);
     bool wanted =
@@ -306,7 +312,7 @@ static uint64_t linger(task_t *task, uint64_t state)
     return state;
 }
 
-static ucc_status_t place_on_stream(task_t *task, uint64_t state)
+static ucc_status_t place_on_stream(tutti_task_t *task, uint64_t state)
 {
     run_t *run = run_of(task);
     signals_t signals;
@@ -331,7 +337,7 @@ static ucc_status_t place_on_stream(task_t *task, uint64_t state)
     return status == UCC_OK ? UCC_OK : gpu_failure(task, status);
 }
 
-static void cuda_withdraw(task_t *task)
+static void cuda_withdraw(tutti_task_t *task)
 {
     run_t *run = run_of(task);
     uint64_t state = run->slot ? atomic_load(&run->slot->state) : 0;
@@ -342,10 +348,10 @@ static void cuda_withdraw(task_t *task)
     }
 }
 
-static ucc_status_t arrive(task_t *task)
+static ucc_status_t arrive(tutti_task_t *task)
 {
     run_t *run = run_of(task);
-    rank_t rank = task->coll.rank;
+    tutti_rank_t rank = task->coll.rank;
     slot_t *slot;
     ucc_status_t status = board_join(&run->team->board, task, run->call->may_pass, &slot);
 
@@ -358,9 +364,9 @@ static ucc_status_t arrive(task_t *task)
         uint64_t signature = run->slot->signature;
         board_leave(&run->team->board, run->slot);
         run->slot = NULL;
-        rank_t other = others ? (rank_t)__builtin_ctz(others) : task->coll.size;
+        tutti_rank_t other = others ? (tutti_rank_t)__builtin_ctz(others) : task->coll.size;
         return other < task->coll.size
-                   ? services->task_mismatch(task, task_peer(task, other), signature)
+                   ? tutti_services->task_mismatch(task, tutti_task_peer(task, other), signature)
                    : UCC_INPROGRESS;
     }
     run->self = member_of(run, rank);
@@ -378,18 +384,18 @@ static ucc_status_t arrive(task_t *task)
  * Going to the host is always safe while a rank is missing, but a held stream makes it a last
  * resort.
  */
-static void lose_patience(task_t *task)
+static void lose_patience(tutti_task_t *task)
 {
     run_t *run = run_of(task);
     double patience = run->team->config->patience;
 
     if (run->call->triggered ||
-        (run->call->watched && !coll_kind_in(task->coll.kind, COLLS_FINISHED_ALONE))) {
+        (run->call->watched && !tutti_coll_kind_in(task->coll.kind, COLLS_FINISHED_ALONE))) {
         return;
     }
     /* With no watchdog to tell, a rank that has never used its GPU is likely on the host. */
     if (!run->call->watched &&
-        (rank_t)__builtin_popcount(run->team->board.header->attached) < task->group->size) {
+        (tutti_rank_t)__builtin_popcount(run->team->board.header->attached) < task->group->size) {
         patience /= 10;
     }
     run->began = run->began ? run->began : clock_coarse();
@@ -399,7 +405,7 @@ static void lose_patience(task_t *task)
 }
 
 /* After a veto the result is void. The core should soon hear why, and say so better than we can. */
-static ucc_status_t await_reason(task_t *task)
+static ucc_status_t await_reason(tutti_task_t *task)
 {
     run_t *run = run_of(task);
 
@@ -408,11 +414,11 @@ static ucc_status_t await_reason(task_t *task)
         return UCC_INPROGRESS;
     }
     ucc_status_t status = (ucc_status_t)atomic_load(&run->slot->veto);
-    return services->task_fail(task, NULL, status < UCC_OK ? status : UCC_ERR_NO_MESSAGE,
-                               "another rank has given it up");
+    return tutti_services->task_fail(task, NULL, status < UCC_OK ? status : UCC_ERR_NO_MESSAGE,
+                                     "another rank has given it up");
 }
 
-static ucc_status_t await_release(task_t *task)
+static ucc_status_t await_release(tutti_task_t *task)
 {
     run_t *run = run_of(task);
     slot_t *slot = run->slot;
@@ -435,10 +441,10 @@ static ucc_status_t await_release(task_t *task)
     return status == UCC_INPROGRESS ? status : gpu_failure(task, status);
 }
 
-static ucc_status_t cuda_advance(task_t *task)
+static ucc_status_t cuda_advance(tutti_task_t *task)
 {
     run_t *run = run_of(task);
-    ucc_status_t status = run->slot ? UCC_OK : run->withdrawn ? DEVICE_TO_HOST : arrive(task);
+    ucc_status_t status = run->slot ? UCC_OK : run->withdrawn ? TUTTI_DEVICE_TO_HOST : arrive(task);
 
     if (status == UCC_INPROGRESS) {
         lose_patience(task);
@@ -455,11 +461,11 @@ static ucc_status_t cuda_advance(task_t *task)
         state = atomic_load(&run->slot->state);
     }
     if (state & STATE_PASS) {
-        return DEVICE_PASS;
+        return TUTTI_DEVICE_PASS;
     }
     if ((state & STATE_TO_HOST) && !run->resumed) {
         if (!run->follows || atomic_load(&run->self->ready)) {
-            return DEVICE_TO_HOST;
+            return TUTTI_DEVICE_TO_HOST;
         }
     } else if (!all_arrived(task, state) && !run->resumed) {
         lose_patience(task);
@@ -468,18 +474,18 @@ static ucc_status_t cuda_advance(task_t *task)
 }
 
 /* A side must lie in one allocation that has a handle, unless the collective is about to pass. */
-static bool cuda_takes(const offer_t *offer, const device_call_t *call, const coll_t *coll,
-                       const coll_buffer_t *side)
+static bool cuda_takes(const tutti_offer_t *offer, const tutti_device_call_t *call,
+                       const tutti_coll_t *coll, const tutti_coll_buffer_t *side)
 {
     const board_header_t *header = ((const cuda_team_t *)offer->owner)->board.header;
-    block_t extent = side_extent(coll, side);
+    tutti_block_t extent = tutti_side_extent(coll, side);
 
     return (call->may_pass && header && (atomic_load(&header->lessons) & LESSON_ONE_EACH)) ||
-           call->streams->share(call->stream.device, coll_address(side, extent.offset),
+           call->streams->share(call->stream.device, tutti_coll_address(side, extent.offset),
                                 extent.bytes, NULL);
 }
 
-static ucc_status_t cuda_begin(task_t *task, device_call_t *call)
+static ucc_status_t cuda_begin(tutti_task_t *task, tutti_device_call_t *call)
 {
     cuda_team_t *team = task->offer->owner;
 
@@ -488,13 +494,13 @@ static ucc_status_t cuda_begin(task_t *task, device_call_t *call)
         team->boardless =
             team->boardless || board_attach(&team->board, task->group, call) != UCC_OK;
         if (team->boardless) {
-            return DEVICE_TO_HOST;
+            return TUTTI_DEVICE_TO_HOST;
         }
     }
     return cuda_advance(task);
 }
 
-static void cuda_resume(task_t *task)
+static void cuda_resume(tutti_task_t *task)
 {
     run_t *run = run_of(task);
 
@@ -506,7 +512,7 @@ static void cuda_resume(task_t *task)
  * A kernel that has not begun will see the veto. One that has is waited for, unless its leader
  * died.
  */
-static void cuda_cancel(task_t *task)
+static void cuda_cancel(tutti_task_t *task)
 {
     run_t *run = run_of(task);
     slot_t *slot = run->slot;
@@ -515,16 +521,17 @@ static void cuda_cancel(task_t *task)
         return;
     }
     /* The team has failed already, so this only gives its status. */
-    atomic_store(&slot->veto, services->task_fail(task, NULL, UCC_ERR_NO_MESSAGE, "cancelled"));
+    atomic_store(&slot->veto,
+                 tutti_services->task_fail(task, NULL, UCC_ERR_NO_MESSAGE, "cancelled"));
     bool exposed = atomic_load(&slot->launched) && (run->leads || atomic_load(&run->self->ready));
-    for (rank_t rank = 0; rank < task->coll.size && run->leads; rank++) {
+    for (tutti_rank_t rank = 0; rank < task->coll.size && run->leads; rank++) {
         atomic_store(&member_of(run, rank)->ready, 1);
     }
     uint64_t end = clock_now() + CANCEL_WAIT;
     while (exposed && !run->team->waited_long && atomic_load(&slot->released) != ALL_RANKS) {
         run->team->waited_long = clock_now() > end;
     }
-    for (rank_t rank = 0; rank < task->coll.size && run->leads; rank++) {
+    for (tutti_rank_t rank = 0; rank < task->coll.size && run->leads; rank++) {
         atomic_store(&member_of(run, rank)->finished, 1);
     }
     atomic_fetch_or(&slot->released, 1u << task->coll.rank);
@@ -533,7 +540,7 @@ static void cuda_cancel(task_t *task)
 }
 
 /* Until now the slot has told latecomers if the collective went to the host. */
-static void cuda_release(task_t *task)
+static void cuda_release(tutti_task_t *task)
 {
     run_t *run = run_of(task);
 
@@ -542,7 +549,7 @@ static void cuda_release(task_t *task)
     }
 }
 
-static void cuda_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+static void cuda_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
 {
     const slot_t *slot = run_of(task)->slot;
     uint64_t state = slot ? atomic_load(&slot->state) : 0;
@@ -552,14 +559,14 @@ static void cuda_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
         ((state & STATE_TO_HOST) || (atomic_load(&slot->released) && !atomic_load(&slot->veto)))) {
         return;
     }
-    for (rank_t rank = 0; rank < task->coll.size; rank++) {
+    for (tutti_rank_t rank = 0; rank < task->coll.size; rank++) {
         if (rank != task->coll.rank && !(excused >> rank & 1)) {
-            visitor(visit, task_peer(task, rank));
+            visitor(visit, tutti_task_peer(task, rank));
         }
     }
 }
 
-const device_ops_t cuda_ops = {
+const tutti_device_ops_t cuda_ops = {
     .task = {.advance = cuda_advance,
              .cancel = cuda_cancel,
              .release = cuda_release,

@@ -2,49 +2,50 @@
 
 #include <stdlib.h>
 
-static const config_field_t cuda_fields[] = {
+static const tutti_config_field_t cuda_fields[] = {
     {.name = "CACHE_SIZE",
      .fallback = "16G",
      .doc = "The most bytes of other ranks' allocations that a team keeps mapped. Memory that its "
             "owner has freed returns to the GPU only once it is unmapped.",
-     .type = CONFIG_SIZE,
+     .type = TUTTI_CONFIG_SIZE,
      .offset = offsetof(cuda_config_t, cache_size)},
     {.name = "LEADER_WAIT",
      .fallback = "0.2ms",
      .doc = "How long a triggered post may wait for the other ranks, so that the same process "
             "launches every kernel and a shared GPU need not switch.",
-     .type = CONFIG_SECONDS,
+     .type = TUTTI_CONFIG_SECONDS,
      .offset = offsetof(cuda_config_t, leader_wait)},
     {.name = "PATIENCE",
      .fallback = "1s",
      .doc =
          "How long to wait for ranks that may have finished in host memory and gone away, before "
          "staging through the host.",
-     .type = CONFIG_SECONDS,
+     .type = TUTTI_CONFIG_SECONDS,
      .offset = offsetof(cuda_config_t, patience),
-     .flags = CONFIG_HIDDEN},
+     .flags = TUTTI_CONFIG_HIDDEN},
     {0},
 };
 
-static const method_t direct = {"direct", DEVICE_COLLS,
-                                "one rank for each GPU reads and writes all ranks' buffers"};
+static const tutti_method_t direct = {"direct", TUTTI_DEVICE_COLLS,
+                                      "one rank for each GPU reads and writes all ranks' buffers"};
 
-static const method_t *cuda_method(unsigned index)
+static const tutti_method_t *cuda_method(unsigned index)
 {
     return index == 0 ? &direct : NULL;
 }
 
-static void cuda_lib_attr(component_lib_attr_t *attr)
+static void cuda_lib_attr(tutti_component_lib_attr_t *attr)
 {
-    if (attr->mask & COMPONENT_ATTR_COLL_TYPES) {
-        attr->coll_types = DEVICE_COLLS;
+    if (attr->mask & TUTTI_COMPONENT_ATTR_COLL_TYPES) {
+        attr->coll_types = TUTTI_DEVICE_COLLS;
     }
-    if (attr->mask & COMPONENT_ATTR_TEAM_SIZES) {
+    if (attr->mask & TUTTI_COMPONENT_ATTR_TEAM_SIZES) {
         attr->max_team_size = BOARD_MAX_RANKS;
     }
 }
 
-static ucc_status_t cuda_team_create(tl_context_t *context, const group_t *group, void **result)
+static ucc_status_t cuda_team_create(tutti_tl_context_t *context, const tutti_group_t *group,
+                                     void **result)
 {
     if (group->n_hosts != 1 || group->size > BOARD_MAX_RANKS) {
         return UCC_ERR_NOT_SUPPORTED;
@@ -53,7 +54,7 @@ static ucc_status_t cuda_team_create(tl_context_t *context, const group_t *group
     if (!team) {
         return UCC_ERR_NO_MEMORY;
     }
-    team->config = device_context_config(context);
+    team->config = tutti_device_context_config(context);
     team->led_last = group->rank == 0;
     mappings_init(&team->mappings);
     *result = team;
@@ -69,26 +70,26 @@ static void cuda_team_destroy(void *data)
     free(team);
 }
 
-static const tl_iface_t cuda_iface;
+static const tutti_tl_iface_t cuda_iface;
 
-static void cuda_offer(void *team, coll_kind_t kind, offers_t *offers)
+static void cuda_offer(void *team, tutti_coll_kind_t kind, tutti_offers_t *offers)
 {
-    device_offer(&cuda_iface, &cuda_ops, team, kind, offers);
+    tutti_device_offer(&cuda_iface, &cuda_ops, team, kind, offers);
 }
 
-static const tl_iface_t cuda_iface = {
-    .component = {.layer = LAYER_TL,
+static const tutti_tl_iface_t cuda_iface = {
+    .component = {.layer = TUTTI_LAYER_TL,
                   .name = "tl/cuda",
                   .score = 45,
-                  .flags = COMPONENT_FLAG_COLLECTIVES,
+                  .flags = TUTTI_COMPONENT_FLAG_COLLECTIVES,
                   .config = {cuda_fields, sizeof(cuda_config_t)},
                   .method = cuda_method,
                   .lib_attr = cuda_lib_attr},
-    .context_create = device_context_create,
-    .context_destroy = device_context_destroy,
+    .context_create = tutti_device_context_create,
+    .context_destroy = tutti_device_context_destroy,
     .team_create = cuda_team_create,
     .team_destroy = cuda_team_destroy,
     .offer = cuda_offer,
 };
 
-COMPONENT_EXPORT(cuda_iface);
+TUTTI_COMPONENT_EXPORT(cuda_iface);

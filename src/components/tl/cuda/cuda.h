@@ -1,6 +1,5 @@
 /* tl/cuda: collectives among the ranks of a host, on each other's GPU memory. */
-#ifndef TUTTI_COMPONENTS_TL_CUDA_CUDA_H
-#define TUTTI_COMPONENTS_TL_CUDA_CUDA_H
+#pragma once
 
 #include "components/tl/cuda/board.h"
 #include "components/tl/cuda/mappings.h"
@@ -20,6 +19,4 @@ typedef struct {
     bool waited_long; /* for a leader after a failure, in vain */
 } cuda_team_t;
 
-extern HIDDEN const device_ops_t cuda_ops;
-
-#endif
+extern TUTTI_HIDDEN const tutti_device_ops_t cuda_ops;

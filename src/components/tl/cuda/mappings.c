@@ -5,17 +5,17 @@
 #define MAPPINGS_MAX 1024
 
 typedef struct {
-    list_t link;
+    tutti_list_t link;
     uint64_t process, id, start, bytes;
     int device;
     void *base;
-    mc_mapping_t *held;
+    tutti_mc_mapping_t *held;
 } mapping_t;
 
 void mappings_init(mappings_t *mappings)
 {
     *mappings = (mappings_t){0};
-    list_init(&mappings->entries);
+    tutti_list_init(&mappings->entries);
 }
 
 static void mapping_close(mappings_t *mappings, mapping_t *mapping)
@@ -23,14 +23,14 @@ static void mapping_close(mappings_t *mappings, mapping_t *mapping)
     mappings->count--;
     mappings->bytes -= mapping->bytes;
     mappings->streams->unmap(mapping->held);
-    list_remove(&mapping->link);
+    tutti_list_remove(&mapping->link);
     free(mapping);
 }
 
 /* What lay at the addresses of a new allocation has been freed, and only we keep it alive. */
-static void close_replaced(mappings_t *mappings, uint64_t process, const mc_share_t *share)
+static void close_replaced(mappings_t *mappings, uint64_t process, const tutti_mc_share_t *share)
 {
-    list_for_each_safe(link, &mappings->entries) {
+    tutti_list_for_each_safe(link, &mappings->entries) {
         mapping_t *mapping = container_of(link, mapping_t, link);
         if (mapping->process == process && mapping->id != share->id &&
             mapping->start < share->base + share->bytes &&
@@ -40,15 +40,16 @@ static void close_replaced(mappings_t *mappings, uint64_t process, const mc_shar
     }
 }
 
-ucc_status_t mappings_find(mappings_t *mappings, const device_call_t *call, uint64_t process,
-                           const mc_share_t *share, void **base)
+ucc_status_t mappings_find(mappings_t *mappings, const tutti_device_call_t *call, uint64_t process,
+                           const tutti_mc_share_t *share, void **base)
 {
-    for (list_t *link = mappings->entries.prev; link != &mappings->entries; link = link->prev) {
+    for (tutti_list_t *link = mappings->entries.prev; link != &mappings->entries;
+         link = link->prev) {
         const mapping_t *mapping = container_of(link, mapping_t, link);
         if (mapping->id == share->id && mapping->process == process &&
             mapping->device == call->stream.device) {
-            list_remove(link);
-            list_append(&mappings->entries, link);
+            tutti_list_remove(link);
+            tutti_list_append(&mappings->entries, link);
             *base = mapping->base;
             return UCC_OK;
         }
@@ -57,7 +58,7 @@ ucc_status_t mappings_find(mappings_t *mappings, const device_call_t *call, uint
     close_replaced(mappings, process, share);
 
     mapping_t *mapping = malloc(sizeof *mapping);
-    mc_mapping_t *held = NULL;
+    tutti_mc_mapping_t *held = NULL;
     ucc_status_t status = mapping
                               ? call->streams->map(call->stream.device, process, share, base, &held)
                               : UCC_ERR_NO_MEMORY;
@@ -67,7 +68,7 @@ ucc_status_t mappings_find(mappings_t *mappings, const device_call_t *call, uint
     }
     *mapping = (mapping_t){
         {0}, process, share->id, share->base, share->bytes, call->stream.device, *base, held};
-    list_append(&mappings->entries, &mapping->link);
+    tutti_list_append(&mappings->entries, &mapping->link);
     mappings->has_worked = true;
     mappings->count++;
     mappings->bytes += share->bytes;
@@ -76,7 +77,7 @@ ucc_status_t mappings_find(mappings_t *mappings, const device_call_t *call, uint
 
 void mappings_trim(mappings_t *mappings, size_t most_bytes)
 {
-    list_for_each_safe(link, &mappings->entries) {
+    tutti_list_for_each_safe(link, &mappings->entries) {
         if (mappings->count <= MAPPINGS_MAX && mappings->bytes <= most_bytes) {
             return;
         }

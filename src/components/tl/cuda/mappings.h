@@ -1,21 +1,19 @@
 /* Other processes' allocations, kept open from one collective to the next. */
-#ifndef TUTTI_COMPONENTS_TL_CUDA_MAPPINGS_H
-#define TUTTI_COMPONENTS_TL_CUDA_MAPPINGS_H
+#pragma once
 
-#include "components/tl/device.h"
+#include "plugin/device.h"
+#include "utils/common.h"
 
 typedef struct {
-    list_t entries; /* the longest unused first */
+    tutti_list_t entries; /* the longest unused first */
     size_t count, bytes;
     bool has_worked;
-    const mc_stream_ops_t *streams;
+    const tutti_mc_stream_ops_t *streams;
 } mappings_t;
 
 void mappings_init(mappings_t *mappings);
 /* Where the device sees an allocation of another process. Valid until mappings_trim. */
-ucc_status_t mappings_find(mappings_t *mappings, const device_call_t *call, uint64_t process,
-                           const mc_share_t *share, void **base);
+ucc_status_t mappings_find(mappings_t *mappings, const tutti_device_call_t *call, uint64_t process,
+                           const tutti_mc_share_t *share, void **base);
 /* Work that is on a stream already keeps what it needs. */
 void mappings_trim(mappings_t *mappings, size_t most_bytes);
-
-#endif

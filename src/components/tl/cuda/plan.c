@@ -3,9 +3,9 @@
 #define ANY_RANK UINT32_MAX
 #define CUT_BYTES (64 * KIB) /* a job that leaders share is cut at multiples of this */
 
-static bool gpu_reaches(const mc_identity_t *gpu, uint64_t other)
+static bool gpu_reaches(const tutti_mc_identity_t *gpu, uint64_t other)
 {
-    for (unsigned i = 0; i < MC_MAX_REACH; i++) {
+    for (unsigned i = 0; i < TUTTI_MC_MAX_REACH; i++) {
         if (gpu->reach[i] == other) {
             return true;
         }
@@ -13,9 +13,9 @@ static bool gpu_reaches(const mc_identity_t *gpu, uint64_t other)
     return gpu->id == other;
 }
 
-static rank_t leader_on_gpu_of(const plan_t *plan, rank_t rank)
+static tutti_rank_t leader_on_gpu_of(const plan_t *plan, tutti_rank_t rank)
 {
-    rank_t index = 0;
+    tutti_rank_t index = 0;
 
     while (index < plan->n_leaders &&
            plan->members[plan->leaders[index]]->gpu.id != plan->members[rank]->gpu.id) {
@@ -24,7 +24,7 @@ static rank_t leader_on_gpu_of(const plan_t *plan, rank_t rank)
     return index;
 }
 
-void plan_init(plan_t *plan, const coll_t *coll, const board_t *board, const slot_t *slot)
+void plan_init(plan_t *plan, const tutti_coll_t *coll, const board_t *board, const slot_t *slot)
 {
     uint64_t state = atomic_load(&slot->state);
     uint64_t gpus[BOARD_MAX_RANKS];
@@ -32,8 +32,8 @@ void plan_init(plan_t *plan, const coll_t *coll, const board_t *board, const slo
     plan->coll = coll;
     plan->n_gpus = plan->n_leaders = plan->next_job = 0;
     plan->own_index = ANY_RANK;
-    for (rank_t rank = 0; rank < coll->size; rank++) {
-        rank_t known = 0;
+    for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
+        tutti_rank_t known = 0;
         plan->members[rank] = board_member(board, slot, rank);
         gpus[plan->n_gpus] = plan->members[rank]->gpu.id;
         while (gpus[known] != gpus[plan->n_gpus]) {
@@ -41,10 +41,10 @@ void plan_init(plan_t *plan, const coll_t *coll, const board_t *board, const slo
         }
         plan->n_gpus += known == plan->n_gpus;
     }
-    for (rank_t rank = 0; rank < coll->size; rank++) {
+    for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
         bool leads =
             (state & STATE_VOLUNTEER(rank)) && leader_on_gpu_of(plan, rank) == plan->n_leaders;
-        for (rank_t i = 0; i < plan->n_gpus && leads; i++) {
+        for (tutti_rank_t i = 0; i < plan->n_gpus && leads; i++) {
             leads = gpu_reaches(&plan->members[rank]->gpu, gpus[i]);
         }
         if (leads) {
@@ -55,25 +55,26 @@ void plan_init(plan_t *plan, const coll_t *coll, const board_t *board, const slo
     plan->own_index = size_min(plan->own_index, plan->n_leaders);
 }
 
-static block_t block_of(const plan_t *plan, rank_t rank, unsigned side, rank_t index)
+static tutti_block_t block_of(const plan_t *plan, tutti_rank_t rank, unsigned side,
+                              tutti_rank_t index)
 {
     return plan->members[rank]->blocks[side * plan->coll->size + index];
 }
 
-ucc_status_t plan_check(const plan_t *plan, const task_t *task)
+ucc_status_t plan_check(const plan_t *plan, const tutti_task_t *task)
 {
-    const coll_t *coll = plan->coll;
-    bool from_root = coll->kind == COLL_SCATTERV, to_root = coll->kind == COLL_GATHERV;
+    const tutti_coll_t *coll = plan->coll;
+    bool from_root = coll->kind == TUTTI_COLL_SCATTERV, to_root = coll->kind == TUTTI_COLL_GATHERV;
 
-    for (rank_t pair = 0; pair < coll->size * coll->size; pair++) {
-        rank_t from = pair / coll->size, to = pair % coll->size;
+    for (tutti_rank_t pair = 0; pair < coll->size * coll->size; pair++) {
+        tutti_rank_t from = pair / coll->size, to = pair % coll->size;
         if ((from_root && from != coll->root) || (to_root && to != coll->root)) {
             continue;
         }
         size_t sent = block_of(plan, from, SIDE_SRC, to_root ? 0 : to).bytes;
         size_t expected = block_of(plan, to, SIDE_DST, from_root ? 0 : from).bytes;
         if (sent != expected) {
-            return services->task_fail(
+            return tutti_services->task_fail(
                 task, NULL, UCC_ERR_INVALID_PARAM,
                 "the count differs: rank %u sends %zu bytes to rank %u, which expects %zu", from,
                 sent, to, expected);
@@ -82,45 +83,48 @@ ucc_status_t plan_check(const plan_t *plan, const task_t *task)
     return UCC_OK;
 }
 
-static void *address_of(const plan_t *plan, rank_t rank, unsigned side, rank_t index)
+static void *address_of(const plan_t *plan, tutti_rank_t rank, unsigned side, tutti_rank_t index)
 {
     uintptr_t address = block_of(plan, rank, side, index).offset + plan->shifts[rank][side];
     return (void *)address; // NOLINT(performance-no-int-to-ptr)
 }
 
-static void add_source(const plan_t *plan, rank_t rank, rank_t index, mc_job_t *job)
+static void add_source(const plan_t *plan, tutti_rank_t rank, tutti_rank_t index,
+                       tutti_mc_job_t *job)
 {
     job->sources[job->n_sources++] = address_of(plan, rank, SIDE_SRC, index);
     job->bytes = block_of(plan, rank, SIDE_SRC, index).bytes;
 }
 
-static void add_all_sources(const plan_t *plan, rank_t index, mc_job_t *job)
+static void add_all_sources(const plan_t *plan, tutti_rank_t index, tutti_mc_job_t *job)
 {
-    for (rank_t rank = 0; rank < plan->coll->size; rank++) {
+    for (tutti_rank_t rank = 0; rank < plan->coll->size; rank++) {
         add_source(plan, rank, index, job);
     }
 }
 
 /* A copy leaves out the block that is in place already. */
-static void add_target(const plan_t *plan, rank_t rank, rank_t index, mc_job_t *job)
+static void add_target(const plan_t *plan, tutti_rank_t rank, tutti_rank_t index,
+                       tutti_mc_job_t *job)
 {
     void *target = address_of(plan, rank, SIDE_DST, index);
 
-    if (coll_kind_in(plan->coll->kind, COLLS_REDUCING) ||
+    if (tutti_coll_kind_in(plan->coll->kind, TUTTI_COLLS_REDUCING) ||
         target != job->sources[job->n_sources - 1]) {
         job->targets[job->n_targets++] = target;
     }
 }
 
-static void add_all_targets(const plan_t *plan, rank_t index, mc_job_t *job)
+static void add_all_targets(const plan_t *plan, tutti_rank_t index, tutti_mc_job_t *job)
 {
-    for (rank_t rank = 0; rank < plan->coll->size; rank++) {
+    for (tutti_rank_t rank = 0; rank < plan->coll->size; rank++) {
         add_target(plan, rank, index, job);
     }
 }
 
 /* Both directions of a pair make one job if they are equally long, as they are in place. */
-static rank_t exchange_job(const plan_t *plan, rank_t from, rank_t to, mc_job_t *job)
+static tutti_rank_t exchange_job(const plan_t *plan, tutti_rank_t from, tutti_rank_t to,
+                                 tutti_mc_job_t *job)
 {
     bool paired = from != to && block_of(plan, from, SIDE_SRC, to).bytes ==
                                     block_of(plan, to, SIDE_SRC, from).bytes;
@@ -138,40 +142,40 @@ static rank_t exchange_job(const plan_t *plan, rank_t from, rank_t to, mc_job_t 
 }
 
 /* Describes a job, and returns the rank whose GPU is best placed for it. */
-static rank_t job_describe(const plan_t *plan, unsigned index, mc_job_t *job)
+static tutti_rank_t job_describe(const plan_t *plan, unsigned index, tutti_mc_job_t *job)
 {
-    const coll_t *coll = plan->coll;
+    const tutti_coll_t *coll = plan->coll;
 
     switch (coll->kind) {
-    case COLL_ALLREDUCE:
+    case TUTTI_COLL_ALLREDUCE:
         add_all_sources(plan, 0, job);
         add_all_targets(plan, 0, job);
         return ANY_RANK;
-    case COLL_REDUCE:
+    case TUTTI_COLL_REDUCE:
         add_all_sources(plan, 0, job);
         add_target(plan, coll->root, 0, job);
         return ANY_RANK;
-    case COLL_BCAST:
+    case TUTTI_COLL_BCAST:
         add_source(plan, coll->root, 0, job);
         add_all_targets(plan, 0, job);
         return ANY_RANK;
-    case COLL_REDUCE_SCATTER:
-    case COLL_REDUCE_SCATTERV:
+    case TUTTI_COLL_REDUCE_SCATTER:
+    case TUTTI_COLL_REDUCE_SCATTERV:
         add_all_sources(plan, index, job);
         add_target(plan, index, 0, job);
         return index;
-    case COLL_ALLGATHER:
-    case COLL_ALLGATHERV:
+    case TUTTI_COLL_ALLGATHER:
+    case TUTTI_COLL_ALLGATHERV:
         add_source(plan, index, 0, job);
         add_all_targets(plan, index, job);
         return index;
-    case COLL_GATHER:
-    case COLL_GATHERV:
+    case TUTTI_COLL_GATHER:
+    case TUTTI_COLL_GATHERV:
         add_source(plan, index, 0, job);
         add_target(plan, coll->root, index, job);
         return index;
-    case COLL_SCATTER:
-    case COLL_SCATTERV:
+    case TUTTI_COLL_SCATTER:
+    case TUTTI_COLL_SCATTERV:
         add_source(plan, coll->root, index, job);
         add_target(plan, index, 0, job);
         return index;
@@ -180,18 +184,18 @@ static rank_t job_describe(const plan_t *plan, unsigned index, mc_job_t *job)
     }
 }
 
-static unsigned job_count(const coll_t *coll)
+static unsigned job_count(const tutti_coll_t *coll)
 {
-    if (coll_kind_in(coll->kind,
-                     UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE | UCC_COLL_TYPE_BCAST)) {
+    if (tutti_coll_kind_in(coll->kind,
+                           UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE | UCC_COLL_TYPE_BCAST)) {
         return 1;
     }
-    return coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV)
+    return tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV)
                ? coll->size * coll->size
                : coll->size;
 }
 
-static void job_cut(const plan_t *plan, mc_job_t *job)
+static void job_cut(const plan_t *plan, tutti_mc_job_t *job)
 {
     size_t each = size_round_up(size_div_up(job->bytes, plan->n_leaders), CUT_BYTES);
     size_t offset = size_min(plan->own_index * each, job->bytes);
@@ -205,17 +209,17 @@ static void job_cut(const plan_t *plan, mc_job_t *job)
     }
 }
 
-bool plan_next_job(void *data, mc_job_t *job)
+bool plan_next_job(void *data, tutti_mc_job_t *job)
 {
     plan_t *plan = data;
 
     while (plan->next_job < job_count(plan->coll)) {
         job->n_sources = job->n_targets = 0;
-        rank_t home = job_describe(plan, plan->next_job++, job);
+        tutti_rank_t home = job_describe(plan, plan->next_job++, job);
         if (job->n_targets == 0 || job->bytes == 0) {
             continue;
         }
-        rank_t doer = home == ANY_RANK ? plan->n_leaders : leader_on_gpu_of(plan, home);
+        tutti_rank_t doer = home == ANY_RANK ? plan->n_leaders : leader_on_gpu_of(plan, home);
         if (doer == plan->n_leaders) {
             job_cut(plan, job);
             return true;

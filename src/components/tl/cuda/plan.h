@@ -1,16 +1,15 @@
 /* Who does a collective once all ranks have described their buffers, and with which jobs. */
-#ifndef TUTTI_COMPONENTS_TL_CUDA_PLAN_H
-#define TUTTI_COMPONENTS_TL_CUDA_PLAN_H
+#pragma once
 
 #include "components/tl/cuda/board.h"
 
 typedef struct {
-    const coll_t *coll;
+    const tutti_coll_t *coll;
     const member_t *members[BOARD_MAX_RANKS];
-    rank_t n_gpus;
+    tutti_rank_t n_gpus;
     /* For each GPU that reaches all the others, its lowest volunteer. */
-    rank_t leaders[BOARD_MAX_RANKS], n_leaders;
-    rank_t own_index; /* among the leaders; n_leaders if this rank is none */
+    tutti_rank_t leaders[BOARD_MAX_RANKS], n_leaders;
+    tutti_rank_t own_index; /* among the leaders; n_leaders if this rank is none */
 
     /* The leader fills these in: what to add to a member's addresses to get its own. */
     uintptr_t shifts[BOARD_MAX_RANKS][SIDES];
@@ -18,10 +17,8 @@ typedef struct {
 } plan_t;
 
 /* All ranks come to the same leaders. */
-void plan_init(plan_t *plan, const coll_t *coll, const board_t *board, const slot_t *slot);
+void plan_init(plan_t *plan, const tutti_coll_t *coll, const board_t *board, const slot_t *slot);
 /* Fails the task if two ranks disagree on the length of a block. */
-ucc_status_t plan_check(const plan_t *plan, const task_t *task);
-/* For mc_jobs_t: this leader's share of the work. */
-bool plan_next_job(void *plan, mc_job_t *job);
-
-#endif
+ucc_status_t plan_check(const plan_t *plan, const tutti_task_t *task);
+/* For tutti_mc_jobs_t: this leader's share of the work. */
+bool plan_next_job(void *plan, tutti_mc_job_t *job);

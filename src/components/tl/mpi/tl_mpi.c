@@ -2,7 +2,7 @@
  * The wire over the application's MPI. It makes only local and point-to-point calls, so an MPI
  * whose collectives run on this library never comes back here.
  */
-#include "components/tl/net/net.h"
+#include "net/net.h"
 #include "utils/clock.h"
 
 #include <dlfcn.h>
@@ -202,13 +202,13 @@ static const char *use_obstacle(ucc_thread_mode_t thread_mode)
     if (family_obstacle()) {
         return family_obstacle();
     }
-    if (!services->attachment("tl/mpi")) {
+    if (!tutti_services->attachment("tl/mpi")) {
         return "the application has not called uccx_set_mpi_comm";
     }
     if (!mpi_is_running()) {
         return "MPI is not initialised";
     }
-    if (*(const MPI_Comm *)services->attachment("tl/mpi") == MPI_COMM_NULL) {
+    if (*(const MPI_Comm *)tutti_services->attachment("tl/mpi") == MPI_COMM_NULL) {
         return "uccx_set_mpi_comm was given MPI_COMM_NULL";
     }
     int level = MPI_THREAD_SINGLE, is_main = 0;
@@ -271,7 +271,7 @@ static void requests_close(mpi_wire_t *wire)
     }
 }
 
-static void tl_mpi_context_destroy(tl_context_t *context)
+static void tl_mpi_context_destroy(tutti_tl_context_t *context)
 {
     mpi_wire_t *wire = container_of(context, mpi_wire_t, net.base);
     if (mpi_is_running()) {
@@ -288,11 +288,11 @@ static void tl_mpi_context_destroy(tl_context_t *context)
     free(wire);
 }
 
-static ucc_status_t wire_start(net_context_t *context, const tl_params_t *params)
+static ucc_status_t wire_start(net_context_t *context, const tutti_tl_params_t *params)
 {
     mpi_wire_t *wire = wire_of(context);
     int *bound, has_bound = 0;
-    wire->comm = *(const MPI_Comm *)services->attachment("tl/mpi");
+    wire->comm = *(const MPI_Comm *)tutti_services->attachment("tl/mpi");
     MPI_Comm_set_errhandler(wire->comm, MPI_ERRORS_RETURN);
     MPI_Comm_rank(wire->comm, &wire->address.rank);
     MPI_Comm_size(wire->comm, &wire->size);
@@ -315,7 +315,8 @@ static ucc_status_t wire_start(net_context_t *context, const tl_params_t *params
     return status == UCC_OK ? net_context_start(&wire->net, &setup) : status;
 }
 
-static ucc_status_t tl_mpi_context_create(const tl_params_t *params, tl_context_t **context)
+static ucc_status_t tl_mpi_context_create(const tutti_tl_params_t *params,
+                                          tutti_tl_context_t **context)
 {
     const char *obstacle = use_obstacle(params->thread_mode);
     if (obstacle) {
@@ -336,11 +337,12 @@ static ucc_status_t tl_mpi_report(const void *config, FILE *stream)
     return obstacle ? UCC_ERR_NOT_SUPPORTED : UCC_OK;
 }
 
-static const tl_iface_t tl_mpi = {
-    .component = {.layer = LAYER_TL,
+static const tutti_tl_iface_t tl_mpi = {
+    .component = {.layer = TUTTI_LAYER_TL,
                   .name = "tl/mpi",
                   .score = 5,
-                  .flags = COMPONENT_FLAG_NETWORK | COMPONENT_FLAG_MESSAGES | COMPONENT_FLAG_OPT_IN,
+                  .flags = TUTTI_COMPONENT_FLAG_NETWORK | TUTTI_COMPONENT_FLAG_MESSAGES |
+                           TUTTI_COMPONENT_FLAG_OPT_IN,
                   .config = {net_config_fields, sizeof(net_config_t)},
                   .report = tl_mpi_report},
     .context_create = tl_mpi_context_create,
@@ -348,4 +350,4 @@ static const tl_iface_t tl_mpi = {
     NET_IFACE_ENTRIES,
 };
 
-COMPONENT_EXPORT(tl_mpi);
+TUTTI_COMPONENT_EXPORT(tl_mpi);

@@ -7,9 +7,9 @@ typedef struct {
     bool complex;
 } element_t;
 
-#define ELEMENT(datatype, ...) [DATATYPE_INDEX(UCC_DT_##datatype)] = {__VA_ARGS__}
+#define ELEMENT(datatype, ...) [TUTTI_DATATYPE_INDEX(UCC_DT_##datatype)] = {__VA_ARGS__}
 
-static const element_t elements[DATATYPE_COUNT + 1] = {
+static const element_t elements[TUTTI_DATATYPE_COUNT + 1] = {
     ELEMENT(INT8, ncclInt8, 1, false),
     ELEMENT(UINT8, ncclUint8, 1, false),
     ELEMENT(INT32, ncclInt32, 4, false),
@@ -25,7 +25,7 @@ static const element_t elements[DATATYPE_COUNT + 1] = {
 };
 
 /* ncclNumOps where there is none. */
-static ncclRedOp_t op_of(const reduction_t *reduction)
+static ncclRedOp_t op_of(const tutti_reduction_t *reduction)
 {
     ncclDataType_t type = elements[reduction->datatype].type;
 
@@ -50,18 +50,19 @@ static ncclRedOp_t op_of(const reduction_t *reduction)
     }
 }
 
-bool calls_can_reduce(const reduction_t *reduction)
+bool calls_can_reduce(const tutti_reduction_t *reduction)
 {
     return elements[reduction->datatype].size && op_of(reduction) != ncclNumOps;
 }
 
-bool calls_leave_division(const coll_t *coll)
+bool calls_leave_division(const tutti_coll_t *coll)
 {
     return coll->reduction.op == UCC_OP_AVG && coll->reduction.divisor != 1 &&
            op_of(&coll->reduction) == ncclSum;
 }
 
-static ncclResult_t enqueue_reduction(const coll_t *coll, ncclComm_t comm, cudaStream_t stream)
+static ncclResult_t enqueue_reduction(const tutti_coll_t *coll, ncclComm_t comm,
+                                      cudaStream_t stream)
 {
     element_t element = elements[coll->reduction.datatype];
     ncclRedOp_t op = op_of(&coll->reduction);
@@ -69,47 +70,49 @@ static ncclResult_t enqueue_reduction(const coll_t *coll, ncclComm_t comm, cudaS
     size_t count = coll->bytes / element.size;
     ncclResult_t result = ncclSuccess;
 
-    if (coll->kind == COLL_ALLREDUCE) {
+    if (coll->kind == TUTTI_COLL_ALLREDUCE) {
         return nccl.AllReduce(src, dst, count, element.type, op, comm, stream);
     }
-    if (coll->kind == COLL_REDUCE) {
+    if (coll->kind == TUTTI_COLL_REDUCE) {
         return nccl.Reduce(src, dst, count, element.type, op, (int)coll->root, comm, stream);
     }
-    if (coll->kind == COLL_REDUCE_SCATTER) {
+    if (coll->kind == TUTTI_COLL_REDUCE_SCATTER) {
         return nccl.ReduceScatter(src, dst, count, element.type, op, comm, stream);
     }
-    for (rank_t rank = 0; rank < coll->size && succeeded(result); rank++) {
-        block_t block = coll_block(coll, &coll->src, rank);
+    for (tutti_rank_t rank = 0; rank < coll->size && succeeded(result); rank++) {
+        tutti_block_t block = tutti_coll_block(coll, &coll->src, rank);
         if (block.bytes) {
-            result =
-                nccl.Reduce(coll_address(&coll->src, block.offset), rank == coll->rank ? dst : NULL,
-                            block.bytes / element.size, element.type, op, (int)rank, comm, stream);
+            result = nccl.Reduce(tutti_coll_address(&coll->src, block.offset),
+                                 rank == coll->rank ? dst : NULL, block.bytes / element.size,
+                                 element.type, op, (int)rank, comm, stream);
         }
     }
     return result;
 }
 
-block_t calls_block(const coll_t *coll, const coll_buffer_t *side, rank_t peer)
+tutti_block_t calls_block(const tutti_coll_t *coll, const tutti_coll_buffer_t *side,
+                          tutti_rank_t peer)
 {
     bool sends = side == &coll->src;
-    rank_t from = sends ? coll->rank : peer, to = sends ? peer : coll->rank;
-    rank_t count = side_count(coll, side);
+    tutti_rank_t from = sends ? coll->rank : peer, to = sends ? peer : coll->rank;
+    tutti_rank_t count = tutti_side_count(coll, side);
 
-    if (count == 0 || (coll_kind_in(coll->kind, COLLS_TO_ROOT) && to != coll->root) ||
-        (coll_kind_in(coll->kind, COLLS_FROM_ROOT) && from != coll->root)) {
-        return (block_t){0, 0};
+    if (count == 0 || (tutti_coll_kind_in(coll->kind, TUTTI_COLLS_TO_ROOT) && to != coll->root) ||
+        (tutti_coll_kind_in(coll->kind, TUTTI_COLLS_FROM_ROOT) && from != coll->root)) {
+        return (tutti_block_t){0, 0};
     }
-    return coll_block(coll, side, count > 1 ? peer : 0);
+    return tutti_coll_block(coll, side, count > 1 ? peer : 0);
 }
 
-static ncclResult_t enqueue_messages(const coll_t *coll, ncclComm_t comm, cudaStream_t stream)
+static ncclResult_t enqueue_messages(const tutti_coll_t *coll, ncclComm_t comm, cudaStream_t stream)
 {
     ncclResult_t result = ncclSuccess;
 
-    for (rank_t peer = 0; peer < coll->size && succeeded(result); peer++) {
-        block_t out = calls_block(coll, &coll->src, peer), in = calls_block(coll, &coll->dst, peer);
-        char *src = coll_address(&coll->src, out.offset),
-             *dst = coll_address(&coll->dst, in.offset);
+    for (tutti_rank_t peer = 0; peer < coll->size && succeeded(result); peer++) {
+        tutti_block_t out = calls_block(coll, &coll->src, peer),
+                      in = calls_block(coll, &coll->dst, peer);
+        char *src = tutti_coll_address(&coll->src, out.offset),
+             *dst = tutti_coll_address(&coll->dst, in.offset);
         if (peer == coll->rank && src == dst) {
             continue;
         }
@@ -123,19 +126,19 @@ static ncclResult_t enqueue_messages(const coll_t *coll, ncclComm_t comm, cudaSt
     return result;
 }
 
-ncclResult_t calls_enqueue(const coll_t *coll, ncclComm_t comm, cudaStream_t stream)
+ncclResult_t calls_enqueue(const tutti_coll_t *coll, ncclComm_t comm, cudaStream_t stream)
 {
     ncclResult_t result = nccl.GroupStart();
 
     if (result != ncclSuccess) {
         return result;
     }
-    if (coll_kind_in(coll->kind, COLLS_REDUCING)) {
+    if (tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING)) {
         result = enqueue_reduction(coll, comm, stream);
-    } else if (coll->kind == COLL_BCAST) {
+    } else if (coll->kind == TUTTI_COLL_BCAST) {
         result = nccl.Broadcast(coll->src.base, coll->dst.base, coll->bytes, ncclUint8,
                                 (int)coll->root, comm, stream);
-    } else if (coll->kind == COLL_ALLGATHER) {
+    } else if (coll->kind == TUTTI_COLL_ALLGATHER) {
         result =
             nccl.AllGather(coll->src.base, coll->dst.base, coll->bytes, ncclUint8, comm, stream);
     } else {

@@ -16,78 +16,78 @@ typedef struct {
 } vote_t;
 
 typedef struct {
-    device_call_t *call;
+    tutti_device_call_t *call;
     nccl_team_t *team;
-    list_t link;
+    tutti_list_t link;
     enum { RUN_QUEUED, RUN_LAUNCHING, RUN_LAUNCHED } stage;
-    task_t *voting; /* NULL once the vote is in */
+    tutti_task_t *voting; /* NULL once the vote is in */
     vote_t vote, tally;
     bool withdrawn;
-    mc_fence_t *fence;
+    tutti_mc_fence_t *fence;
 } run_t;
 
-_Static_assert(sizeof(run_t) <= TASK_STATE_BYTES, "a run must fit in its task");
+_Static_assert(sizeof(run_t) <= TUTTI_TASK_STATE_BYTES, "a run must fit in its task");
 
-static run_t *run_of(task_t *task)
+static run_t *run_of(tutti_task_t *task)
 {
     return (run_t *)task->state;
 }
 
 /* Over all ranks this sums to 0 if both ends of every message agree on its length. */
-static uint64_t length_balance(const coll_t *coll)
+static uint64_t length_balance(const tutti_coll_t *coll)
 {
     uint64_t balance = 0;
 
-    for (rank_t peer = 0; peer < coll->size && coll_kind_in(coll->kind, COLLS_PAIRWISE_SIZES);
-         peer++) {
+    for (tutti_rank_t peer = 0;
+         peer < coll->size && tutti_coll_kind_in(coll->kind, TUTTI_COLLS_PAIRWISE_SIZES); peer++) {
         size_t out = calls_block(coll, &coll->src, peer).bytes;
         size_t in = calls_block(coll, &coll->dst, peer).bytes;
-        balance += out ? hash_mix((uint64_t)coll->rank << 32 | peer, out) : 0;
-        balance -= in ? hash_mix((uint64_t)peer << 32 | coll->rank, in) : 0;
+        balance += out ? tutti_hash_mix((uint64_t)coll->rank << 32 | peer, out) : 0;
+        balance -= in ? tutti_hash_mix((uint64_t)peer << 32 | coll->rank, in) : 0;
     }
     return balance;
 }
 
-static ucc_status_t vote_start(task_t *task)
+static ucc_status_t vote_start(tutti_task_t *task)
 {
-    const unsigned type = DATATYPE_INDEX(UCC_DT_UINT64);
+    const unsigned type = TUTTI_DATATYPE_INDEX(UCC_DT_UINT64);
     run_t *run = run_of(task);
-    coll_t allreduce = {
-        .kind = COLL_ALLREDUCE,
+    tutti_coll_t allreduce = {
+        .kind = TUTTI_COLL_ALLREDUCE,
         .bytes = sizeof(vote_t),
         .total_bytes = sizeof(vote_t),
         .element_size = sizeof(uint64_t),
         .src = {.base = (char *)&run->vote},
         .dst = {.base = (char *)&run->tally},
-        .reduction = {services->mc_find(UCC_MEMORY_TYPE_HOST)->host_kernel(type, UCC_OP_SUM), NULL,
-                      1, type, UCC_OP_SUM}};
+        .reduction = {tutti_services->mc_find(UCC_MEMORY_TYPE_HOST)->host_kernel(type, UCC_OP_SUM),
+                      NULL, 1, type, UCC_OP_SUM}};
 
-    run->team->order += hash_mix(task->operation, VOTE_LABEL);
-    run->vote = (vote_t){hash_mix(run->team->order, VOTE_LABEL), length_balance(&task->coll)};
+    run->team->order += tutti_hash_mix(task->operation, VOTE_LABEL);
+    run->vote = (vote_t){tutti_hash_mix(run->team->order, VOTE_LABEL), length_balance(&task->coll)};
     return exchange_start(task, allreduce, VOTE_LABEL, &run->voting);
 }
 
-static ucc_status_t go_to_host(task_t *task, const char *why)
+static ucc_status_t go_to_host(tutti_task_t *task, const char *why)
 {
     run_t *run = run_of(task);
 
     run->team->wary = true;
     if (run->stage != RUN_QUEUED) {
-        return services->task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
-                                   "%s, and it is on NCCL's stream already", why);
+        return tutti_services->task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
+                                         "%s, and it is on NCCL's stream already", why);
     }
-    list_remove(&run->link);
-    return DEVICE_TO_HOST;
+    tutti_list_remove(&run->link);
+    return TUTTI_DEVICE_TO_HOST;
 }
 
 /* Takes the outcome of a step of the vote. UCC_OK unless the collective cannot run here. */
-static ucc_status_t vote_count(task_t *task, ucc_status_t status)
+static ucc_status_t vote_count(tutti_task_t *task, ucc_status_t status)
 {
     run_t *run = run_of(task);
 
     if (status == UCC_INPROGRESS && run->withdrawn) {
         exchange_drop(&run->voting, true);
-        run->team->order -= hash_mix(task->operation, VOTE_LABEL);
+        run->team->order -= tutti_hash_mix(task->operation, VOTE_LABEL);
         return go_to_host(task, "a rank runs it in host memory");
     }
     if (status != UCC_OK) {
@@ -96,8 +96,8 @@ static ucc_status_t vote_count(task_t *task, ucc_status_t status)
     exchange_drop(&run->voting, false);
     run->call->settled = true;
     if (run->tally.balance != 0) {
-        return services->task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
-                                   "the count differs between a sender and its receiver");
+        return tutti_services->task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
+                                         "the count differs between a sender and its receiver");
     }
     return run->tally.order == run->vote.order * task->coll.size
                ? UCC_OK
@@ -105,22 +105,22 @@ static ucc_status_t vote_count(task_t *task, ucc_status_t status)
 }
 
 /* On NCCL's thread this handle would name another stream, so the team's own stands in for it. */
-static bool needs_stand_in(const device_call_t *call)
+static bool needs_stand_in(const tutti_device_call_t *call)
 {
     return call->stream.handle == cudaStreamPerThread;
 }
 
-static ucc_status_t stand_in_follow(nccl_team_t *team, const device_call_t *call)
+static ucc_status_t stand_in_follow(nccl_team_t *team, const tutti_device_call_t *call)
 {
     ucc_status_t status =
         team->stand_in.handle ? UCC_OK : call->streams->create(team->device, &team->stand_in);
     return status == UCC_OK ? call->streams->order(call->stream, team->stand_in) : status;
 }
 
-static ucc_status_t launch(task_t *task)
+static ucc_status_t launch(tutti_task_t *task)
 {
     run_t *run = run_of(task);
-    const device_call_t *call = run->call;
+    const tutti_device_call_t *call = run->call;
 
     if ((needs_stand_in(call) && stand_in_follow(run->team, call) != UCC_OK) ||
         call->streams->enter(call->stream.device) != UCC_OK) {
@@ -130,50 +130,50 @@ static ucc_status_t launch(task_t *task)
     uint64_t end = clock_now() + LAUNCH_WAIT;
     run->stage = RUN_LAUNCHING;
     call->streams->hold_begin();
-    services->device_lock();
+    tutti_services->device_lock();
     ucc_status_t status =
         comm_status(run->team, task, calls_enqueue(&task->coll, run->team->comm, stream));
     while (status == UCC_INPROGRESS && clock_now() < end) {
         status = comm_status(run->team, task, ncclSuccess);
     }
-    services->device_unlock();
+    tutti_services->device_unlock();
     call->streams->leave();
     return status;
 }
 
-static ucc_status_t finish_launch(task_t *task)
+static ucc_status_t finish_launch(tutti_task_t *task)
 {
     run_t *run = run_of(task);
-    const coll_t *coll = &task->coll;
-    device_call_t *call = run->call;
+    const tutti_coll_t *coll = &task->coll;
+    tutti_device_call_t *call = run->call;
     ucc_status_t status =
         needs_stand_in(call) ? call->streams->order(run->team->stand_in, call->stream) : UCC_OK;
 
     if (status == UCC_OK && calls_leave_division(coll) && coll->dst.base) {
         const void *sum = coll->dst.base;
-        mc_reduce_t divide = {coll->dst.base,
-                              &sum,
-                              1,
-                              coll->bytes / coll->element_size,
-                              coll->reduction.divisor,
-                              &coll->reduction,
-                              coll->dst.memory};
-        status = mc_reduce_on(call->streams, call->stream, &divide);
+        tutti_mc_reduce_t divide = {coll->dst.base,
+                                    &sum,
+                                    1,
+                                    coll->bytes / coll->element_size,
+                                    coll->reduction.divisor,
+                                    &coll->reduction,
+                                    coll->dst.memory};
+        status = tutti_mc_reduce_on(call->streams, call->stream, &divide);
     }
     run->stage = RUN_LAUNCHED;
     call->placed = call->triggered;
-    list_remove(&run->link);
+    tutti_list_remove(&run->link);
     return status == UCC_OK ? call->streams->fence(call->stream, false, &run->fence) : status;
 }
 
-static ucc_status_t run_continue(task_t *task)
+static ucc_status_t run_continue(tutti_task_t *task)
 {
     run_t *run = run_of(task);
     nccl_team_t *team = run->team;
     ucc_status_t status = UCC_OK;
 
     if (team->stage == COMM_UNUSABLE || team->stage == COMM_BROKEN) {
-        return team->stage == COMM_UNUSABLE ? DEVICE_PASS : UCC_ERR_NO_MESSAGE;
+        return team->stage == COMM_UNUSABLE ? TUTTI_DEVICE_PASS : UCC_ERR_NO_MESSAGE;
     }
     if (run->stage == RUN_QUEUED) {
         bool eager =
@@ -183,9 +183,9 @@ static ucc_status_t run_continue(task_t *task)
         }
         status = comm_advance(team, task, run->call);
         if (status == UCC_OK && run->call->stream.device != team->device) {
-            return services->task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
-                                       "NCCL serves this team on GPU %d, not on GPU %d",
-                                       team->device, run->call->stream.device);
+            return tutti_services->task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
+                                             "NCCL serves this team on GPU %d, not on GPU %d",
+                                             team->device, run->call->stream.device);
         }
         status = status == UCC_OK ? launch(task) : status;
     } else {
@@ -199,41 +199,41 @@ static ucc_status_t run_continue(task_t *task)
     }
     status = run->call->streams->peek(run->fence);
     if (status < UCC_OK) {
-        return services->task_fail(task, NULL, status, "CUDA failed on this rank's GPU");
+        return tutti_services->task_fail(task, NULL, status, "CUDA failed on this rank's GPU");
     }
     return run->voting ? UCC_INPROGRESS : status;
 }
 
-static ucc_status_t nccl_advance(task_t *task)
+static ucc_status_t nccl_advance(tutti_task_t *task)
 {
-    task_t *voting = run_of(task)->voting;
-    ucc_status_t status = voting ? vote_count(task, task_advance(voting)) : UCC_OK;
+    tutti_task_t *voting = run_of(task)->voting;
+    ucc_status_t status = voting ? vote_count(task, tutti_task_advance(voting)) : UCC_OK;
 
     return status == UCC_OK ? run_continue(task) : status;
 }
 
-static ucc_status_t nccl_begin(task_t *task, device_call_t *call)
+static ucc_status_t nccl_begin(tutti_task_t *task, tutti_device_call_t *call)
 {
     nccl_team_t *team = task->offer->owner;
     run_t *run = run_of(task);
 
     *run = (run_t){.call = call, .team = team};
-    list_init(&run->link);
+    tutti_list_init(&run->link);
     if (team->stage != COMM_NONE && call->stream.device != team->device) {
-        return DEVICE_TO_HOST;
+        return TUTTI_DEVICE_TO_HOST;
     }
-    list_append(&team->queue, &run->link);
+    tutti_list_append(&team->queue, &run->link);
     ucc_status_t status = vote_count(task, vote_start(task));
     return status == UCC_OK ? run_continue(task) : status;
 }
 
-static void nccl_withdraw(task_t *task)
+static void nccl_withdraw(tutti_task_t *task)
 {
     run_of(task)->withdrawn = true;
 }
 
 /* Aborting makes NCCL's kernels return, and with that the stream goes on. */
-static void nccl_cancel(task_t *task)
+static void nccl_cancel(tutti_task_t *task)
 {
     run_t *run = run_of(task);
     uint64_t end = clock_now() + ABORT_WAIT;
@@ -245,13 +245,13 @@ static void nccl_cancel(task_t *task)
     }
 }
 
-static void nccl_release(task_t *task)
+static void nccl_release(tutti_task_t *task)
 {
     run_t *run = run_of(task);
-    const mc_stream_ops_t *streams = run->call->streams;
+    const tutti_mc_stream_ops_t *streams = run->call->streams;
 
     exchange_drop(&run->voting, true);
-    list_remove(&run->link);
+    tutti_list_remove(&run->link);
     if (run->fence && streams->peek(run->fence) != UCC_INPROGRESS) {
         streams->discard(run->fence);
     }
@@ -260,29 +260,30 @@ static void nccl_release(task_t *task)
     }
 }
 
-static bool nccl_accepts(const offer_t *offer, const task_t *task)
+static bool nccl_accepts(const tutti_offer_t *offer, const tutti_task_t *task)
 {
-    const coll_t *coll = &task->coll;
+    const tutti_coll_t *coll = &task->coll;
 
     return coll->size == task->group->size && task->first == 0 && task->stride == 1 &&
-           (!coll_kind_in(coll->kind, COLLS_REDUCING) || calls_can_reduce(&coll->reduction));
+           (!tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) ||
+            calls_can_reduce(&coll->reduction));
 }
 
 /* NCCL faults on a misaligned element, and cannot exchange blocks in place. */
-static bool nccl_takes(const offer_t *offer, const device_call_t *call, const coll_t *coll,
-                       const coll_buffer_t *side)
+static bool nccl_takes(const tutti_offer_t *offer, const tutti_device_call_t *call,
+                       const tutti_coll_t *coll, const tutti_coll_buffer_t *side)
 {
     return (uintptr_t)side->base % coll->element_size == 0 &&
            !(coll->in_place && side == &coll->src &&
-             coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV));
+             tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV));
 }
 
-static bool nccl_usable(const offer_t *offer)
+static bool nccl_usable(const tutti_offer_t *offer)
 {
     return ((const nccl_team_t *)offer->owner)->stage != COMM_UNUSABLE;
 }
 
-const device_ops_t nccl_ops = {
+const tutti_device_ops_t nccl_ops = {
     .task = {.advance = nccl_advance, .cancel = nccl_cancel, .release = nccl_release},
     .needs_watching = true,
     .takes = nccl_takes,

@@ -8,31 +8,32 @@
 #define NAME_LABEL UINT64_C(0x6e63636c6964)
 #define CLOSE_SECONDS 10
 
-ucc_status_t exchange_start(const task_t *task, coll_t coll, uint64_t label, task_t **exchange)
+ucc_status_t exchange_start(const tutti_task_t *task, tutti_coll_t coll, uint64_t label,
+                            tutti_task_t **exchange)
 {
     coll.rank = task->coll.rank;
     coll.size = task->coll.size;
-    ucc_status_t status = services->task_create(task, task->group, &coll, exchange);
+    ucc_status_t status = tutti_services->task_create(task, task->group, &coll, exchange);
     if (status != UCC_OK) {
-        return services->task_fail(task, NULL,
-                                   status == UCC_ERR_NO_MEMORY ? status : UCC_ERR_NO_RESOURCE,
-                                   "tl/nccl needs a transport for host memory too; see UCC_TLS");
+        return tutti_services->task_fail(
+            task, NULL, status == UCC_ERR_NO_MEMORY ? status : UCC_ERR_NO_RESOURCE,
+            "tl/nccl needs a transport for host memory too; see UCC_TLS");
     }
-    return task_start(*exchange, hash_mix(task->operation, label));
+    return tutti_task_start(*exchange, tutti_hash_mix(task->operation, label));
 }
 
-void exchange_drop(task_t **exchange, bool cancel)
+void exchange_drop(tutti_task_t **exchange, bool cancel)
 {
     if (*exchange) {
         if (cancel) {
-            task_cancel(*exchange);
+            tutti_task_cancel(*exchange);
         }
-        services->task_destroy(*exchange);
+        tutti_services->task_destroy(*exchange);
         *exchange = NULL;
     }
 }
 
-ucc_status_t comm_status(const nccl_team_t *team, const task_t *task, ncclResult_t result)
+ucc_status_t comm_status(const nccl_team_t *team, const tutti_task_t *task, ncclResult_t result)
 {
     ncclResult_t state = result;
 
@@ -43,14 +44,15 @@ ucc_status_t comm_status(const nccl_team_t *team, const task_t *task, ncclResult
     if (state == ncclSuccess || state == ncclInProgress) {
         return state == ncclSuccess ? UCC_OK : UCC_INPROGRESS;
     }
-    return services->task_fail(task, NULL, UCC_ERR_NO_MESSAGE,
-                               "NCCL failed: %s; NCCL_DEBUG=WARN says more",
-                               nccl.GetErrorString(state));
+    return tutti_services->task_fail(task, NULL, UCC_ERR_NO_MESSAGE,
+                                     "NCCL failed: %s; NCCL_DEBUG=WARN says more",
+                                     nccl.GetErrorString(state));
 }
 
-static ucc_status_t compare_start(nccl_team_t *team, const task_t *task, const device_call_t *call)
+static ucc_status_t compare_start(nccl_team_t *team, const tutti_task_t *task,
+                                  const tutti_device_call_t *call)
 {
-    const group_t *group = task->group;
+    const tutti_group_t *group = task->group;
     const char *host_id = getenv("NCCL_HOSTID");
     const char *problem = library_open(team->config->library);
 
@@ -63,15 +65,16 @@ static ucc_status_t compare_start(nccl_team_t *team, const task_t *task, const d
     }
     team->device = call->stream.device;
     team->facts[group->rank] = (nccl_facts_t){
-        hash_text(call->streams->identity(team->device)->id, host_id ? host_id : ""), !problem};
+        tutti_hash_text(call->streams->identity(team->device)->id, host_id ? host_id : ""),
+        !problem};
     team->stage = COMM_COMPARING;
-    coll_t allgather = {.kind = COLL_ALLGATHER,
-                        .in_place = true,
-                        .bytes = sizeof(nccl_facts_t),
-                        .total_bytes = group->size * sizeof(nccl_facts_t),
-                        .element_size = 1,
-                        .src = {.base = (char *)&team->facts[group->rank]},
-                        .dst = {.base = (char *)team->facts}};
+    tutti_coll_t allgather = {.kind = TUTTI_COLL_ALLGATHER,
+                              .in_place = true,
+                              .bytes = sizeof(nccl_facts_t),
+                              .total_bytes = group->size * sizeof(nccl_facts_t),
+                              .element_size = 1,
+                              .src = {.base = (char *)&team->facts[group->rank]},
+                              .dst = {.base = (char *)team->facts}};
     return exchange_start(task, allgather, FACTS_LABEL, &team->exchange);
 }
 
@@ -81,19 +84,19 @@ static int compare_gpus(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static ucc_status_t give_up(nccl_team_t *team, const task_t *task, const char *why)
+static ucc_status_t give_up(nccl_team_t *team, const tutti_task_t *task, const char *why)
 {
     if (task->group->rank == 0) {
         log_info("a team of %u ranks cannot use NCCL: %s", task->group->size, why);
     }
     team->stage = COMM_UNUSABLE;
-    return DEVICE_PASS;
+    return TUTTI_DEVICE_PASS;
 }
 
-static ucc_status_t naming_start(nccl_team_t *team, const task_t *task)
+static ucc_status_t naming_start(nccl_team_t *team, const tutti_task_t *task)
 {
     qsort(team->facts, task->group->size, sizeof *team->facts, compare_gpus);
-    for (rank_t i = 0; i < task->group->size; i++) {
+    for (tutti_rank_t i = 0; i < task->group->size; i++) {
         if (!team->facts[i].has_library) {
             return give_up(team, task, "a rank cannot load it");
         }
@@ -103,16 +106,17 @@ static ucc_status_t naming_start(nccl_team_t *team, const task_t *task)
     }
     team->name.valid = task->group->rank == 0 && nccl.GetUniqueId(&team->name.id) == ncclSuccess;
     team->stage = COMM_NAMING;
-    coll_t bcast = {.kind = COLL_BCAST,
-                    .bytes = sizeof team->name,
-                    .total_bytes = sizeof team->name,
-                    .element_size = 1,
-                    .src = {.base = (char *)&team->name},
-                    .dst = {.base = (char *)&team->name}};
+    tutti_coll_t bcast = {.kind = TUTTI_COLL_BCAST,
+                          .bytes = sizeof team->name,
+                          .total_bytes = sizeof team->name,
+                          .element_size = 1,
+                          .src = {.base = (char *)&team->name},
+                          .dst = {.base = (char *)&team->name}};
     return exchange_start(task, bcast, NAME_LABEL, &team->exchange);
 }
 
-static ucc_status_t init_start(nccl_team_t *team, const task_t *task, const device_call_t *call)
+static ucc_status_t init_start(nccl_team_t *team, const tutti_task_t *task,
+                               const tutti_device_call_t *call)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
 
@@ -124,22 +128,23 @@ static ucc_status_t init_start(nccl_team_t *team, const task_t *task, const devi
     }
     config.blocking = 0;
     team->stage = COMM_STARTING;
-    services->device_lock();
+    tutti_services->device_lock();
     ncclResult_t result = nccl.CommInitRankConfig(&team->comm, (int)task->group->size,
                                                   team->name.id, (int)task->group->rank, &config);
-    services->device_unlock();
+    tutti_services->device_unlock();
     call->streams->leave();
     return comm_status(team, task, result);
 }
 
-ucc_status_t comm_advance(nccl_team_t *team, const task_t *task, const device_call_t *call)
+ucc_status_t comm_advance(nccl_team_t *team, const tutti_task_t *task,
+                          const tutti_device_call_t *call)
 {
     ucc_status_t status = UCC_OK;
 
     if (team->stage == COMM_NONE) {
         status = compare_start(team, task, call);
     } else if (team->exchange) {
-        status = task_advance(team->exchange);
+        status = tutti_task_advance(team->exchange);
     } else if (team->stage == COMM_STARTING) {
         status = comm_status(team, task, ncclSuccess);
     }
@@ -206,7 +211,7 @@ void comm_close(nccl_team_t *team)
         pthread_detach(team->closer);
     }
     if (team->stand_in.handle) {
-        services->mc_find(UCC_MEMORY_TYPE_CUDA)->streams->destroy(team->stand_in);
+        tutti_services->mc_find(UCC_MEMORY_TYPE_CUDA)->streams->destroy(team->stand_in);
     }
     free(team->facts);
 }

@@ -33,8 +33,8 @@ static ncclResult_t local_open(nccl_team_t *team, const int *devices, unsigned c
     return result;
 }
 
-static ncclResult_t local_enqueue(const nccl_team_t *team, const device_local_t *work,
-                                  const mc_stream_t *streams)
+static ncclResult_t local_enqueue(const nccl_team_t *team, const tutti_device_local_t *work,
+                                  const tutti_mc_stream_t *streams)
 {
     ncclResult_t result = nccl.GroupStart();
 
@@ -42,22 +42,23 @@ static ncclResult_t local_enqueue(const nccl_team_t *team, const device_local_t 
         return result;
     }
     for (unsigned i = 0; i < work->n_buffers && succeeded(result); i++) {
-        coll_t coll = {.kind = work->spread ? COLL_BCAST : COLL_REDUCE,
-                       .bytes = work->count * datatype_info[work->reduction->datatype].size,
-                       .src = {.base = work->buffers[i]},
-                       .dst = {.base = work->buffers[i]},
-                       .reduction = *work->reduction};
+        tutti_coll_t coll = {.kind = work->spread ? TUTTI_COLL_BCAST : TUTTI_COLL_REDUCE,
+                             .bytes =
+                                 work->count * tutti_datatype_info[work->reduction->datatype].size,
+                             .src = {.base = work->buffers[i]},
+                             .dst = {.base = work->buffers[i]},
+                             .reduction = *work->reduction};
         result = calls_enqueue(&coll, team->local_comms[i], streams[i].handle);
     }
     return group_end(result);
 }
 
-ucc_status_t local_step(const offer_t *offer, const device_local_t *work)
+ucc_status_t local_step(const tutti_offer_t *offer, const tutti_device_local_t *work)
 {
     nccl_team_t *team = offer->owner;
-    const mc_stream_ops_t *ops = services->mc_find(UCC_MEMORY_TYPE_CUDA)->streams;
-    mc_stream_t streams[REDUCE_MAX_SOURCES];
-    int devices[REDUCE_MAX_SOURCES];
+    const tutti_mc_stream_ops_t *ops = tutti_services->mc_find(UCC_MEMORY_TYPE_CUDA)->streams;
+    tutti_mc_stream_t streams[TUTTI_REDUCE_MAX_SOURCES];
+    int devices[TUTTI_REDUCE_MAX_SOURCES];
 
     if (!team->config->local || !calls_can_reduce(work->reduction)) {
         return UCC_ERR_NOT_SUPPORTED;
@@ -76,10 +77,10 @@ ucc_status_t local_step(const offer_t *offer, const device_local_t *work)
     }
     const char *problem = library_open(team->config->library);
     if (!problem) {
-        services->device_lock();
+        tutti_services->device_lock();
         ncclResult_t result = local_open(team, devices, work->n_buffers);
         result = result == ncclSuccess ? local_enqueue(team, work, streams) : result;
-        services->device_unlock();
+        tutti_services->device_unlock();
         problem = result == ncclSuccess ? NULL : nccl.GetErrorString(result);
     }
     if (problem) {

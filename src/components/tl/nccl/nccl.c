@@ -3,18 +3,18 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-static const config_field_t nccl_fields[] = {
+static const tutti_config_field_t nccl_fields[] = {
     {.name = "LIBRARY",
      .fallback = "libnccl.so.2",
      .doc =
          "The NCCL library, by name or path. One that is loaded already under that name is used.",
-     .type = CONFIG_TEXT,
+     .type = TUTTI_CONFIG_TEXT,
      .offset = offsetof(nccl_config_t, library)},
     {.name = "LOCAL",
      .fallback = "n",
      .doc = "Whether NCCL combines the buffers of uccx_allreduce_multi_init, where each is on "
             "another GPU.",
-     .type = CONFIG_BOOL,
+     .type = TUTTI_CONFIG_BOOL,
      .offset = offsetof(nccl_config_t, local)},
     {0},
 };
@@ -60,30 +60,31 @@ static ucc_status_t nccl_report(const void *config, FILE *stream)
     return problem ? UCC_ERR_NO_RESOURCE : UCC_OK;
 }
 
-static const method_t method = {"nccl", DEVICE_COLLS,
-                                "NCCL's own collective, or else its grouped sends and receives"};
+static const tutti_method_t method = {
+    "nccl", TUTTI_DEVICE_COLLS, "NCCL's own collective, or else its grouped sends and receives"};
 
-static const method_t *nccl_method(unsigned index)
+static const tutti_method_t *nccl_method(unsigned index)
 {
     return index == 0 ? &method : NULL;
 }
 
-static void nccl_lib_attr(component_lib_attr_t *attr)
+static void nccl_lib_attr(tutti_component_lib_attr_t *attr)
 {
-    if (attr->mask & COMPONENT_ATTR_COLL_TYPES) {
-        attr->coll_types = DEVICE_COLLS;
+    if (attr->mask & TUTTI_COMPONENT_ATTR_COLL_TYPES) {
+        attr->coll_types = TUTTI_DEVICE_COLLS;
     }
 }
 
-static ucc_status_t nccl_team_create(tl_context_t *context, const group_t *group, void **result)
+static ucc_status_t nccl_team_create(tutti_tl_context_t *context, const tutti_group_t *group,
+                                     void **result)
 {
     nccl_team_t *team = calloc(1, sizeof *team);
 
     if (!team) {
         return UCC_ERR_NO_MEMORY;
     }
-    team->config = device_context_config(context);
-    list_init(&team->queue);
+    team->config = tutti_device_context_config(context);
+    tutti_list_init(&team->queue);
     *result = team;
     return UCC_OK;
 }
@@ -95,27 +96,27 @@ static void nccl_team_destroy(void *team)
     free(team);
 }
 
-static const tl_iface_t nccl_iface;
+static const tutti_tl_iface_t nccl_iface;
 
-static void nccl_offer(void *team, coll_kind_t kind, offers_t *offers)
+static void nccl_offer(void *team, tutti_coll_kind_t kind, tutti_offers_t *offers)
 {
-    device_offer(&nccl_iface, &nccl_ops, team, kind, offers);
+    tutti_device_offer(&nccl_iface, &nccl_ops, team, kind, offers);
 }
 
-static const tl_iface_t nccl_iface = {
-    .component = {.layer = LAYER_TL,
+static const tutti_tl_iface_t nccl_iface = {
+    .component = {.layer = TUTTI_LAYER_TL,
                   .name = "tl/nccl",
                   .score = 20,
-                  .flags = COMPONENT_FLAG_COLLECTIVES,
+                  .flags = TUTTI_COMPONENT_FLAG_COLLECTIVES,
                   .config = {nccl_fields, sizeof(nccl_config_t)},
                   .method = nccl_method,
                   .lib_attr = nccl_lib_attr,
                   .report = nccl_report},
-    .context_create = device_context_create,
-    .context_destroy = device_context_destroy,
+    .context_create = tutti_device_context_create,
+    .context_destroy = tutti_device_context_destroy,
     .team_create = nccl_team_create,
     .team_destroy = nccl_team_destroy,
     .offer = nccl_offer,
 };
 
-COMPONENT_EXPORT(nccl_iface);
+TUTTI_COMPONENT_EXPORT(nccl_iface);

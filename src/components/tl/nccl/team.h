@@ -1,8 +1,8 @@
 /* tl/nccl: collectives through NCCL, which is opened when a team first needs it. */
-#ifndef TUTTI_COMPONENTS_TL_NCCL_TEAM_H
-#define TUTTI_COMPONENTS_TL_NCCL_TEAM_H
+#pragma once
 
-#include "components/tl/device.h"
+#include "plugin/device.h"
+#include "utils/common.h"
 
 #include <nccl.h>
 #include <pthread.h>
@@ -33,7 +33,7 @@ typedef struct {
 } nccl_api_t;
 
 /* Valid once library_open has succeeded. */
-extern HIDDEN nccl_api_t nccl;
+extern TUTTI_HIDDEN nccl_api_t nccl;
 
 typedef struct {
     const char *library;
@@ -58,8 +58,8 @@ typedef struct {
     } stage;
     ncclComm_t comm;
     int device;
-    mc_stream_t stand_in; /* for cudaStreamPerThread; made on first use */
-    task_t *exchange;
+    tutti_mc_stream_t stand_in; /* for cudaStreamPerThread; made on first use */
+    tutti_task_t *exchange;
     nccl_facts_t *facts; /* by rank */
     struct {
         ncclUniqueId id;
@@ -68,39 +68,42 @@ typedef struct {
     pthread_t closer;
     bool closing;
 
-    list_t queue;   /* runs that have not been launched, in the order of posting */
-    uint64_t order; /* a sum over the collectives that have come here */
-    bool wary;      /* ranks have disagreed before, so no launch is made ahead of their consent */
+    tutti_list_t queue; /* runs that have not been launched, in the order of posting */
+    uint64_t order;     /* a sum over the collectives that have come here */
+    bool wary; /* ranks have disagreed before, so no launch is made ahead of their consent */
 
     ncclComm_t *local_comms;
     int *local_devices;
     unsigned n_local;
 } nccl_team_t;
 
-extern HIDDEN const device_ops_t nccl_ops;
+extern TUTTI_HIDDEN const tutti_device_ops_t nccl_ops;
 
 /* NULL, or why the library cannot be used. */
 const char *library_open(const char *name);
 
 /* Starts a collective on host memory as a part of the task. */
-ucc_status_t exchange_start(const task_t *task, coll_t coll, uint64_t label, task_t **exchange);
-void exchange_drop(task_t **exchange, bool cancel);
+ucc_status_t exchange_start(const tutti_task_t *task, tutti_coll_t coll, uint64_t label,
+                            tutti_task_t **exchange);
+void exchange_drop(tutti_task_t **exchange, bool cancel);
 
-/* Makes the communicator, step by step. DEVICE_PASS if the team cannot have one. */
-ucc_status_t comm_advance(nccl_team_t *team, const task_t *task, const device_call_t *call);
+/* Makes the communicator, step by step. TUTTI_DEVICE_PASS if the team cannot have one. */
+ucc_status_t comm_advance(nccl_team_t *team, const tutti_task_t *task,
+                          const tutti_device_call_t *call);
 /* UCC_INPROGRESS while NCCL is busy with the last call. An error fails the task. */
-ucc_status_t comm_status(const nccl_team_t *team, const task_t *task, ncclResult_t result);
+ucc_status_t comm_status(const nccl_team_t *team, const tutti_task_t *task, ncclResult_t result);
 void comm_abort(nccl_team_t *team);
 void comm_close(nccl_team_t *team);
 
-bool calls_can_reduce(const reduction_t *reduction);
+bool calls_can_reduce(const tutti_reduction_t *reduction);
 /* What this rank sends to a peer from src, or receives from it into dst. */
-block_t calls_block(const coll_t *coll, const coll_buffer_t *side, rank_t peer);
+tutti_block_t calls_block(const tutti_coll_t *coll, const tutti_coll_buffer_t *side,
+                          tutti_rank_t peer);
 /* Whether calls_enqueue gives an average's sum, which is yet to be divided. */
-bool calls_leave_division(const coll_t *coll);
-ncclResult_t calls_enqueue(const coll_t *coll, ncclComm_t comm, cudaStream_t stream);
+bool calls_leave_division(const tutti_coll_t *coll);
+ncclResult_t calls_enqueue(const tutti_coll_t *coll, ncclComm_t comm, cudaStream_t stream);
 
-ucc_status_t local_step(const offer_t *offer, const device_local_t *work);
+ucc_status_t local_step(const tutti_offer_t *offer, const tutti_device_local_t *work);
 void local_close(nccl_team_t *team);
 
 static inline bool succeeded(ncclResult_t result)
@@ -113,5 +116,3 @@ static inline ncclResult_t group_end(ncclResult_t result)
     ncclResult_t ended = nccl.GroupEnd();
     return succeeded(result) ? ended : result;
 }
-
-#endif

@@ -76,7 +76,7 @@ static struct fi_info *offers_find(struct fi_info *offers, const char *devices, 
     return NULL;
 }
 
-static struct fi_info *offers_choose(struct fi_info *offers, const tl_params_t *params)
+static struct fi_info *offers_choose(struct fi_info *offers, const tutti_tl_params_t *params)
 {
     const char *devices = params->net_devices;
     struct fi_info *first = offers_find(offers, devices, NULL, NULL);
@@ -100,7 +100,7 @@ static struct fi_info *offers_choose(struct fi_info *offers, const tl_params_t *
                        offered.nics[choice.index < 0 ? 0 : choice.index].name);
 }
 
-const char *provider_choose(const tl_params_t *params, provider_t *provider)
+const char *provider_choose(const tutti_tl_params_t *params, provider_t *provider)
 {
     const net_config_t *config = params->config;
     struct fi_info *offers = offers_get(false);

@@ -1,8 +1,7 @@
 /* Chooses a libfabric provider and device, and decides on GPU-direct, by fi_getinfo alone. */
-#ifndef TUTTI_COMPONENTS_TL_OFI_PROVIDER_H
-#define TUTTI_COMPONENTS_TL_OFI_PROVIDER_H
+#pragma once
 
-#include "components/tl/net/net.h"
+#include "net/net.h"
 
 #include <rdma/fabric.h>
 
@@ -17,6 +16,4 @@ typedef struct {
 } provider_t;
 
 /* Returns the reason if there is none. */
-const char *provider_choose(const tl_params_t *params, provider_t *provider);
-
-#endif
+const char *provider_choose(const tutti_tl_params_t *params, provider_t *provider);

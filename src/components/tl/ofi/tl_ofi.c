@@ -139,7 +139,7 @@ static bool wire_register(net_op_t *op)
 {
     ofi_wire_t *wire = wire_of(op->context);
     int mode = wire->provider.info->domain_attr->mr_mode;
-    bool on_gpu = !memory_is_host(op->memory);
+    bool on_gpu = !tutti_memory_is_host(op->memory);
     if (!on_gpu && !(mode & FI_MR_LOCAL)) {
         return true;
     }
@@ -257,7 +257,7 @@ static const net_wire_t ofi_wire = {.connect = wire_connect,
                                     .deregister_buffer = wire_deregister,
                                     .new_tag = wire_new_tag};
 
-static void tl_ofi_context_destroy(tl_context_t *context)
+static void tl_ofi_context_destroy(tutti_tl_context_t *context)
 {
     ofi_wire_t *wire = container_of(context, ofi_wire_t, net.base);
     net_context_leave(&wire->net);
@@ -271,7 +271,7 @@ static void tl_ofi_context_destroy(tl_context_t *context)
     free(wire);
 }
 
-static ucc_status_t wire_start(net_context_t *context, const tl_params_t *params)
+static ucc_status_t wire_start(net_context_t *context, const tutti_tl_params_t *params)
 {
     ofi_wire_t *wire = wire_of(context);
     const char *lack = provider_choose(params, &wire->provider);
@@ -296,7 +296,8 @@ static ucc_status_t wire_start(net_context_t *context, const tl_params_t *params
     return net_context_start(&wire->net, &setup);
 }
 
-static ucc_status_t tl_ofi_context_create(const tl_params_t *params, tl_context_t **context)
+static ucc_status_t tl_ofi_context_create(const tutti_tl_params_t *params,
+                                          tutti_tl_context_t **context)
 {
     return net_context_create(params, sizeof(ofi_wire_t), wire_start, tl_ofi_context_destroy,
                               context);
@@ -304,10 +305,11 @@ static ucc_status_t tl_ofi_context_create(const tl_params_t *params, tl_context_
 
 static ucc_status_t tl_ofi_report(const void *config, FILE *stream)
 {
-    peer_t self = {0};
+    tutti_peer_t self = {0};
     place_detect(&self.place);
     provider_t provider;
-    const char *lack = provider_choose(&(tl_params_t){.config = config, .self = &self}, &provider);
+    const char *lack =
+        provider_choose(&(tutti_tl_params_t){.config = config, .self = &self}, &provider);
     fprintf(stream, "libfabric %u.%u, ", FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
     if (lack) {
         fprintf(stream, "but %s\n", lack);
@@ -320,11 +322,11 @@ static ucc_status_t tl_ofi_report(const void *config, FILE *stream)
     return provider.gpu.unmet ? UCC_ERR_NOT_SUPPORTED : UCC_OK;
 }
 
-static const tl_iface_t tl_ofi = {
-    .component = {.layer = LAYER_TL,
+static const tutti_tl_iface_t tl_ofi = {
+    .component = {.layer = TUTTI_LAYER_TL,
                   .name = "tl/ofi",
                   .score = 8,
-                  .flags = COMPONENT_FLAG_NETWORK | COMPONENT_FLAG_MESSAGES,
+                  .flags = TUTTI_COMPONENT_FLAG_NETWORK | TUTTI_COMPONENT_FLAG_MESSAGES,
                   .config = {net_config_fields, sizeof(net_config_t)},
                   .report = tl_ofi_report},
     .context_create = tl_ofi_context_create,
@@ -332,4 +334,4 @@ static const tl_iface_t tl_ofi = {
     NET_IFACE_ENTRIES,
 };
 
-COMPONENT_EXPORT(tl_ofi);
+TUTTI_COMPONENT_EXPORT(tl_ofi);

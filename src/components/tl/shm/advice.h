@@ -3,8 +3,7 @@
  * and takes twice as long if it is freshly written. Only the reader can tell, so it times both now
  * and then, and advises the sender for each power of two of size.
  */
-#ifndef TUTTI_COMPONENTS_TL_SHM_ADVICE_H
-#define TUTTI_COMPONENTS_TL_SHM_ADVICE_H
+#pragma once
 
 #include "components/tl/shm/shm.h"
 
@@ -32,5 +31,3 @@ void advice_timed(shm_endpoint_t *endpoint, size_t total, bool pulled, size_t by
                   uint64_t nanoseconds);
 /* The sender waited in vain, and took its loan back. */
 void advice_missed(shm_endpoint_t *endpoint, size_t total);
-
-#endif

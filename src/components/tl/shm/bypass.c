@@ -52,8 +52,8 @@ void shm_copy_past_cache(char *to, const char *from, size_t bytes, const char *u
     stream_end();
 }
 
-ucc_status_t shm_reduce_past_cache(const coll_t *coll, char *to, const void **sources, size_t bytes,
-                                   const char *upcoming)
+ucc_status_t shm_reduce_past_cache(const tutti_coll_t *coll, char *to, const void **sources,
+                                   size_t bytes, const char *upcoming)
 {
     alignas(SHM_APART) char strip[STRIP_BYTES];
     /* Strips end with lines of the result, where whole elements allow it. */
@@ -65,7 +65,7 @@ ucc_status_t shm_reduce_past_cache(const coll_t *coll, char *to, const void **so
         status = shm_reduce(coll, strip, sources, step);
         stream(to, strip, step, upcoming);
         upcoming += step;
-        for (rank_t rank = 0; rank < coll->size; rank++) {
+        for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
             sources[rank] = (const char *)sources[rank] + step;
         }
     }

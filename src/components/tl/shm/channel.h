@@ -3,8 +3,7 @@
  * with. Any request may take its messages in any order: what is in the way goes to the
  * unexpected queue.
  */
-#ifndef TUTTI_COMPONENTS_TL_SHM_CHANNEL_H
-#define TUTTI_COMPONENTS_TL_SHM_CHANNEL_H
+#pragma once
 
 #include "components/tl/shm/shm.h"
 
@@ -14,7 +13,7 @@
 #define SHM_DONE SIZE_MAX
 
 typedef struct {
-    const task_t *task;
+    const tutti_task_t *task;
     char *data;
     size_t bytes;
     uint64_t slot;
@@ -86,8 +85,9 @@ static inline shm_record_t *shm_next_record(shm_endpoint_t *endpoint)
     return &endpoint->out->records[endpoint->written % SHM_RECORDS];
 }
 
-static inline void shm_publish(shm_endpoint_t *endpoint, shm_record_t *record, const task_t *task,
-                               uint32_t slot, shm_where_t where, size_t bytes)
+static inline void shm_publish(shm_endpoint_t *endpoint, shm_record_t *record,
+                               const tutti_task_t *task, uint32_t slot, shm_where_t where,
+                               size_t bytes)
 {
     record->where = (uint8_t)where;
     record->bytes = (uint32_t)bytes;
@@ -124,7 +124,7 @@ static ALWAYS_INLINE void shm_copy(char *to, const char *from, size_t bytes)
 }
 
 /* The endpoint has a free record. */
-static ALWAYS_INLINE void shm_write_short(shm_endpoint_t *endpoint, const task_t *task,
+static ALWAYS_INLINE void shm_write_short(shm_endpoint_t *endpoint, const tutti_task_t *task,
                                           uint32_t slot, const char *data, size_t bytes)
 {
     shm_record_t *record = shm_next_record(endpoint);
@@ -165,5 +165,3 @@ static inline void shm_pop(shm_endpoint_t *endpoint)
     atomic_store_explicit(&endpoint->in->consumed, ++endpoint->read, memory_order_release);
     shm_signal(endpoint);
 }
-
-#endif

@@ -8,25 +8,29 @@ typedef struct {
     rank_set_t unsent, unread;
 } eager_t;
 
-static eager_t *eager_of(task_t *task)
+static eager_t *eager_of(tutti_task_t *task)
 {
     return (eager_t *)task->state;
 }
 
-static ALWAYS_INLINE char *src_block(const coll_t *coll, coll_kind_t kind, rank_t rank)
+static ALWAYS_INLINE char *src_block(const tutti_coll_t *coll, tutti_coll_kind_t kind,
+                                     tutti_rank_t rank)
 {
-    return coll_address(&coll->src, coll_kind_in(kind, COLLS_SRC_BLOCKS) ? rank * coll->bytes : 0);
+    return tutti_coll_address(
+        &coll->src, tutti_coll_kind_in(kind, TUTTI_COLLS_SRC_BLOCKS) ? rank * coll->bytes : 0);
 }
 
-static ALWAYS_INLINE char *dst_block(const coll_t *coll, coll_kind_t kind, rank_t rank)
+static ALWAYS_INLINE char *dst_block(const tutti_coll_t *coll, tutti_coll_kind_t kind,
+                                     tutti_rank_t rank)
 {
-    return coll_address(&coll->dst, coll_kind_in(kind, COLLS_DST_BLOCKS) ? rank * coll->bytes : 0);
+    return tutti_coll_address(
+        &coll->dst, tutti_coll_kind_in(kind, TUTTI_COLLS_DST_BLOCKS) ? rank * coll->bytes : 0);
 }
 
 /* Returns the ranks that there was no room at. */
-static NOINLINE rank_set_t send_slowly(const task_t *task, rank_set_t unsent)
+static NOINLINE rank_set_t send_slowly(const tutti_task_t *task, rank_set_t unsent)
 {
-    const coll_t *coll = &task->coll;
+    const tutti_coll_t *coll = &task->coll;
     shm_endpoint_t *endpoints[SHM_EAGER_MAX_RANKS];
     shm_message_t message = {.task = task, .data = coll->src.base, .bytes = coll->bytes};
     unsigned count = 0;
@@ -34,7 +38,8 @@ static NOINLINE rank_set_t send_slowly(const task_t *task, rank_set_t unsent)
 
     for_each_rank(rank, unsent) {
         endpoints[count] = shm_task_endpoint(task, rank);
-        if (!coll_kind_in(coll->kind, COLLS_SRC_BLOCKS) && coll->bytes > SHM_SHORT_BYTES) {
+        if (!tutti_coll_kind_in(coll->kind, TUTTI_COLLS_SRC_BLOCKS) &&
+            coll->bytes > SHM_SHORT_BYTES) {
             count++;
             continue;
         }
@@ -45,16 +50,18 @@ static NOINLINE rank_set_t send_slowly(const task_t *task, rank_set_t unsent)
     return count && shm_send(&message, endpoints, count, SIZE_MAX, &cursor) ? 0 : unsent;
 }
 
-static ALWAYS_INLINE rank_set_t send_all(const task_t *task, coll_kind_t kind, rank_set_t unsent)
+static ALWAYS_INLINE rank_set_t send_all(const tutti_task_t *task, tutti_coll_kind_t kind,
+                                         rank_set_t unsent)
 {
-    size_t bytes = coll_kind_in(kind, COLLS_WITHOUT_DATA) ? 0 : task->coll.bytes;
+    size_t bytes = tutti_coll_kind_in(kind, TUTTI_COLLS_WITHOUT_DATA) ? 0 : task->coll.bytes;
 
     for (; unsent; unsent &= unsent - 1) {
-        rank_t rank = __builtin_ctzll(unsent);
+        tutti_rank_t rank = __builtin_ctzll(unsent);
         shm_endpoint_t *endpoint = shm_task_endpoint(task, rank);
         shm_message_t message = {
             .task = task, .data = src_block(&task->coll, kind, rank), .bytes = bytes};
-        bool one_reader = coll_kind_in(kind, COLLS_SRC_BLOCKS) || unsent == rank_bit(rank);
+        bool one_reader =
+            tutti_coll_kind_in(kind, TUTTI_COLLS_SRC_BLOCKS) || unsent == rank_bit(rank);
 
         if (unlikely(!shm_has_record(endpoint))) {
             break;
@@ -70,7 +77,7 @@ static ALWAYS_INLINE rank_set_t send_all(const task_t *task, coll_kind_t kind, r
     return unsent ? send_slowly(task, unsent) : 0;
 }
 
-static NOINLINE ucc_status_t peek_slowly(const task_t *task, shm_endpoint_t *endpoint,
+static NOINLINE ucc_status_t peek_slowly(const tutti_task_t *task, shm_endpoint_t *endpoint,
                                          shm_piece_t *piece)
 {
     return shm_peek(&(shm_message_t){.task = task, .bytes = task->coll.bytes}, endpoint, 0, piece);
@@ -89,7 +96,7 @@ static ALWAYS_INLINE const char *call_shuttle(const shm_endpoint_t *endpoint,
 }
 
 /* As shm_peek, with the common cases inline. */
-static ALWAYS_INLINE ucc_status_t peek(const task_t *task, shm_endpoint_t *endpoint,
+static ALWAYS_INLINE ucc_status_t peek(const tutti_task_t *task, shm_endpoint_t *endpoint,
                                        shm_piece_t *piece)
 {
     const shm_record_t *record = shm_front(endpoint);
@@ -124,7 +131,7 @@ static ALWAYS_INLINE void release(shm_endpoint_t *endpoint, const shm_piece_t *p
     shm_pop(endpoint);
 }
 
-static ALWAYS_INLINE ucc_status_t copy_arrivals(task_t *task, coll_kind_t kind)
+static ALWAYS_INLINE ucc_status_t copy_arrivals(tutti_task_t *task, tutti_coll_kind_t kind)
 {
     eager_t *eager = eager_of(task);
 
@@ -133,7 +140,7 @@ static ALWAYS_INLINE ucc_status_t copy_arrivals(task_t *task, coll_kind_t kind)
         shm_piece_t piece;
         ucc_status_t status = peek(task, endpoint, &piece);
         if (status == UCC_OK) {
-            if (!coll_kind_in(kind, COLLS_WITHOUT_DATA)) {
+            if (!tutti_coll_kind_in(kind, TUTTI_COLLS_WITHOUT_DATA)) {
                 shm_copy(dst_block(&task->coll, kind, rank), piece.data, task->coll.bytes);
             }
             release(endpoint, &piece);
@@ -145,9 +152,9 @@ static ALWAYS_INLINE ucc_status_t copy_arrivals(task_t *task, coll_kind_t kind)
     return eager->unread ? UCC_INPROGRESS : UCC_OK;
 }
 
-static ALWAYS_INLINE ucc_status_t reduce_pair(task_t *task, coll_kind_t kind)
+static ALWAYS_INLINE ucc_status_t reduce_pair(tutti_task_t *task, tutti_coll_kind_t kind)
 {
-    const coll_t *coll = &task->coll;
+    const tutti_coll_t *coll = &task->coll;
     shm_endpoint_t *endpoint = shm_task_endpoint(task, !coll->rank);
     const void *sources[2];
     shm_piece_t piece;
@@ -163,10 +170,10 @@ static ALWAYS_INLINE ucc_status_t reduce_pair(task_t *task, coll_kind_t kind)
     return status;
 }
 
-static NOINLINE ucc_status_t reduce_arrivals(task_t *task)
+static NOINLINE ucc_status_t reduce_arrivals(tutti_task_t *task)
 {
-    const coll_t *coll = &task->coll;
-    coll_kind_t kind = coll->kind;
+    const tutti_coll_t *coll = &task->coll;
+    tutti_coll_kind_t kind = coll->kind;
     rank_set_t unread = eager_of(task)->unread;
     const void *sources[SHM_EAGER_MAX_RANKS];
     shm_piece_t pieces[SHM_EAGER_MAX_RANKS];
@@ -195,25 +202,25 @@ static NOINLINE ucc_status_t reduce_arrivals(task_t *task)
 }
 
 /* Nothing is received until all is sent, which makes every form safe in place. */
-static ALWAYS_INLINE ucc_status_t advance(task_t *task, coll_kind_t kind)
+static ALWAYS_INLINE ucc_status_t advance(tutti_task_t *task, tutti_coll_kind_t kind)
 {
     eager_t *eager = eager_of(task);
 
     if (unlikely(eager->unsent) && (eager->unsent = send_slowly(task, eager->unsent))) {
         return UCC_INPROGRESS;
     }
-    if (!coll_kind_in(kind, COLLS_REDUCING)) {
+    if (!tutti_coll_kind_in(kind, TUTTI_COLLS_REDUCING)) {
         return copy_arrivals(task, kind);
     }
-    if (kind == COLL_REDUCE && task->coll.rank != task->coll.root) {
+    if (kind == TUTTI_COLL_REDUCE && task->coll.rank != task->coll.root) {
         return UCC_OK;
     }
     return task->coll.size == 2 ? reduce_pair(task, kind) : reduce_arrivals(task);
 }
 
-static ALWAYS_INLINE void start(task_t *task, coll_kind_t kind)
+static ALWAYS_INLINE void start(tutti_task_t *task, tutti_coll_kind_t kind)
 {
-    const coll_t *coll = &task->coll;
+    const tutti_coll_t *coll = &task->coll;
 
     eager_of(task)->unsent = send_all(task, kind, pattern_targets(coll, kind));
     eager_of(task)->unread = pattern_sources(coll, kind);
@@ -222,14 +229,14 @@ static ALWAYS_INLINE void start(task_t *task, coll_kind_t kind)
     }
 }
 
-static ucc_status_t eager_prepare(task_t *task)
+static ucc_status_t eager_prepare(tutti_task_t *task)
 {
     return task->coll.bytes <= SHM_RING_PIECE && pattern_can_cut(&task->coll)
                ? UCC_OK
                : UCC_ERR_NOT_SUPPORTED;
 }
 
-static void eager_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+static void eager_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
 {
     const eager_t *eager = eager_of(task);
     shm_message_t message = {.task = task, .bytes = task->coll.bytes};
@@ -244,16 +251,17 @@ static void eager_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
 }
 
 #define EAGER_KINDS(each)                                                                          \
-    each(COLL_ALLGATHER) each(COLL_ALLREDUCE) each(COLL_ALLTOALL) each(COLL_BARRIER)               \
-        each(COLL_BCAST) each(COLL_FANIN) each(COLL_FANOUT) each(COLL_GATHER) each(COLL_REDUCE)    \
-            each(COLL_REDUCE_SCATTER) each(COLL_SCATTER)
+    each(TUTTI_COLL_ALLGATHER) each(TUTTI_COLL_ALLREDUCE) each(TUTTI_COLL_ALLTOALL)                \
+        each(TUTTI_COLL_BARRIER) each(TUTTI_COLL_BCAST) each(TUTTI_COLL_FANIN)                     \
+            each(TUTTI_COLL_FANOUT) each(TUTTI_COLL_GATHER) each(TUTTI_COLL_REDUCE)                \
+                each(TUTTI_COLL_REDUCE_SCATTER) each(TUTTI_COLL_SCATTER)
 
 #define DEFINE_FUNCTIONS(kind)                                                                     \
-    static NOINLINE ucc_status_t advance_##kind(task_t *task)                                      \
+    static NOINLINE ucc_status_t advance_##kind(tutti_task_t *task)                                \
     {                                                                                              \
         return advance(task, kind);                                                                \
     }                                                                                              \
-    static ucc_status_t start_##kind(task_t *task)                                                 \
+    static ucc_status_t start_##kind(tutti_task_t *task)                                           \
     {                                                                                              \
         start(task, kind);                                                                         \
         return advance_##kind(task);                                                               \
@@ -267,8 +275,8 @@ static void eager_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
 
 EAGER_KINDS(DEFINE_FUNCTIONS)
 
-const task_ops_t *shm_eager_ops(coll_kind_t kind)
+const tutti_task_ops_t *shm_eager_ops(tutti_coll_kind_t kind)
 {
-    static const task_ops_t ops[COLL_KINDS] = {EAGER_KINDS(LIST_FUNCTIONS)};
+    static const tutti_task_ops_t ops[TUTTI_COLL_KINDS] = {EAGER_KINDS(LIST_FUNCTIONS)};
     return ops[kind].start ? &ops[kind] : NULL;
 }

@@ -4,10 +4,10 @@
  * Every word has one writer unless it says otherwise, and words with different writers are 128
  * bytes apart, since processors fetch cache lines in pairs.
  */
-#ifndef TUTTI_COMPONENTS_TL_SHM_LAYOUT_H
-#define TUTTI_COMPONENTS_TL_SHM_LAYOUT_H
+#pragma once
 
-#include "components/component.h"
+#include "plugin/component.h"
+#include "utils/common.h"
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -72,7 +72,7 @@ _Static_assert(sizeof(shm_record_t) == SHM_APART, "records are read while the ne
 
 typedef struct {
     uint32_t bytes;
-    char data[NOTICE_MAX_BYTES];
+    char data[TUTTI_NOTICE_MAX_BYTES];
 } shm_notice_t;
 
 /* One direction between two contexts. */
@@ -121,5 +121,3 @@ static inline char *shm_cells(shm_header_t *header)
 {
     return (char *)(header + 1);
 }
-
-#endif

@@ -10,20 +10,21 @@
 
 enum { DIRECT, SLICED, SINGLE_COPY };
 
-static const method_t methods[] = {
-    [DIRECT] = {"direct", COLLS_ALL, "one step: each rank writes to all that need its data"},
+static const tutti_method_t methods[] = {
+    [DIRECT] = {"direct", TUTTI_COLLS_ALL, "one step: each rank writes to all that need its data"},
     [SLICED] = {"sliced", UCC_COLL_TYPE_ALLREDUCE,
                 "each rank reduces a slice and shares it, as one pipeline"},
-    [SINGLE_COPY] = {"single_copy", COLLS_ALL & ~(COLLS_REDUCING | COLLS_WITHOUT_DATA),
+    [SINGLE_COPY] = {"single_copy",
+                     TUTTI_COLLS_ALL & ~(TUTTI_COLLS_REDUCING | TUTTI_COLLS_WITHOUT_DATA),
                      "as direct, but receivers read the senders' buffers where they may"},
 };
 
-const method_t *shm_method(unsigned index)
+const tutti_method_t *shm_method(unsigned index)
 {
     return index < ARRAY_LENGTH(methods) ? &methods[index] : NULL;
 }
 
-ucc_status_t shm_team_create(tl_context_t *context, const group_t *group, void **made)
+ucc_status_t shm_team_create(tutti_tl_context_t *context, const tutti_group_t *group, void **made)
 {
     if (group->size < 2 || group->size > SHM_EAGER_MAX_RANKS) {
         return UCC_ERR_NOT_SUPPORTED;
@@ -34,7 +35,7 @@ ucc_status_t shm_team_create(tl_context_t *context, const group_t *group, void *
     }
     team->context = (shm_context_t *)context;
     team->group = group;
-    for (rank_t rank = 0; rank < group->size; rank++) {
+    for (tutti_rank_t rank = 0; rank < group->size; rank++) {
         team->endpoints[rank] = (shm_endpoint_t *)group->peers[rank]->endpoints[context->index];
         if (!team->endpoints[rank] && rank != group->rank) {
             free(team);
@@ -45,43 +46,44 @@ ucc_status_t shm_team_create(tl_context_t *context, const group_t *group, void *
     return UCC_OK;
 }
 
-static void add(offers_t *offers, shm_team_t *team, unsigned method, const task_ops_t *ops,
-                size_t from, size_t to)
+static void add(tutti_offers_t *offers, shm_team_t *team, unsigned method,
+                const tutti_task_ops_t *ops, size_t from, size_t to)
 {
-    offers->add(offers, &(offer_t){.method = &methods[method],
-                                   .ops = ops,
-                                   .provider = &shm_iface.component,
-                                   .owner = team,
-                                   .memory_types = 1u << UCC_MEMORY_TYPE_HOST,
-                                   .from = from,
-                                   .to = from < to ? to : 0});
+    offers->add(offers, &(tutti_offer_t){.method = &methods[method],
+                                         .ops = ops,
+                                         .provider = &shm_iface.component,
+                                         .owner = team,
+                                         .memory_types = 1u << UCC_MEMORY_TYPE_HOST,
+                                         .from = from,
+                                         .to = from < to ? to : 0});
 }
 
 /* How many of a call's messages make up its total_bytes. */
-static size_t messages_in_total(const group_t *group, coll_kind_t kind)
+static size_t messages_in_total(const tutti_group_t *group, tutti_coll_kind_t kind)
 {
-    return coll_kind_in(kind, COLLS_SRC_BLOCKS | COLLS_DST_BLOCKS) ? group->size : 1;
+    return tutti_coll_kind_in(kind, TUTTI_COLLS_SRC_BLOCKS | TUTTI_COLLS_DST_BLOCKS) ? group->size
+                                                                                     : 1;
 }
 
 /* Where ranks take turns on the CPUs, each step of a tree waits for a turn. */
-static bool prefers_one_step(const group_t *group, coll_kind_t kind)
+static bool prefers_one_step(const tutti_group_t *group, tutti_coll_kind_t kind)
 {
     return group->size <= SMALL_GROUP || group->crowded ||
            (group->size <= SHM_STREAMED_MAX_RANKS &&
-            coll_kind_in(kind, COLLS_SRC_BLOCKS | COLLS_DST_BLOCKS));
+            tutti_coll_kind_in(kind, TUTTI_COLLS_SRC_BLOCKS | TUTTI_COLLS_DST_BLOCKS));
 }
 
 /*
  * The size from which reading every rank's whole vector costs more than splitting it, which adds a
  * step, and on a crowded host a turn for every rank.
  */
-static size_t direct_limit(const group_t *group, coll_kind_t kind)
+static size_t direct_limit(const tutti_group_t *group, tutti_coll_kind_t kind)
 {
-    if (kind == COLL_ALLREDUCE && group->size > 2) {
+    if (kind == TUTTI_COLL_ALLREDUCE && group->size > 2) {
         return DIRECT_ALLREDUCE_BYTES * (group->crowded ? 4 : 1) / (group->size - 1) + 1;
     }
-    return kind == COLL_REDUCE && group->size > 4 && !group->crowded ? DIRECT_ALLREDUCE_BYTES
-                                                                     : SIZE_MAX;
+    return kind == TUTTI_COLL_REDUCE && group->size > 4 && !group->crowded ? DIRECT_ALLREDUCE_BYTES
+                                                                           : SIZE_MAX;
 }
 
 /*
@@ -90,19 +92,20 @@ static size_t direct_limit(const group_t *group, coll_kind_t kind)
  * it wins only on a source that hardly changes, which advice.h looks for. Only rank 0's
  * caches are known alike on all ranks.
  */
-static void add_single_copy(offers_t *offers, shm_team_t *team, coll_kind_t kind)
+static void add_single_copy(tutti_offers_t *offers, shm_team_t *team, tutti_coll_kind_t kind)
 {
-    const place_t *place = &team->group->peers[0]->place;
+    const tutti_place_t *place = &team->group->peers[0]->place;
     size_t from = shm_single_copy_min(place) * team->group->size, to = 0;
 
-    if (kind == COLL_SCATTERV || kind == COLL_ALLTOALLV) {
+    if (kind == TUTTI_COLL_SCATTERV || kind == TUTTI_COLL_ALLTOALLV) {
         from = 0; /* it is decided for each message */
         to = SIZE_MAX;
-    } else if (kind == COLL_SCATTER) {
+    } else if (kind == TUTTI_COLL_SCATTER) {
         to = team->group->size > 2 ? SIZE_MAX : 2 * shm_bypass_min(place, 2);
-    } else if (kind == COLL_ALLTOALL) {
+    } else if (kind == TUTTI_COLL_ALLTOALL) {
         to = shm_bypass_min(place, team->group->size);
-    } else if (team->group->size == 2 && (kind == COLL_ALLGATHER || kind == COLL_ALLGATHERV)) {
+    } else if (team->group->size == 2 &&
+               (kind == TUTTI_COLL_ALLGATHER || kind == TUTTI_COLL_ALLGATHERV)) {
         /* The sender reads its block anyway, so the gain is only for blocks of about L2's size. */
         to = size_min(8 * from, shm_bypass_min(place, 2));
         from *= 3;
@@ -110,10 +113,10 @@ static void add_single_copy(offers_t *offers, shm_team_t *team, coll_kind_t kind
     add(offers, team, SINGLE_COPY, &shm_single_copy_ops, from, to);
 }
 
-void shm_offer(void *owner, coll_kind_t kind, offers_t *offers)
+void shm_offer(void *owner, tutti_coll_kind_t kind, tutti_offers_t *offers)
 {
     shm_team_t *team = owner;
-    const group_t *group = team->group;
+    const tutti_group_t *group = team->group;
     bool one_step = prefers_one_step(group, kind);
     size_t limit = direct_limit(group, kind);
     size_t eager_end =
@@ -123,14 +126,15 @@ void shm_offer(void *owner, coll_kind_t kind, offers_t *offers)
         add(offers, team, DIRECT, shm_eager_ops(kind), 0,
             one_step ? size_min(eager_end, limit) : 0);
     }
-    if (group->size > SHM_STREAMED_MAX_RANKS || coll_kind_in(kind, COLLS_WITHOUT_DATA)) {
+    if (group->size > SHM_STREAMED_MAX_RANKS ||
+        tutti_coll_kind_in(kind, TUTTI_COLLS_WITHOUT_DATA)) {
         return;
     }
-    if (coll_kind_in(kind, methods[SINGLE_COPY].kinds)) {
+    if (tutti_coll_kind_in(kind, methods[SINGLE_COPY].kinds)) {
         add_single_copy(offers, team, kind);
     }
     add(offers, team, DIRECT, &shm_direct_ops, eager_end, limit);
-    if (kind == COLL_ALLREDUCE) {
+    if (kind == TUTTI_COLL_ALLREDUCE) {
         add(offers, team, SLICED, &shm_sliced_ops, one_step ? limit : eager_end, SIZE_MAX);
     }
 }

@@ -1,6 +1,5 @@
 /* Who sends what to whom when a collective takes one step. With a constant kind it folds away. */
-#ifndef TUTTI_COMPONENTS_TL_SHM_PATTERN_H
-#define TUTTI_COMPONENTS_TL_SHM_PATTERN_H
+#pragma once
 
 #include "components/tl/shm/channel.h"
 
@@ -17,17 +16,18 @@ typedef uint64_t rank_set_t;
          rank##_rest && (rank = __builtin_ctzll(rank##_rest), 1); rank##_rest &= rank##_rest - 1)
 // NOLINTEND(bugprone-macro-parentheses)
 
-static ALWAYS_INLINE rank_set_t rank_bit(rank_t rank)
+static ALWAYS_INLINE rank_set_t rank_bit(tutti_rank_t rank)
 {
     return UINT64_C(1) << rank;
 }
 
-static ALWAYS_INLINE rank_set_t pattern_others(const coll_t *coll)
+static ALWAYS_INLINE rank_set_t pattern_others(const tutti_coll_t *coll)
 {
     return (UINT64_MAX >> (64 - coll->size)) ^ rank_bit(coll->rank);
 }
 
-static ALWAYS_INLINE rank_set_t pattern_partners(const coll_t *coll, bool root_only, bool by_root)
+static ALWAYS_INLINE rank_set_t pattern_partners(const tutti_coll_t *coll, bool root_only,
+                                                 bool by_root)
 {
     if (root_only) {
         return coll->rank == coll->root ? 0 : rank_bit(coll->root);
@@ -35,33 +35,33 @@ static ALWAYS_INLINE rank_set_t pattern_partners(const coll_t *coll, bool root_o
     return !by_root || coll->rank == coll->root ? pattern_others(coll) : 0;
 }
 
-static ALWAYS_INLINE rank_set_t pattern_targets(const coll_t *coll, coll_kind_t kind)
+static ALWAYS_INLINE rank_set_t pattern_targets(const tutti_coll_t *coll, tutti_coll_kind_t kind)
 {
-    return pattern_partners(coll, coll_kind_in(kind, COLLS_TO_ROOT),
-                            coll_kind_in(kind, COLLS_FROM_ROOT));
+    return pattern_partners(coll, tutti_coll_kind_in(kind, TUTTI_COLLS_TO_ROOT),
+                            tutti_coll_kind_in(kind, TUTTI_COLLS_FROM_ROOT));
 }
 
-static ALWAYS_INLINE rank_set_t pattern_sources(const coll_t *coll, coll_kind_t kind)
+static ALWAYS_INLINE rank_set_t pattern_sources(const tutti_coll_t *coll, tutti_coll_kind_t kind)
 {
-    return pattern_partners(coll, coll_kind_in(kind, COLLS_FROM_ROOT),
-                            coll_kind_in(kind, COLLS_TO_ROOT));
+    return pattern_partners(coll, tutti_coll_kind_in(kind, TUTTI_COLLS_FROM_ROOT),
+                            tutti_coll_kind_in(kind, TUTTI_COLLS_TO_ROOT));
 }
 
 /* Whether this rank copies a block from its own src to its own dst. */
-static ALWAYS_INLINE bool pattern_keeps_block(const coll_t *coll, coll_kind_t kind)
+static ALWAYS_INLINE bool pattern_keeps_block(const tutti_coll_t *coll, tutti_coll_kind_t kind)
 {
-    return coll_kind_in(kind, (COLLS_SRC_BLOCKS | COLLS_DST_BLOCKS) & ~COLLS_REDUCING) &&
-           !coll->in_place && (!coll_kind_in(kind, COLLS_ROOTED) || coll->rank == coll->root);
+    return tutti_coll_kind_in(kind, (TUTTI_COLLS_SRC_BLOCKS | TUTTI_COLLS_DST_BLOCKS) &
+                                        ~TUTTI_COLLS_REDUCING) &&
+           !coll->in_place &&
+           (!tutti_coll_kind_in(kind, TUTTI_COLLS_ROOTED) || coll->rank == coll->root);
 }
 
 /* For messages of one piece; NULL for the vector kinds. */
-const task_ops_t *shm_eager_ops(coll_kind_t kind);
-extern HIDDEN const task_ops_t shm_direct_ops, shm_single_copy_ops, shm_sliced_ops;
+const tutti_task_ops_t *shm_eager_ops(tutti_coll_kind_t kind);
+extern TUTTI_HIDDEN const tutti_task_ops_t shm_direct_ops, shm_single_copy_ops, shm_sliced_ops;
 
 /* Reductions are cut at powers of two, which a user-defined element need not divide. */
-static inline bool pattern_can_cut(const coll_t *coll)
+static inline bool pattern_can_cut(const tutti_coll_t *coll)
 {
     return coll->element_size <= SHM_APART && !(coll->element_size & (coll->element_size - 1));
 }
-
-#endif

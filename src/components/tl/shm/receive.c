@@ -11,7 +11,7 @@
 
 /* A record in the unexpected queue. Its cell stays lent, which bounds what a sender can pile up. */
 typedef struct {
-    unexpected_t base;
+    tutti_unexpected_t base;
     shm_record_t record;
     char ring_data[];
 } queued_t;
@@ -62,21 +62,21 @@ static void return_buffer(shm_endpoint_t *endpoint, const shm_record_t *record)
     }
 }
 
-void shm_discard(unexpected_t *message)
+void shm_discard(tutti_unexpected_t *message)
 {
     shm_endpoint_t *endpoint = (shm_endpoint_t *)message->envelope.endpoint;
     const shm_record_t *record = &((queued_t *)message)->record;
 
     return_buffer(endpoint, record);
-    services->scratch_free(shm_context_of(endpoint)->core, message, queued_bytes(record));
+    tutti_services->scratch_free(shm_context_of(endpoint)->core, message, queued_bytes(record));
     shm_signal(endpoint);
 }
 
 void shm_release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
 {
     if (piece->queued) {
-        matcher_t *matcher = shm_context_of(endpoint)->matcher;
-        unexpected_t *message = &container_of(piece->record, queued_t, record)->base;
+        tutti_matcher_t *matcher = shm_context_of(endpoint)->matcher;
+        tutti_unexpected_t *message = &container_of(piece->record, queued_t, record)->base;
         matcher->remove(matcher, message);
         shm_discard(message);
     } else {
@@ -85,7 +85,7 @@ void shm_release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
     }
 }
 
-void shm_deliver(transfer_t *transfer, unexpected_t *message)
+void shm_deliver(tutti_transfer_t *transfer, tutti_unexpected_t *message)
 {
     shm_piece_t piece = {.record = &((queued_t *)message)->record, .queued = true};
 
@@ -103,16 +103,17 @@ bool shm_take_front(shm_endpoint_t *endpoint)
     if (!record) {
         return false;
     }
-    envelope_t envelope = {&endpoint->base,     record->operation, record->signature,
-                           record_slot(record), record->team_mark, record_total(record)};
-    transfer_t *transfer = context->matcher->arrive(context->matcher, &envelope);
+    tutti_envelope_t envelope = {&endpoint->base,     record->operation, record->signature,
+                                 record_slot(record), record->team_mark, record_total(record)};
+    tutti_transfer_t *transfer = context->matcher->arrive(context->matcher, &envelope);
     if (transfer) {
         shm_piece_t piece = {.record = record};
         shm_transfer_matched(transfer, record, piece_data(endpoint, &piece));
         shm_release(endpoint, &piece);
         return true;
     }
-    if (services->scratch_alloc(context->core, queued_bytes(record), (void **)&queued) != UCC_OK) {
+    if (tutti_services->scratch_alloc(context->core, queued_bytes(record), (void **)&queued) !=
+        UCC_OK) {
         return false; /* it waits in the channel */
     }
     queued->base.envelope = envelope;
@@ -135,11 +136,12 @@ void shm_drain(shm_endpoint_t *endpoint)
 
 static bool find_record(const shm_message_t *message, shm_endpoint_t *endpoint, shm_piece_t *piece)
 {
-    matcher_t *matcher = shm_context_of(endpoint)->matcher;
+    tutti_matcher_t *matcher = shm_context_of(endpoint)->matcher;
     uint64_t operation = message->task->operation;
-    unexpected_t *queued = endpoint->base.n_unexpected
-                               ? matcher->find(matcher, &endpoint->base, operation, message->slot)
-                               : NULL;
+    tutti_unexpected_t *queued =
+        endpoint->base.n_unexpected
+            ? matcher->find(matcher, &endpoint->base, operation, message->slot)
+            : NULL;
 
     if ((piece->queued = queued)) {
         piece->record = &((queued_t *)queued)->record;
@@ -164,11 +166,11 @@ ucc_status_t shm_peek(const shm_message_t *message, shm_endpoint_t *endpoint, si
     size_t total = record_total(record);
     /* The matcher has checked the announcement of a stream. */
     if (unlikely(record->signature != message->task->signature) && message->slot <= UINT32_MAX) {
-        return services->task_mismatch(message->task, endpoint->base.peer, record->signature);
+        return tutti_services->task_mismatch(message->task, endpoint->base.peer, record->signature);
     }
     if (unlikely(total != message->bytes)) {
-        return services->task_wrong_length(message->task, endpoint->base.peer, total,
-                                           message->bytes);
+        return tutti_services->task_wrong_length(message->task, endpoint->base.peer, total,
+                                                 message->bytes);
     }
     size_t skipped = record->where == SHM_IN_RECORD ? cursor : cursor - record->offset;
     const char *data = piece_data(endpoint, piece);
@@ -190,7 +192,7 @@ static ucc_status_t pull(const shm_message_t *message, shm_endpoint_t *endpoint,
     void *address = (void *)(uintptr_t)(record->position + cursor); // NOLINT(performance-*)
     struct iovec local = {message->data + cursor, size_min(*bytes, PULL_BYTES)};
     struct iovec remote = {address, local.iov_len};
-    const peer_t *peer = endpoint->base.peer;
+    const tutti_peer_t *peer = endpoint->base.peer;
     ssize_t got = is_withdrawn(endpoint, record)
                       ? 0
                       : process_vm_readv(peer->place.pid, &local, 1, &remote, 1, 0);

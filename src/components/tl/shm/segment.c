@@ -48,18 +48,18 @@ static void *segment_create(size_t bytes, int *id)
 }
 
 /* A few windows of cells and the buffers that they pass through should fit the core's own cache. */
-static size_t choose_cell_bytes(const shm_config_t *config, const place_t *place)
+static size_t choose_cell_bytes(const shm_config_t *config, const tutti_place_t *place)
 {
     size_t bytes = config->cell_bytes;
 
-    if (bytes == CONFIG_SIZE_AUTO) {
+    if (bytes == TUTTI_CONFIG_SIZE_AUTO) {
         bytes = size_min(size_max(place->l2_kib * KIB / 64, 16 * KIB), 64 * KIB);
         return (size_t)1 << (63 - __builtin_clzll(bytes));
     }
     return size_round_up(bytes, SHM_PAGE);
 }
 
-ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **tl)
+ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_context_t **tl)
 {
     const shm_config_t *config = params->config;
     size_t cell_bytes = choose_cell_bytes(config, &params->self->place);
@@ -84,10 +84,10 @@ ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **tl)
     context->cells = shm_cells(context->header);
     context->cell_bytes = cell_bytes;
     context->window = config->window;
-    context->single_copy_min = config->single_copy_min == CONFIG_SIZE_AUTO
+    context->single_copy_min = config->single_copy_min == TUTTI_CONFIG_SIZE_AUTO
                                    ? shm_single_copy_min(&params->self->place)
                                    : config->single_copy_min;
-    context->bypass_min = config->bypass_min == CONFIG_SIZE_AUTO
+    context->bypass_min = config->bypass_min == TUTTI_CONFIG_SIZE_AUTO
                               ? shm_bypass_min(&params->self->place, params->local_size)
                               : config->bypass_min;
     context->shuttle_budget = SHUTTLE_BUDGET;
@@ -96,15 +96,15 @@ ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **tl)
     context->self = params->self;
     context->may_sleep = params->may_sleep;
     context->matcher = params->matcher;
-    list_init(&context->active);
-    list_init(&context->streams);
-    list_init(&context->borrowers);
-    list_init(&context->endpoints);
+    tutti_list_init(&context->active);
+    tutti_list_init(&context->streams);
+    tutti_list_init(&context->borrowers);
+    tutti_list_init(&context->endpoints);
     *tl = &context->base;
     return UCC_OK;
 }
 
-void shm_context_destroy(tl_context_t *tl)
+void shm_context_destroy(tutti_tl_context_t *tl)
 {
     shm_context_t *context = (shm_context_t *)tl;
 
@@ -114,23 +114,23 @@ void shm_context_destroy(tl_context_t *tl)
     free(context);
 }
 
-ucc_status_t shm_context_attr(tl_context_t *tl, component_context_attr_t *attr)
+ucc_status_t shm_context_attr(tutti_tl_context_t *tl, tutti_component_context_attr_t *attr)
 {
     const shm_context_t *context = (const shm_context_t *)tl;
     shm_address_t address = {context->segment_id,           context->life_id,
                              (uintptr_t)&context->self->id, context->may_sleep,
                              context->config->single_copy,  {0}};
 
-    if (attr->mask & COMPONENT_ATTR_ADDRESS_BYTES) {
+    if (attr->mask & TUTTI_COMPONENT_ATTR_ADDRESS_BYTES) {
         attr->address_bytes = sizeof address;
     }
-    if (attr->mask & COMPONENT_ATTR_ADDRESS) {
+    if (attr->mask & TUTTI_COMPONENT_ATTR_ADDRESS) {
         memcpy(attr->address, &address, sizeof address);
     }
     return UCC_OK;
 }
 
-static shm_header_t *attach_peer(const peer_t *peer, int segment_id)
+static shm_header_t *attach_peer(const tutti_peer_t *peer, int segment_id)
 {
     struct shmid_ds facts;
     shm_header_t *header =
@@ -179,8 +179,9 @@ static bool can_read_memory(pid_t pid, uint64_t address, uint64_t expected)
     return process_vm_readv(pid, &local, 1, &remote, 1, 0) == sizeof found && found == expected;
 }
 
-ucc_status_t shm_endpoint_create(tl_context_t *tl, const peer_t *peer, const void *packed,
-                                 size_t packed_bytes, tl_endpoint_t **made)
+ucc_status_t shm_endpoint_create(tutti_tl_context_t *tl, const tutti_peer_t *peer,
+                                 const void *packed, size_t packed_bytes,
+                                 tutti_tl_endpoint_t **made)
 {
     shm_context_t *context = (shm_context_t *)tl;
     bool is_landlord = context->self->id < peer->id;
@@ -215,21 +216,22 @@ ucc_status_t shm_endpoint_create(tl_context_t *tl, const peer_t *peer, const voi
         can_read_memory(peer->place.pid, address.id_address, peer->id)) {
         atomic_store(&endpoint->in->can_pull, true);
     }
-    list_init(&endpoint->sends);
-    list_init(&endpoint->active_link);
-    list_init(&endpoint->borrower_link);
-    list_append(&context->endpoints, &endpoint->link);
+    tutti_list_init(&endpoint->sends);
+    tutti_list_init(&endpoint->active_link);
+    tutti_list_init(&endpoint->borrower_link);
+    tutti_list_append(&context->endpoints, &endpoint->link);
     *made = &endpoint->base;
     return UCC_OK;
 }
 
-static peer_health_t find_health(const shm_endpoint_t *endpoint)
+static tutti_peer_health_t find_health(const shm_endpoint_t *endpoint)
 {
     struct shmid_ds facts;
     bool ended =
         shmctl(endpoint->life_id, IPC_STAT, &facts) != 0 && (errno == EINVAL || errno == EIDRM);
 
-    return atomic_load(&endpoint->header->left) ? PEER_LEFT : (ended ? PEER_DEAD : PEER_ALIVE);
+    return atomic_load(&endpoint->header->left) ? TUTTI_PEER_LEFT
+                                                : (ended ? TUTTI_PEER_DEAD : TUTTI_PEER_ALIVE);
 }
 
 /* By its owner, once the other end is gone. */
@@ -241,24 +243,24 @@ static void free_pair(shm_header_t *own, shm_pair_t *pair)
     atomic_store(&own->tenants[pair - pairs_of(own)], 0);
 }
 
-void shm_endpoint_destroy(tl_endpoint_t *tl_endpoint)
+void shm_endpoint_destroy(tutti_tl_endpoint_t *tl_endpoint)
 {
     shm_endpoint_t *endpoint = (shm_endpoint_t *)tl_endpoint;
     shm_context_t *context = shm_context_of(endpoint);
 
     context->matcher->forget(context->matcher, tl_endpoint);
-    if (endpoint->out < endpoint->in && find_health(endpoint) != PEER_ALIVE) {
+    if (endpoint->out < endpoint->in && find_health(endpoint) != TUTTI_PEER_ALIVE) {
         free_pair(context->header, container_of(endpoint->out, shm_pair_t, channels));
     }
     context->shuttle_budget += endpoint->next_unused_shuttle / 2;
-    list_remove(&endpoint->active_link);
-    list_remove(&endpoint->borrower_link);
-    list_remove(&endpoint->link);
+    tutti_list_remove(&endpoint->active_link);
+    tutti_list_remove(&endpoint->borrower_link);
+    tutti_list_remove(&endpoint->link);
     shmdt(endpoint->header);
     free(endpoint);
 }
 
-peer_health_t shm_check(tl_endpoint_t *tl_endpoint)
+tutti_peer_health_t shm_check(tutti_tl_endpoint_t *tl_endpoint)
 {
     shm_endpoint_t *endpoint = (shm_endpoint_t *)tl_endpoint;
     shm_context_t *context = shm_context_of(endpoint);
@@ -266,12 +268,12 @@ peer_health_t shm_check(tl_endpoint_t *tl_endpoint)
     /* This rank is stuck, perhaps on one that waits for room in a channel that nothing reads. */
     if (clock_coarse() >= context->next_drain) {
         context->next_drain = clock_coarse() + DRAIN_PERIOD;
-        list_for_each(link, &context->endpoints) {
+        tutti_list_for_each(link, &context->endpoints) {
             shm_drain(container_of(link, shm_endpoint_t, link));
         }
     }
-    peer_health_t health = find_health(endpoint);
-    endpoint->gone = health != PEER_ALIVE;
+    tutti_peer_health_t health = find_health(endpoint);
+    endpoint->gone = health != TUTTI_PEER_ALIVE;
     return health;
 }
 

@@ -25,11 +25,11 @@ static void refresh_held(shm_endpoint_t *endpoint)
 static void reclaim_cells(shm_context_t *context)
 {
     context->busy = 0;
-    list_for_each_safe(link, &context->borrowers) {
+    tutti_list_for_each_safe(link, &context->borrowers) {
         shm_endpoint_t *endpoint = container_of(link, shm_endpoint_t, borrower_link);
         refresh_held(endpoint);
         if (endpoint->held == 0 || endpoint->gone) {
-            list_remove(link);
+            tutti_list_remove(link);
         } else {
             context->busy |= endpoint->held;
         }
@@ -81,8 +81,8 @@ static void lend_cell(shm_endpoint_t *endpoint, int cell)
 
     endpoint->lent ^= bit & ~endpoint->held; /* a peer that is gone never returns one */
     endpoint->held |= bit;
-    if (list_is_empty(&endpoint->borrower_link)) {
-        list_append(&shm_context_of(endpoint)->borrowers, &endpoint->borrower_link);
+    if (tutti_list_is_empty(&endpoint->borrower_link)) {
+        tutti_list_append(&shm_context_of(endpoint)->borrowers, &endpoint->borrower_link);
     }
 }
 

@@ -2,19 +2,19 @@
 
 #include <stdlib.h>
 
-static const config_field_t fields[] = {
+static const tutti_config_field_t fields[] = {
     {.name = "CELL_SIZE",
      .fallback = "auto",
      .doc = "The size of the pieces that large messages pass through shared memory in. Each rank "
             "has 64 cells. With auto it follows the size of the L2 cache.",
-     .type = CONFIG_SIZE,
+     .type = TUTTI_CONFIG_SIZE,
      .offset = offsetof(shm_config_t, cell_bytes),
      .least = SHM_RING_PIECE,
      .most = 4 * MIB},
     {.name = "WINDOW",
      .fallback = "8",
      .doc = "How many cells a sender may be ahead of a receiver in one message.",
-     .type = CONFIG_UINT,
+     .type = TUTTI_CONFIG_UINT,
      .offset = offsetof(shm_config_t, window),
      .least = 1,
      .most = SHM_CELLS},
@@ -22,30 +22,30 @@ static const config_field_t fields[] = {
      .fallback = "y",
      .doc = "Whether large messages may be read from the sender's buffer with process_vm_readv, "
             "between ranks for which a trial succeeds.",
-     .type = CONFIG_BOOL,
+     .type = TUTTI_CONFIG_BOOL,
      .offset = offsetof(shm_config_t, single_copy)},
     {.name = "SINGLE_COPY_MIN",
      .fallback = "auto",
      .doc = "The smallest message that is always copied once, where the algorithm leaves the "
             "choice open. "
             "With auto it follows the size of the L2 cache.",
-     .type = CONFIG_SIZE,
+     .type = TUTTI_CONFIG_SIZE,
      .offset = offsetof(shm_config_t, single_copy_min)},
     {.name = "BYPASS_CACHE_MIN",
      .fallback = "auto",
      .doc = "The size of a result from which it is written past the caches, which it would not fit "
             "in; twice that where no source shares them with it. With auto it follows the size of "
             "the L3 cache and the number of ranks.",
-     .type = CONFIG_SIZE,
+     .type = TUTTI_CONFIG_SIZE,
      .offset = offsetof(shm_config_t, bypass_min)},
     {0},
 };
 
-const tl_iface_t shm_iface = {
-    .component = {.layer = LAYER_TL,
+const tutti_tl_iface_t shm_iface = {
+    .component = {.layer = TUTTI_LAYER_TL,
                   .name = "tl/shm",
                   .score = 40,
-                  .flags = COMPONENT_FLAG_MESSAGES | COMPONENT_FLAG_COLLECTIVES,
+                  .flags = TUTTI_COMPONENT_FLAG_MESSAGES | TUTTI_COMPONENT_FLAG_COLLECTIVES,
                   .config = {fields, sizeof(shm_config_t)},
                   .method = shm_method,
                   .report = shm_report},
@@ -72,4 +72,4 @@ const tl_iface_t shm_iface = {
     .discard = shm_discard,
 };
 
-COMPONENT_EXPORT(shm_iface);
+TUTTI_COMPONENT_EXPORT(shm_iface);

@@ -1,9 +1,8 @@
 /* tl/shm: tagged messages between the contexts of one host, and collectives built right on them. */
-#ifndef TUTTI_COMPONENTS_TL_SHM_SHM_H
-#define TUTTI_COMPONENTS_TL_SHM_SHM_H
+#pragma once
 
 #include "components/tl/shm/layout.h"
-#include "components/tl/tl.h"
+#include "plugin/tl.h"
 
 typedef struct {
     size_t cell_bytes;
@@ -22,11 +21,11 @@ typedef struct {
 } shm_trial_t;
 
 typedef struct {
-    tl_context_t base;
+    tutti_tl_context_t base;
     bool moved; /* since progress was last called */
-    matcher_t *matcher;
-    list_t active;  /* endpoints that may have queued sends or posted receives */
-    list_t streams; /* transfers that are under way, and hold up no other */
+    tutti_matcher_t *matcher;
+    tutti_list_t active;  /* endpoints that may have queued sends or posted receives */
+    tutti_list_t streams; /* transfers that are under way, and hold up no other */
     uint32_t n_streams;
     char *cells;
     size_t cell_bytes;
@@ -34,14 +33,14 @@ typedef struct {
     uint64_t busy;             /* cells that were lent when last looked at */
     uint64_t users[SHM_CELLS]; /* the message that each was last lent for */
     uint64_t due[SHM_CELLS];   /* when an advised loan that is not taken is revoked */
-    list_t borrowers;          /* endpoints that may hold cells */
-    list_t endpoints;
+    tutti_list_t borrowers;    /* endpoints that may hold cells */
+    tutti_list_t endpoints;
     unsigned shuttle_budget;
     size_t single_copy_min, bypass_min;
 
     ucc_context_h core;
     const shm_config_t *config;
-    const peer_t *self;
+    const tutti_peer_t *self;
     shm_header_t *header;
     void *life;
     int segment_id, life_id;
@@ -51,7 +50,7 @@ typedef struct {
 } shm_context_t;
 
 struct shm_endpoint {
-    tl_endpoint_t base;
+    tutti_tl_endpoint_t base;
     shm_channel_t *out, *in;
     uint32_t written, read;
     uint32_t consumed_seen;
@@ -64,49 +63,49 @@ struct shm_endpoint {
     uint8_t next_unused_shuttle; /* one end starts with the even ones, the other with the odd */
     uint64_t ring_written;
     uint32_t ring_starts[SHM_RECORDS];
-    list_t sends; /* transfers that wait for room, in order */
+    tutti_list_t sends; /* transfers that wait for room, in order */
     shm_trial_t trials[SHM_SIZE_CLASSES];
 
     shm_header_t *header;
     const char *cells;
     size_t cell_bytes;
     int life_id;
-    list_t link, borrower_link, active_link;
+    tutti_list_t link, borrower_link, active_link;
 };
 
 typedef struct {
     shm_context_t *context;
-    const group_t *group;
+    const tutti_group_t *group;
     shm_endpoint_t *endpoints[]; /* by rank; NULL for this one */
 } shm_team_t;
 
-extern HIDDEN const tl_iface_t shm_iface;
+extern TUTTI_HIDDEN const tutti_tl_iface_t shm_iface;
 
 static inline shm_context_t *shm_context_of(const shm_endpoint_t *endpoint)
 {
     return (shm_context_t *)endpoint->base.context;
 }
 
-static inline shm_endpoint_t *shm_task_endpoint(const task_t *task, rank_t rank)
+static inline shm_endpoint_t *shm_task_endpoint(const tutti_task_t *task, tutti_rank_t rank)
 {
     const shm_team_t *team = task->offer->owner;
-    return team->endpoints[task->first + rank * (rank_t)task->stride];
+    return team->endpoints[task->first + rank * (tutti_rank_t)task->stride];
 }
 
 /* The sizes that the settings of the same names have with "auto". */
-static inline size_t shm_single_copy_min(const place_t *place)
+static inline size_t shm_single_copy_min(const tutti_place_t *place)
 {
     return place->l2_kib * KIB / 4;
 }
 
 /* More than 16 ranks are taken to have several last-level caches. */
-static inline size_t shm_bypass_min(const place_t *place, rank_t local_size)
+static inline size_t shm_bypass_min(const tutti_place_t *place, tutti_rank_t local_size)
 {
     return place->l3_kib * KIB / 4 / size_min(local_size, 16);
 }
 
 /* From one source for each rank. The size of an element is a power of two. */
-static ALWAYS_INLINE ucc_status_t shm_reduce(const coll_t *coll, void *to,
+static ALWAYS_INLINE ucc_status_t shm_reduce(const tutti_coll_t *coll, void *to,
                                              const void *const *sources, size_t bytes)
 {
     return coll->reduction.host_kernel(to, sources, coll->size,
@@ -115,13 +114,14 @@ static ALWAYS_INLINE ucc_status_t shm_reduce(const coll_t *coll, void *to,
 }
 
 /* segment.c */
-ucc_status_t shm_context_create(const tl_params_t *params, tl_context_t **tl);
-void shm_context_destroy(tl_context_t *tl);
-ucc_status_t shm_context_attr(tl_context_t *tl, component_context_attr_t *attr);
-ucc_status_t shm_endpoint_create(tl_context_t *tl, const peer_t *peer, const void *packed,
-                                 size_t packed_bytes, tl_endpoint_t **made);
-void shm_endpoint_destroy(tl_endpoint_t *tl_endpoint);
-peer_health_t shm_check(tl_endpoint_t *tl_endpoint);
+ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_context_t **tl);
+void shm_context_destroy(tutti_tl_context_t *tl);
+ucc_status_t shm_context_attr(tutti_tl_context_t *tl, tutti_component_context_attr_t *attr);
+ucc_status_t shm_endpoint_create(tutti_tl_context_t *tl, const tutti_peer_t *peer,
+                                 const void *packed, size_t packed_bytes,
+                                 tutti_tl_endpoint_t **made);
+void shm_endpoint_destroy(tutti_tl_endpoint_t *tl_endpoint);
+tutti_peer_health_t shm_check(tutti_tl_endpoint_t *tl_endpoint);
 ucc_status_t shm_report(const void *settings, FILE *stream);
 
 /*
@@ -129,33 +129,31 @@ ucc_status_t shm_report(const void *settings, FILE *stream);
  * written at once. A reduction moves its sources on.
  */
 void shm_copy_past_cache(char *to, const char *from, size_t bytes, const char *upcoming);
-ucc_status_t shm_reduce_past_cache(const coll_t *coll, char *to, const void **sources, size_t bytes,
-                                   const char *upcoming);
+ucc_status_t shm_reduce_past_cache(const tutti_coll_t *coll, char *to, const void **sources,
+                                   size_t bytes, const char *upcoming);
 
 /* transfer.c */
-void shm_transfer_send(transfer_t *transfer);
-void shm_transfer_recv(transfer_t *transfer);
+void shm_transfer_send(tutti_transfer_t *transfer);
+void shm_transfer_recv(tutti_transfer_t *transfer);
 /* A receive has matched this record. `data` is its whole message, unless that is only announced. */
-void shm_transfer_matched(transfer_t *transfer, const shm_record_t *record, const char *data);
-void shm_transfer_cancel(transfer_t *transfer);
-bool shm_progress(tl_context_t *tl);
+void shm_transfer_matched(tutti_transfer_t *transfer, const shm_record_t *record, const char *data);
+void shm_transfer_cancel(tutti_transfer_t *transfer);
+bool shm_progress(tutti_tl_context_t *tl);
 
 /* receive.c */
-void shm_deliver(transfer_t *transfer, unexpected_t *message);
-void shm_discard(unexpected_t *message);
+void shm_deliver(tutti_transfer_t *transfer, tutti_unexpected_t *message);
+void shm_discard(tutti_unexpected_t *message);
 
 /* signal.c */
-bool shm_notify(tl_endpoint_t *tl_endpoint, const void *notice, size_t bytes);
-void shm_poll_notices(tl_context_t *tl);
-bool shm_arm(tl_context_t *tl, uint64_t *ticket);
-void shm_wait(tl_context_t *tl, uint64_t ticket, uint64_t nanoseconds);
-void shm_wake(tl_context_t *tl);
-bool shm_shares_cpu(tl_endpoint_t *tl_endpoint);
+bool shm_notify(tutti_tl_endpoint_t *tl_endpoint, const void *notice, size_t bytes);
+void shm_poll_notices(tutti_tl_context_t *tl);
+bool shm_arm(tutti_tl_context_t *tl, uint64_t *ticket);
+void shm_wait(tutti_tl_context_t *tl, uint64_t ticket, uint64_t nanoseconds);
+void shm_wake(tutti_tl_context_t *tl);
+bool shm_shares_cpu(tutti_tl_endpoint_t *tl_endpoint);
 void shm_wake_owner(shm_header_t *header);
 
 /* offers.c */
-const method_t *shm_method(unsigned index);
-ucc_status_t shm_team_create(tl_context_t *context, const group_t *group, void **made);
-void shm_offer(void *owner, coll_kind_t kind, offers_t *offers);
-
-#endif
+const tutti_method_t *shm_method(unsigned index);
+ucc_status_t shm_team_create(tutti_tl_context_t *context, const tutti_group_t *group, void **made);
+void shm_offer(void *owner, tutti_coll_kind_t kind, tutti_offers_t *offers);

@@ -8,14 +8,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-bool shm_notify(tl_endpoint_t *tl_endpoint, const void *notice, size_t bytes)
+bool shm_notify(tutti_tl_endpoint_t *tl_endpoint, const void *notice, size_t bytes)
 {
     shm_endpoint_t *endpoint = (shm_endpoint_t *)tl_endpoint;
     shm_channel_t *channel = endpoint->out;
     uint32_t written = atomic_load(&channel->notices_written);
 
     /* Questions are short and repeated; they must leave room for the report of a failure. */
-    unsigned room = bytes < NOTICE_MAX_BYTES / 2 ? SHM_NOTICES / 2 : SHM_NOTICES;
+    unsigned room = bytes < TUTTI_NOTICE_MAX_BYTES / 2 ? SHM_NOTICES / 2 : SHM_NOTICES;
 
     if (written - atomic_load(&channel->notices_read) >= room) {
         return false;
@@ -35,20 +35,20 @@ static void read_notices(shm_endpoint_t *endpoint)
 
     for (unsigned i = 0; i < SHM_NOTICES && read != atomic_load(&channel->notices_written); i++) {
         const shm_notice_t *notice = &channel->notices[read % SHM_NOTICES];
-        services->notice_deliver(shm_context_of(endpoint)->core, notice->data,
-                                 size_min(notice->bytes, NOTICE_MAX_BYTES));
+        tutti_services->notice_deliver(shm_context_of(endpoint)->core, notice->data,
+                                       size_min(notice->bytes, TUTTI_NOTICE_MAX_BYTES));
         atomic_store(&channel->notices_read, ++read);
     }
 }
 
-void shm_poll_notices(tl_context_t *tl)
+void shm_poll_notices(tutti_tl_context_t *tl)
 {
     shm_context_t *context = (shm_context_t *)tl;
     uint32_t doorbell = atomic_load_explicit(&context->header->doorbell, memory_order_acquire);
 
     if (doorbell != context->doorbell_seen) {
         context->doorbell_seen = doorbell;
-        list_for_each(link, &context->endpoints) {
+        tutti_list_for_each(link, &context->endpoints) {
             read_notices(container_of(link, shm_endpoint_t, link));
         }
     }
@@ -64,14 +64,14 @@ void shm_wake_owner(shm_header_t *header)
     }
 }
 
-bool shm_arm(tl_context_t *tl, uint64_t *ticket)
+bool shm_arm(tutti_tl_context_t *tl, uint64_t *ticket)
 {
     *ticket = atomic_fetch_or(&((shm_context_t *)tl)->header->futex, 1) | 1;
     atomic_thread_fence(memory_order_seq_cst);
     return true;
 }
 
-void shm_wait(tl_context_t *tl, uint64_t ticket, uint64_t nanoseconds)
+void shm_wait(tutti_tl_context_t *tl, uint64_t ticket, uint64_t nanoseconds)
 {
     struct timespec span = {(time_t)(nanoseconds / NS_PER_SECOND),
                             (long)(nanoseconds % NS_PER_SECOND)};
@@ -80,12 +80,12 @@ void shm_wait(tl_context_t *tl, uint64_t ticket, uint64_t nanoseconds)
             NULL, 0);
 }
 
-void shm_wake(tl_context_t *tl)
+void shm_wake(tutti_tl_context_t *tl)
 {
     shm_wake_owner(((shm_context_t *)tl)->header);
 }
 
-bool shm_shares_cpu(tl_endpoint_t *tl_endpoint)
+bool shm_shares_cpu(tutti_tl_endpoint_t *tl_endpoint)
 {
     const shm_endpoint_t *endpoint = (const shm_endpoint_t *)tl_endpoint;
     shm_header_t *own = shm_context_of(endpoint)->header;

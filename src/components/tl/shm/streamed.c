@@ -24,49 +24,51 @@ typedef struct {
     size_t received[SHM_STREAMED_MAX_RANKS];
 } streamed_t;
 
-_Static_assert(sizeof(streamed_t) <= TASK_STATE_BYTES, "the state must fit in a task");
+_Static_assert(sizeof(streamed_t) <= TUTTI_TASK_STATE_BYTES, "the state must fit in a task");
 
-static streamed_t *streamed_of(const task_t *task)
+static streamed_t *streamed_of(const tutti_task_t *task)
 {
     return (streamed_t *)task->state;
 }
 
-static shm_context_t *context_of(const task_t *task)
+static shm_context_t *context_of(const tutti_task_t *task)
 {
     return ((const shm_team_t *)task->offer->owner)->context;
 }
 
 /* Whether each receiver has a stream of its own. In a single copy each may fall back on its own. */
-static bool sends_apart(const task_t *task)
+static bool sends_apart(const tutti_task_t *task)
 {
     const streamed_t *streamed = streamed_of(task);
 
     return streamed->slice || streamed->single_copy_min != SIZE_MAX ||
-           coll_kind_in(task->coll.kind, COLLS_SRC_BLOCKS);
+           tutti_coll_kind_in(task->coll.kind, TUTTI_COLLS_SRC_BLOCKS);
 }
 
 /* In place, a block arrives where one still has to leave from. */
-static bool swaps_blocks(const coll_t *coll)
+static bool swaps_blocks(const tutti_coll_t *coll)
 {
-    return coll->in_place && coll_kind_in(coll->kind, COLLS_SRC_BLOCKS & COLLS_DST_BLOCKS);
+    return coll->in_place &&
+           tutti_coll_kind_in(coll->kind, TUTTI_COLLS_SRC_BLOCKS & TUTTI_COLLS_DST_BLOCKS);
 }
 
 /* The part of a side that belongs to a rank, as a message. */
-static shm_message_t message_for(const task_t *task, bool is_dst, rank_t rank)
+static shm_message_t message_for(const tutti_task_t *task, bool is_dst, tutti_rank_t rank)
 {
     const streamed_t *streamed = streamed_of(task);
-    const coll_t *coll = &task->coll;
-    const coll_buffer_t *side = is_dst ? &coll->dst : &coll->src;
-    block_t block = {0, coll->bytes};
+    const tutti_coll_t *coll = &task->coll;
+    const tutti_coll_buffer_t *side = is_dst ? &coll->dst : &coll->src;
+    tutti_block_t block = {0, coll->bytes};
 
     if (streamed->slice) {
         block.offset = size_min(rank * streamed->slice, coll->bytes);
         block.bytes = size_min(streamed->slice, coll->bytes - block.offset);
-    } else if (coll_kind_in(coll->kind, is_dst ? COLLS_DST_BLOCKS : COLLS_SRC_BLOCKS)) {
-        block = coll_block(coll, side, rank);
+    } else if (tutti_coll_kind_in(coll->kind,
+                                  is_dst ? TUTTI_COLLS_DST_BLOCKS : TUTTI_COLLS_SRC_BLOCKS)) {
+        block = tutti_coll_block(coll, side, rank);
     }
     return (shm_message_t){task,
-                           coll_address(side, block.offset),
+                           tutti_coll_address(side, block.offset),
                            block.bytes,
                            streamed->slice && is_dst ? SLOT_RESULT : SLOT_INPUT,
                            block.bytes >= streamed->single_copy_min,
@@ -87,7 +89,7 @@ static bool send_to_all(const shm_message_t *message, rank_set_t ranks, size_t r
 }
 
 /* Running further ahead of an exchange than the shuttles reach would only slow it down. */
-static size_t pace(const streamed_t *streamed, rank_t rank)
+static size_t pace(const streamed_t *streamed, tutti_rank_t rank)
 {
     size_t read = streamed->reduced != SHM_DONE ? streamed->reduced : streamed->received[rank];
 
@@ -96,20 +98,20 @@ static size_t pace(const streamed_t *streamed, rank_t rank)
 }
 
 /* What this rank will send next, or `otherwise`. */
-static const char *upcoming_input(const task_t *task, const char *otherwise)
+static const char *upcoming_input(const tutti_task_t *task, const char *otherwise)
 {
     const streamed_t *streamed = streamed_of(task);
 
     if (!streamed->unsent) {
         return otherwise;
     }
-    rank_t rank = sends_apart(task) ? __builtin_ctzll(streamed->unsent) : 0;
+    tutti_rank_t rank = sends_apart(task) ? __builtin_ctzll(streamed->unsent) : 0;
     return message_for(task, false, rank).data + streamed->sent[rank];
 }
 
 /* Each step below does at most one piece of each of its streams, and says whether it did any. */
 
-static bool send_inputs(task_t *task)
+static bool send_inputs(tutti_task_t *task)
 {
     streamed_t *streamed = streamed_of(task);
     bool moved = false;
@@ -129,7 +131,7 @@ static bool send_inputs(task_t *task)
     return moved;
 }
 
-static bool keep_own_block(task_t *task)
+static bool keep_own_block(tutti_task_t *task)
 {
     streamed_t *streamed = streamed_of(task);
     shm_message_t from = message_for(task, false, task->coll.rank);
@@ -148,7 +150,7 @@ static bool keep_own_block(task_t *task)
     return true;
 }
 
-static ucc_status_t copy_arrivals(task_t *task, rank_set_t *unread, bool *moved)
+static ucc_status_t copy_arrivals(tutti_task_t *task, rank_set_t *unread, bool *moved)
 {
     streamed_t *streamed = streamed_of(task);
     bool swaps = swaps_blocks(&task->coll);
@@ -167,10 +169,10 @@ static ucc_status_t copy_arrivals(task_t *task, rank_set_t *unread, bool *moved)
     return UCC_OK;
 }
 
-static ucc_status_t reduce_piece(task_t *task, const void **sources, size_t bytes)
+static ucc_status_t reduce_piece(tutti_task_t *task, const void **sources, size_t bytes)
 {
     const streamed_t *streamed = streamed_of(task);
-    const coll_t *coll = &task->coll;
+    const tutti_coll_t *coll = &task->coll;
     char *dst = message_for(task, true, coll->rank).data + streamed->reduced;
 
     /* A slice is read again at once. */
@@ -181,10 +183,10 @@ static ucc_status_t reduce_piece(task_t *task, const void **sources, size_t byte
                : shm_reduce(coll, dst, sources, bytes);
 }
 
-static ucc_status_t reduce_arrivals(task_t *task, bool *moved)
+static ucc_status_t reduce_arrivals(tutti_task_t *task, bool *moved)
 {
     streamed_t *streamed = streamed_of(task);
-    const coll_t *coll = &task->coll;
+    const tutti_coll_t *coll = &task->coll;
     shm_message_t own = message_for(task, false, coll->rank);
     const void *sources[SHM_STREAMED_MAX_RANKS];
     shm_piece_t pieces[SHM_STREAMED_MAX_RANKS];
@@ -223,7 +225,7 @@ static ucc_status_t reduce_arrivals(task_t *task, bool *moved)
     return status;
 }
 
-static bool share_result(task_t *task)
+static bool share_result(tutti_task_t *task)
 {
     streamed_t *streamed = streamed_of(task);
     shm_message_t message = message_for(task, true, task->coll.rank);
@@ -231,7 +233,7 @@ static bool share_result(task_t *task)
     return send_to_all(&message, pattern_others(&task->coll), streamed->reduced, &streamed->shared);
 }
 
-static ucc_status_t take_pass(task_t *task, bool *moved)
+static ucc_status_t take_pass(tutti_task_t *task, bool *moved)
 {
     streamed_t *streamed = streamed_of(task);
     ucc_status_t status = UCC_OK;
@@ -239,7 +241,7 @@ static ucc_status_t take_pass(task_t *task, bool *moved)
     *moved = streamed->unsent && send_inputs(task);
     /* In an exchange, keeping fills the time that a piece travels; a root serves its peers first.
      */
-    bool keeps_in_step = !coll_kind_in(task->coll.kind, COLLS_ROOTED);
+    bool keeps_in_step = !tutti_coll_kind_in(task->coll.kind, TUTTI_COLLS_ROOTED);
     *moved |= keeps_in_step && streamed->kept != SHM_DONE && keep_own_block(task);
     if (streamed->reduced != SHM_DONE) {
         status = reduce_arrivals(task, moved);
@@ -251,7 +253,7 @@ static ucc_status_t take_pass(task_t *task, bool *moved)
     return status == UCC_OK ? copy_arrivals(task, &streamed->ungathered, moved) : status;
 }
 
-static ucc_status_t streamed_advance(task_t *task)
+static ucc_status_t streamed_advance(tutti_task_t *task)
 {
     const streamed_t *streamed = streamed_of(task);
     bool moved = true;
@@ -270,27 +272,30 @@ static ucc_status_t streamed_advance(task_t *task)
 }
 
 /* Whether the result is too large for the caches, and is written without having just been read. */
-static bool passes_cache(const task_t *task)
+static bool passes_cache(const tutti_task_t *task)
 {
-    const coll_t *coll = &task->coll;
-    size_t bytes = coll_kind_in(coll->kind, COLLS_DST_BLOCKS) ? coll->total_bytes : coll->bytes;
+    const tutti_coll_t *coll = &task->coll;
+    size_t bytes =
+        tutti_coll_kind_in(coll->kind, TUTTI_COLLS_DST_BLOCKS) ? coll->total_bytes : coll->bytes;
 
-    if (coll->in_place && coll_kind_in(coll->kind, COLLS_SRC_BLOCKS | COLLS_REDUCING)) {
+    if (coll->in_place &&
+        tutti_coll_kind_in(coll->kind, TUTTI_COLLS_SRC_BLOCKS | TUTTI_COLLS_REDUCING)) {
         return false;
     }
-    for (rank_t rank = 0; coll->dst.blocks && !coll->total_bytes && rank < coll->size; rank++) {
+    for (tutti_rank_t rank = 0; coll->dst.blocks && !coll->total_bytes && rank < coll->size;
+         rank++) {
         bytes += coll->dst.blocks[rank].bytes;
     }
-    bool has_no_source = coll->in_place || coll->kind == COLL_BCAST;
+    bool has_no_source = coll->in_place || coll->kind == TUTTI_COLL_BCAST;
     return bytes / (has_no_source ? 2 : 1) >= context_of(task)->bypass_min;
 }
 
-static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_copy_min)
+static ucc_status_t streamed_start(tutti_task_t *task, size_t slice, size_t single_copy_min)
 {
     streamed_t *streamed = streamed_of(task);
-    const coll_t *coll = &task->coll;
-    bool reduces = coll_kind_in(coll->kind, COLLS_REDUCING) &&
-                   (coll->kind != COLL_REDUCE || coll->rank == coll->root);
+    const tutti_coll_t *coll = &task->coll;
+    bool reduces = tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) &&
+                   (coll->kind != TUTTI_COLL_REDUCE || coll->rank == coll->root);
 
     streamed->unsent = pattern_targets(coll, coll->kind);
     streamed->unread = pattern_sources(coll, coll->kind);
@@ -299,16 +304,16 @@ static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_cop
     streamed->single_copy_min = single_copy_min;
     streamed->past_cache = passes_cache(task);
     /* A sender that reads the block for its own copy takes it out of the reader's cache. */
-    bool rereads = !coll->in_place &&
-                   coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV);
-    streamed->advised = !coll_kind_in(coll->kind, COLLS_REDUCING) && !rereads &&
+    bool rereads = !coll->in_place && tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER |
+                                                                         UCC_COLL_TYPE_ALLGATHERV);
+    streamed->advised = !tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) && !rereads &&
                         !swaps_blocks(coll) && !streamed->past_cache && !task->group->crowded;
     streamed->paced = !task->group->crowded && single_copy_min == SIZE_MAX && !coll->src.blocks &&
                       !coll->dst.blocks && !slice && (coll->size == 2 || sends_apart(task));
     streamed->kept = pattern_keeps_block(coll, coll->kind) ? 0 : SHM_DONE;
     streamed->reduced = reduces ? 0 : SHM_DONE;
     streamed->shared = streamed->ungathered ? 0 : SHM_DONE;
-    for (rank_t rank = 0; rank < coll->size; rank++) {
+    for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
         streamed->sent[rank] = streamed->received[rank] = 0;
     }
     /* A head start keeps ranks from looking at a piece that is being written; so does keeping. */
@@ -318,13 +323,14 @@ static ucc_status_t streamed_start(task_t *task, size_t slice, size_t single_cop
     return streamed_advance(task);
 }
 
-static ucc_status_t direct_start(task_t *task)
+static ucc_status_t direct_start(tutti_task_t *task)
 {
-    const coll_t *coll = &task->coll;
+    const tutti_coll_t *coll = &task->coll;
     /* With no block to keep, nothing else would bring the source into the sender's cache. */
-    bool lends = coll->in_place && coll->size == 2 &&
-                 coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV) &&
-                 !passes_cache(task);
+    bool lends =
+        coll->in_place && coll->size == 2 &&
+        tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV) &&
+        !passes_cache(task);
 
     return streamed_start(task, 0, lends ? context_of(task)->single_copy_min : SIZE_MAX);
 }
@@ -333,34 +339,35 @@ static ucc_status_t direct_start(task_t *task)
  * The sender alone decides, message by message. It lends no buffer that is being overwritten, nor
  * one whose only reader would then work while the sender idles, or could use streaming stores.
  */
-static ucc_status_t single_copy_start(task_t *task)
+static ucc_status_t single_copy_start(tutti_task_t *task)
 {
-    const coll_t *coll = &task->coll;
+    const tutti_coll_t *coll = &task->coll;
 
-    if (coll->in_place && coll_kind_in(coll->kind, COLLS_SRC_BLOCKS) &&
-        (coll->size == 2 || coll_kind_in(coll->kind, COLLS_DST_BLOCKS))) {
+    if (coll->in_place && tutti_coll_kind_in(coll->kind, TUTTI_COLLS_SRC_BLOCKS) &&
+        (coll->size == 2 || tutti_coll_kind_in(coll->kind, TUTTI_COLLS_DST_BLOCKS))) {
         return direct_start(task);
     }
-    bool streams_to_one = coll->kind == COLL_SCATTERV && coll->size == 2 && coll->src.blocks &&
+    bool streams_to_one = coll->kind == TUTTI_COLL_SCATTERV && coll->size == 2 &&
+                          coll->src.blocks &&
                           coll->src.blocks[!coll->rank].bytes >= context_of(task)->bypass_min;
-    if (streams_to_one || (coll->kind == COLL_ALLTOALLV && passes_cache(task))) {
+    if (streams_to_one || (coll->kind == TUTTI_COLL_ALLTOALLV && passes_cache(task))) {
         return direct_start(task);
     }
     return streamed_start(task, 0, coll->total_bytes ? 0 : context_of(task)->single_copy_min);
 }
 
-static ucc_status_t sliced_start(task_t *task)
+static ucc_status_t sliced_start(tutti_task_t *task)
 {
     size_t slice = size_round_up(size_div_up(task->coll.bytes, task->coll.size), SHM_APART);
     return streamed_start(task, slice, SIZE_MAX);
 }
 
-static void streamed_cancel(task_t *task)
+static void streamed_cancel(tutti_task_t *task)
 {
     shm_withdraw(context_of(task), &(shm_message_t){.task = task, .slot = SLOT_INPUT});
 }
 
-static bool waits_for(task_t *task, rank_t rank)
+static bool waits_for(tutti_task_t *task, tutti_rank_t rank)
 {
     const streamed_t *streamed = streamed_of(task);
     shm_endpoint_t *endpoint = shm_task_endpoint(task, rank);
@@ -376,16 +383,16 @@ static bool waits_for(task_t *task, rank_t rank)
            (!streamed->unread && shm_send_waits_for(&result, endpoint, streamed->shared));
 }
 
-static void streamed_blockers(task_t *task, blocker_visitor_t visitor, void *visit)
+static void streamed_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
 {
     for_each_rank(rank, pattern_others(&task->coll)) {
         if (waits_for(task, rank)) {
-            visitor(visit, task_peer(task, rank));
+            visitor(visit, tutti_task_peer(task, rank));
         }
     }
 }
 
-static ucc_status_t streamed_prepare(task_t *task)
+static ucc_status_t streamed_prepare(tutti_task_t *task)
 {
     return pattern_can_cut(&task->coll) ? UCC_OK : UCC_ERR_NOT_SUPPORTED;
 }
@@ -395,6 +402,6 @@ static ucc_status_t streamed_prepare(task_t *task)
         streamed_prepare, start, streamed_advance, streamed_cancel, NULL, streamed_blockers        \
     }
 
-const task_ops_t shm_direct_ops = STREAMED_OPS(direct_start);
-const task_ops_t shm_single_copy_ops = STREAMED_OPS(single_copy_start);
-const task_ops_t shm_sliced_ops = STREAMED_OPS(sliced_start);
+const tutti_task_ops_t shm_direct_ops = STREAMED_OPS(direct_start);
+const tutti_task_ops_t shm_single_copy_ops = STREAMED_OPS(single_copy_start);
+const tutti_task_ops_t shm_sliced_ops = STREAMED_OPS(sliced_start);

@@ -15,19 +15,20 @@ typedef struct {
     bool sends, announced;
 } transfer_state_t;
 
-_Static_assert(sizeof(transfer_state_t) <= sizeof(((transfer_t *)NULL)->state), "it must fit");
+_Static_assert(sizeof(transfer_state_t) <= sizeof(((tutti_transfer_t *)NULL)->state),
+               "it must fit");
 
-static transfer_state_t *state_of(transfer_t *transfer)
+static transfer_state_t *state_of(tutti_transfer_t *transfer)
 {
     return (transfer_state_t *)transfer->state;
 }
 
-static shm_endpoint_t *endpoint_of(const transfer_t *transfer)
+static shm_endpoint_t *endpoint_of(const tutti_transfer_t *transfer)
 {
     return (shm_endpoint_t *)transfer->endpoint;
 }
 
-static shm_message_t message_of(transfer_t *transfer)
+static shm_message_t message_of(tutti_transfer_t *transfer)
 {
     const shm_context_t *context = shm_context_of(endpoint_of(transfer));
     uint64_t stream = state_of(transfer)->stream;
@@ -40,16 +41,16 @@ static shm_message_t message_of(transfer_t *transfer)
                            .past_cache = transfer->bytes >= context->bypass_min};
 }
 
-static void finish(transfer_t *transfer, ucc_status_t status)
+static void finish(tutti_transfer_t *transfer, ucc_status_t status)
 {
-    list_remove(&transfer->link);
+    tutti_list_remove(&transfer->link);
     transfer->status = status;
     shm_context_of(endpoint_of(transfer))->moved = true;
-    services->task_wake(transfer->task);
+    tutti_services->task_wake(transfer->task);
 }
 
 /* Returns whether the transfer has ended. */
-static bool take_turn(transfer_t *transfer)
+static bool take_turn(tutti_transfer_t *transfer)
 {
     transfer_state_t *state = state_of(transfer);
     shm_endpoint_t *endpoint = endpoint_of(transfer);
@@ -76,8 +77,8 @@ static bool take_turn(transfer_t *transfer)
 
 static void advance_sends(shm_endpoint_t *endpoint)
 {
-    while (!list_is_empty(&endpoint->sends)) {
-        transfer_t *first = container_of(endpoint->sends.next, transfer_t, link);
+    while (!tutti_list_is_empty(&endpoint->sends)) {
+        tutti_transfer_t *first = container_of(endpoint->sends.next, tutti_transfer_t, link);
         if (take_turn(first)) {
             continue;
         }
@@ -85,8 +86,8 @@ static void advance_sends(shm_endpoint_t *endpoint)
         if (!state_of(first)->stream || !shm_holds_cell(&message, endpoint)) {
             return;
         }
-        list_remove(&first->link);
-        list_append(&shm_context_of(endpoint)->streams, &first->link);
+        tutti_list_remove(&first->link);
+        tutti_list_append(&shm_context_of(endpoint)->streams, &first->link);
     }
 }
 
@@ -100,17 +101,17 @@ static void advance_receives(shm_endpoint_t *endpoint)
 
 static bool is_idle(const shm_endpoint_t *endpoint)
 {
-    return list_is_empty(&endpoint->sends) && endpoint->base.n_posted == 0;
+    return tutti_list_is_empty(&endpoint->sends) && endpoint->base.n_posted == 0;
 }
 
 static void activate(shm_endpoint_t *endpoint)
 {
-    if (!is_idle(endpoint) && list_is_empty(&endpoint->active_link)) {
-        list_append(&shm_context_of(endpoint)->active, &endpoint->active_link);
+    if (!is_idle(endpoint) && tutti_list_is_empty(&endpoint->active_link)) {
+        tutti_list_append(&shm_context_of(endpoint)->active, &endpoint->active_link);
     }
 }
 
-void shm_transfer_send(transfer_t *transfer)
+void shm_transfer_send(tutti_transfer_t *transfer)
 {
     shm_endpoint_t *endpoint = endpoint_of(transfer);
     bool streams = transfer->bytes > SHM_RING_PIECE;
@@ -118,71 +119,71 @@ void shm_transfer_send(transfer_t *transfer)
 
     *state_of(transfer) = (transfer_state_t){0, stream, true, !streams};
     transfer->status = UCC_INPROGRESS;
-    list_append(&endpoint->sends, &transfer->link);
+    tutti_list_append(&endpoint->sends, &transfer->link);
     advance_sends(endpoint);
     activate(endpoint);
 }
 
-void shm_transfer_recv(transfer_t *transfer)
+void shm_transfer_recv(tutti_transfer_t *transfer)
 {
     shm_endpoint_t *endpoint = endpoint_of(transfer);
-    matcher_t *matcher = shm_context_of(endpoint)->matcher;
+    tutti_matcher_t *matcher = shm_context_of(endpoint)->matcher;
 
-    list_init(&transfer->link);
+    tutti_list_init(&transfer->link);
     matcher->receive(matcher, transfer);
     advance_receives(endpoint);
     activate(endpoint);
 }
 
-void shm_transfer_matched(transfer_t *transfer, const shm_record_t *record, const char *data)
+void shm_transfer_matched(tutti_transfer_t *transfer, const shm_record_t *record, const char *data)
 {
     if (record->where == SHM_ANNOUNCED) {
         *state_of(transfer) = (transfer_state_t){0, (uint32_t)record->position, false, true};
-        list_append(&shm_context_of(endpoint_of(transfer))->streams, &transfer->link);
+        tutti_list_append(&shm_context_of(endpoint_of(transfer))->streams, &transfer->link);
     } else {
         shm_copy(transfer->buffer, data, record->bytes);
         finish(transfer, UCC_OK);
     }
 }
 
-void shm_transfer_cancel(transfer_t *transfer)
+void shm_transfer_cancel(tutti_transfer_t *transfer)
 {
     shm_context_t *context = shm_context_of(endpoint_of(transfer));
 
-    if (list_is_empty(&transfer->link)) {
+    if (tutti_list_is_empty(&transfer->link)) {
         context->matcher->withdraw(context->matcher, transfer);
     } else if (state_of(transfer)->sends && state_of(transfer)->stream) {
         shm_message_t message = message_of(transfer);
         shm_withdraw(context, &message);
     }
-    list_remove(&transfer->link);
+    tutti_list_remove(&transfer->link);
     transfer->status = UCC_ERR_NO_MESSAGE;
 }
 
 static NOINLINE void advance_transfers(shm_context_t *context)
 {
-    list_for_each_safe(link, &context->active) {
+    tutti_list_for_each_safe(link, &context->active) {
         shm_endpoint_t *endpoint = container_of(link, shm_endpoint_t, active_link);
         advance_sends(endpoint);
         advance_receives(endpoint);
         if (is_idle(endpoint)) {
-            list_remove(link);
+            tutti_list_remove(link);
         }
     }
-    list_for_each_safe(link, &context->streams) {
-        take_turn(container_of(link, transfer_t, link));
+    tutti_list_for_each_safe(link, &context->streams) {
+        take_turn(container_of(link, tutti_transfer_t, link));
     }
-    for (list_t *link = context->endpoints.next;
+    for (tutti_list_t *link = context->endpoints.next;
          context->matcher->n_listeners && link != &context->endpoints; link = link->next) {
         shm_drain(container_of(link, shm_endpoint_t, link));
     }
 }
 
-bool shm_progress(tl_context_t *tl)
+bool shm_progress(tutti_tl_context_t *tl)
 {
     shm_context_t *context = (shm_context_t *)tl;
 
-    if (!list_is_empty(&context->active) || !list_is_empty(&context->streams) ||
+    if (!tutti_list_is_empty(&context->active) || !tutti_list_is_empty(&context->streams) ||
         context->matcher->n_listeners) {
         advance_transfers(context);
     }

@@ -1,5 +1,3 @@
-include src/components/tl/net/Makefile.inc
-
 if HAVE_UCX
 plugin_LTLIBRARIES += libtutti_tl_ucp.la
 libtutti_tl_ucp_la_SOURCES = src/components/tl/ucp/tl_ucp.c src/components/tl/ucp/setup.c

@@ -86,7 +86,7 @@ static bool transports_allow_tcp(void)
     return !list.value[0] || nic_is_named(list.value, "all") || nic_is_named(list.value, "tcp");
 }
 
-static void devices_decide(const tl_params_t *params, ucp_config_t *config, ucx_t *ucx)
+static void devices_decide(const tutti_tl_params_t *params, ucp_config_t *config, ucx_t *ucx)
 {
     const net_config_t *settings = params->config;
     user_setting_t named = user_setting("NET_DEVICES");
@@ -168,7 +168,7 @@ static void gpu_decide(const net_config_t *settings, ucx_t *ucx)
     ucx->flush = gpu_flush_decide(ucx->gpu.direct && ucx->rdma, gpu);
 }
 
-ucs_status_t ucx_open(const tl_params_t *params, ucx_t *ucx)
+ucs_status_t ucx_open(const tutti_tl_params_t *params, ucx_t *ucx)
 {
     ucp_config_t *config;
     ucs_status_t status = ucp_config_read(NULL, NULL, &config);

@@ -1,8 +1,7 @@
 /* Starts UCX with our defaults, wherever the user has set nothing. */
-#ifndef TUTTI_COMPONENTS_TL_UCP_SETUP_H
-#define TUTTI_COMPONENTS_TL_UCP_SETUP_H
+#pragma once
 
-#include "components/tl/net/net.h"
+#include "net/net.h"
 
 #include <ucp/api/ucp.h>
 
@@ -16,6 +15,4 @@ typedef struct {
     gpu_flush_t flush;
 } ucx_t;
 
-ucs_status_t ucx_open(const tl_params_t *params, ucx_t *ucx);
-
-#endif
+ucs_status_t ucx_open(const tutti_tl_params_t *params, ucx_t *ucx);

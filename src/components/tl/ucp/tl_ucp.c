@@ -34,7 +34,7 @@ static void on_link_error(void *link, ucp_ep_h endpoint, ucs_status_t status)
 static const char *wire_connect(net_link_t *link)
 {
     /* UCX takes no length, so whatever it makes of the address, it finds zeros after it. */
-    void *address = calloc(1, link->address.wire_bytes + TL_ADDRESS_MAX_BYTES);
+    void *address = calloc(1, link->address.wire_bytes + TUTTI_TL_ADDRESS_MAX_BYTES);
     if (!address) {
         return "out of memory";
     }
@@ -77,7 +77,8 @@ static ucp_request_param_t request_params(net_op_t *op)
                         UCP_OP_ATTR_FIELD_MEMORY_TYPE,
         .cb.send = on_sent,
         .user_data = op,
-        .memory_type = memory_is_host(op->memory) ? UCS_MEMORY_TYPE_HOST : UCS_MEMORY_TYPE_CUDA};
+        .memory_type =
+            tutti_memory_is_host(op->memory) ? UCS_MEMORY_TYPE_HOST : UCS_MEMORY_TYPE_CUDA};
 }
 
 static void request_follow(net_op_t *op, ucs_status_ptr_t request)
@@ -224,7 +225,7 @@ static void worker_close(ucp_wire_t *wire)
     ucp_worker_destroy(wire->worker);
 }
 
-static void tl_ucp_context_destroy(tl_context_t *context)
+static void tl_ucp_context_destroy(tutti_tl_context_t *context)
 {
     ucp_wire_t *wire = container_of(context, ucp_wire_t, net.base);
     net_context_leave(&wire->net);
@@ -238,7 +239,7 @@ static void tl_ucp_context_destroy(tl_context_t *context)
     free(wire);
 }
 
-static ucc_status_t wire_start(net_context_t *context, const tl_params_t *params)
+static ucc_status_t wire_start(net_context_t *context, const tutti_tl_params_t *params)
 {
     ucp_wire_t *wire = wire_of(context);
     net_setup_t setup;
@@ -254,7 +255,8 @@ static ucc_status_t wire_start(net_context_t *context, const tl_params_t *params
     return net_context_start(&wire->net, &setup);
 }
 
-static ucc_status_t tl_ucp_context_create(const tl_params_t *params, tl_context_t **context)
+static ucc_status_t tl_ucp_context_create(const tutti_tl_params_t *params,
+                                          tutti_tl_context_t **context)
 {
     return net_context_create(params, sizeof(ucp_wire_t), wire_start, tl_ucp_context_destroy,
                               context);
@@ -262,10 +264,10 @@ static ucc_status_t tl_ucp_context_create(const tl_params_t *params, tl_context_
 
 static ucc_status_t tl_ucp_report(const void *config, FILE *stream)
 {
-    peer_t self = {0};
+    tutti_peer_t self = {0};
     place_detect(&self.place);
     ucx_t ucx = {0};
-    ucs_status_t status = ucx_open(&(tl_params_t){.config = config, .self = &self}, &ucx);
+    ucs_status_t status = ucx_open(&(tutti_tl_params_t){.config = config, .self = &self}, &ucx);
     if (status != UCS_OK) {
         fprintf(stream, "UCX %s does not start on devices '%s': %s\n", ucp_get_version_string(),
                 ucx.devices, error_text(status));
@@ -278,11 +280,11 @@ static ucc_status_t tl_ucp_report(const void *config, FILE *stream)
     return ucx.gpu.unmet ? UCC_ERR_NOT_SUPPORTED : UCC_OK;
 }
 
-static const tl_iface_t tl_ucp = {
-    .component = {.layer = LAYER_TL,
+static const tutti_tl_iface_t tl_ucp = {
+    .component = {.layer = TUTTI_LAYER_TL,
                   .name = "tl/ucp",
                   .score = 10,
-                  .flags = COMPONENT_FLAG_NETWORK | COMPONENT_FLAG_MESSAGES,
+                  .flags = TUTTI_COMPONENT_FLAG_NETWORK | TUTTI_COMPONENT_FLAG_MESSAGES,
                   .config = {net_config_fields, sizeof(net_config_t)},
                   .report = tl_ucp_report},
     .context_create = tl_ucp_context_create,
@@ -290,4 +292,4 @@ static const tl_iface_t tl_ucp = {
     NET_IFACE_ENTRIES,
 };
 
-COMPONENT_EXPORT(tl_ucp);
+TUTTI_COMPONENT_EXPORT(tl_ucp);

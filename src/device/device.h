@@ -1,0 +1,38 @@
+/*
+ * Collectives with a buffer that is not in host memory. Ranks may differ in that, and those on the
+ * host know nothing of it, so the choice for host memory is where all meet. Any other way to run, a
+ * route, is taken only if all ranks come to it.
+ */
+#pragma once
+
+#include "core/request.h"
+#include "plugin/device.h"
+
+#define DEVICE_MAX_ROUTES 4
+
+typedef struct {
+    const tutti_offer_t *offers[DEVICE_MAX_ROUTES]; /* best first */
+    unsigned count;
+} routes_t;
+
+/* Takes the place of select_prepare() for such a task, a request's own or a child. */
+ucc_status_t device_prepare(tutti_task_t *task);
+
+/* The routes worth trying, whatever this rank's buffers are. `watched` is as in
+ * tutti_device_call_t. */
+ucc_status_t routes_find(const tutti_task_t *task, ucc_memory_type_t type, bool watched,
+                         routes_t *routes);
+
+/* NULL for an offer that takes host memory too. */
+static inline const tutti_device_ops_t *offer_device_ops(const tutti_offer_t *offer)
+{
+    return offer->memory_types & 1u << UCC_MEMORY_TYPE_HOST
+               ? NULL
+               : container_of(offer->ops, tutti_device_ops_t, task);
+}
+
+static inline bool route_is_usable(const tutti_offer_t *offer)
+{
+    const tutti_device_ops_t *ops = offer_device_ops(offer);
+    return !ops || !ops->usable || ops->usable(offer);
+}

@@ -1,0 +1,69 @@
+/* What health keeps for a context, a team, a peer and a request. The core only makes room. */
+#pragma once
+
+#include "core/request.h"
+
+#define HISTORY_LENGTH 256
+#define TOMBSTONES 16
+#define LABEL_ON_DEVICE (UINT64_C(1) << 61) /* in the history only */
+#define LABEL_NUMBER(label) ((label) & (LABEL_ON_DEVICE - 1))
+
+/* One posted collective. */
+typedef struct {
+    uint64_t team_key, operation, signature;
+    uint64_t label; /* as request_t's */
+} history_entry_t;
+
+/* Why a team failed. It outlives the team, for peers that ask later. */
+typedef struct {
+    uint64_t team_key;
+    ucc_status_t status;
+    tutti_rank_t lost_rank; /* or RANK_NONE */
+    tutti_peer_health_t lost_how;
+    uint32_t was_ready; /* on the rank where it failed */
+    char reason[REASON_BYTES];
+} failure_t;
+
+typedef struct health {
+    uint64_t n_posts;
+    uint64_t tick, next_tick;
+    unsigned n_tombstones;
+    failure_t tombstones[TOMBSTONES];
+    history_entry_t history[HISTORY_LENGTH];
+} health_t;
+
+typedef struct team_health {
+    failure_t *failure; /* NULL until it fails */
+    bool peers_told, history_logged;
+    bool tentative; /* an attempt at shrinking, whose failure is no news */
+} team_health_t;
+
+typedef struct __attribute__((may_alias)) {
+    uint64_t checked_tick;
+    unsigned questions; /* asked in that tick */
+    bool cut_elsewhere; /* another rank cannot reach it, so no survivors' team includes it */
+} peer_watch_t;
+
+/* What the watchdog knows about a request that has to wait. */
+typedef struct __attribute__((may_alias)) {
+    uint64_t first_tick; /* 0 until a tick has seen it */
+    uint64_t since;
+    uint64_t next_question_tick;
+    const tutti_peer_t *finished_peer; /* said that it will send nothing more for this operation */
+    bool finished_peer_left;           /* because it destroyed the team */
+    uint16_t lost_ticks, finished_ticks;
+} request_watch_t;
+
+_Static_assert(sizeof(peer_watch_t) <= sizeof((known_peer_t){0}.watch) &&
+                   sizeof(request_watch_t) <= sizeof((request_t){0}.watch),
+               "they must fit");
+
+static inline peer_watch_t *peer_watch(const tutti_peer_t *peer)
+{
+    return (peer_watch_t *)peer_known(peer)->watch;
+}
+
+static inline request_watch_t *request_watch(request_t *request)
+{
+    return (request_watch_t *)request->watch;
+}

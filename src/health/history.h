@@ -1,0 +1,32 @@
+/* What a context has posted lately, and how messages speak of it. All under the lock. */
+#pragma once
+
+#include "health/health.h"
+
+#define NAME_BYTES 96
+
+static inline history_entry_t history_entry(const request_t *request)
+{
+    uint64_t device = request->flags & REQUEST_ON_DEVICE ? LABEL_ON_DEVICE : 0;
+
+    return (history_entry_t){request->team->key, request->task.operation, request->task.signature,
+                             request->label | device};
+}
+
+static inline void history_record(context_t *context, const request_t *request)
+{
+    context->health->history[context->health->n_posts++ % HISTORY_LENGTH] = history_entry(request);
+}
+
+/* Looks among the pending requests too. */
+bool history_find(const context_t *context, uint64_t operation, history_entry_t *entry);
+
+/* "allreduce #41 on team 3" */
+void history_name(const team_t *team, const history_entry_t *entry, char name[NAME_BYTES]);
+void request_name(const request_t *request, char name[NAME_BYTES]);
+/* "ranks 1, 4", or "rank 1 on node3" */
+void request_list_blockers(request_t *request, char *text, size_t room);
+/* The last few operations on one line. */
+void history_log(const context_t *context);
+/* Likewise on many, with what is pending. */
+void history_dump(const context_t *context, FILE *stream);

@@ -1,0 +1,1 @@
+libucc_la_SOURCES += src/matching/matching.c

@@ -1,0 +1,441 @@
+/* A network context and its links: start, progress, notices, health, sleep and leaving. */
+#include "net/internal.h"
+#include "utils/clock.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define LINK_MOST_NOTICES 16
+#define SWEEP_NS NS_PER_SECOND
+#define UNWATCH_NS (10 * NS_PER_SECOND)
+#define VERDICT_GRACE_NS (200 * NS_PER_MS) /* for what a peer sent before it went */
+#define LINK_TIMEOUT_LEAST 2.0             /* two keep-alives */
+#define LEAVE_NS NS_PER_SECOND
+#define NAP_NS NS_PER_MS
+#define TICKET_NAP 1
+
+static net_context_t *context_of(tutti_tl_context_t *base)
+{
+    return container_of(base, net_context_t, base);
+}
+
+static COLD net_link_t *link_create(net_context_t *context, uint64_t id)
+{
+    net_link_t *link = calloc(1, sizeof *link);
+    if (!link) {
+        return NULL;
+    }
+    tutti_list_t *const lists[] = {&link->queued,    &link->streams, &link->waiting,
+                                   &link->streaming, &link->early,   &link->watched};
+    for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
+        tutti_list_init(lists[i]);
+    }
+    link->context = context;
+    link->base.context = &context->base;
+    link->id = id;
+    link->credit = LINK_CREDIT_BYTES;
+    link->next = context->links[id % NET_LINK_BUCKETS];
+    context->links[id % NET_LINK_BUCKETS] = link;
+    return link;
+}
+
+/* A peer's first packet may arrive before its address does. */
+static net_link_t *link_get(net_context_t *context, uint64_t id)
+{
+    for (net_link_t *link = context->links[id % NET_LINK_BUCKETS]; link; link = link->next) {
+        if (link->id == id) {
+            return link;
+        }
+    }
+    return link_create(context, id);
+}
+
+net_link_t *net_link_next(const net_context_t *context, const net_link_t *link)
+{
+    net_link_t *next = link ? link->next : NULL;
+    for (size_t bucket = link ? link->id % NET_LINK_BUCKETS + 1 : 0;
+         !next && bucket < NET_LINK_BUCKETS; bucket++) {
+        next = context->links[bucket];
+    }
+    return next;
+}
+
+static void arrivals_destroy(net_context_t *context, tutti_list_t *arrivals)
+{
+    tutti_list_for_each_safe(member, arrivals) {
+        arrival_destroy(context, container_of(member, arrival_t, member));
+    }
+}
+
+static void link_unwatch(net_link_t *link)
+{
+    lifeline_drop(&link->lifeline);
+    tutti_list_remove(&link->watched);
+}
+
+static void link_destroy(net_link_t *link)
+{
+    link_unwatch(link);
+    link->context->matcher->forget(link->context->matcher, &link->base);
+    arrivals_destroy(link->context, &link->early);
+    free((void *)link->address.wire);
+    free(link);
+}
+
+void net_link_break(net_link_t *link, const char *reason)
+{
+    if (!link->broken) {
+        log_debug("the connection to peer %016llx broke: %s", (unsigned long long)link->id, reason);
+        link->broken = reason;
+        link_unwatch(link); /* what the lifeline knew is out of date */
+    }
+}
+
+ucc_status_t net_endpoint_create(tutti_tl_context_t *base, const tutti_peer_t *peer,
+                                 const void *packed, size_t bytes, tutti_tl_endpoint_t **endpoint)
+{
+    net_address_t address;
+    if (!net_address_parse(packed, bytes, &address)) {
+        log_error("a rank on %s has a damaged address, or runs another version",
+                  peer->place.host_name);
+        return UCC_ERR_INVALID_PARAM;
+    }
+    net_link_t *link = link_get(context_of(base), peer->id);
+    void *wire = link ? malloc(address.wire_bytes) : NULL;
+    if (!wire) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    address.wire = memcpy(wire, address.wire, address.wire_bytes);
+    free((void *)link->address.wire);
+    link->address = address;
+    *endpoint = &link->base;
+    return UCC_OK;
+}
+
+/* The link stays, for net_context_leave. */
+void net_endpoint_destroy(tutti_tl_endpoint_t *endpoint)
+{
+    endpoint->peer = NULL;
+}
+
+static bool link_has_endpoint(const net_link_t *link)
+{
+    return link->address.packet_bytes > 0;
+}
+
+static bool link_send(net_link_t *link, packet_kind_t kind, const void *payload, size_t bytes)
+{
+    net_op_t *op = link_has_endpoint(link) ? op_get_packet(link, bytes) : NULL;
+    if (!op) {
+        return false;
+    }
+    memcpy(op_payload(op), payload, bytes);
+    link->n_notices += kind == PACKET_NOTICE;
+    op_send_packet(op, (packet_header_t){.kind = kind});
+    ops_flush(link->context);
+    return true;
+}
+
+bool net_notify(tutti_tl_endpoint_t *endpoint, const void *notice, size_t bytes)
+{
+    net_link_t *link = container_of(endpoint, net_link_t, base);
+    return link->n_notices < LINK_MOST_NOTICES && link_send(link, PACKET_NOTICE, notice, bytes);
+}
+
+void net_poll_notices(tutti_tl_context_t *base)
+{
+    net_context_t *context = context_of(base);
+    while (!tutti_list_is_empty(&context->notices)) {
+        arrival_t *arrival = container_of(context->notices.next, arrival_t, member);
+        tutti_list_remove(&arrival->member);
+        tutti_services->notice_deliver(context->owner, arrival->payload, arrival->packet.bytes);
+        arrival_destroy(context, arrival);
+    }
+}
+
+void net_receive(net_context_t *context, const void *data, size_t bytes)
+{
+    packet_t packet;
+    if (unlikely(context->closing)) {
+        return;
+    }
+    net_link_t *link =
+        packet_parse(data, bytes, &packet) ? link_get(context, packet.header.sender) : NULL;
+    if (unlikely(!link)) {
+        log_error("dropped a packet of %zu bytes: it is malformed, or memory is short", bytes);
+        return;
+    }
+    link->met = true;
+    /* Questions alone must not keep alive a link on which we cannot answer. */
+    link->heard |= !link->broken || packet.header.kind != PACKET_NOTICE;
+    link->credit = size_min(link->credit + packet.header.credit, LINK_CREDIT_BYTES);
+    arrival_t *notice;
+    switch (packet.header.kind) {
+    case PACKET_NOTICE:
+        if ((notice = arrival_create(link, &packet))) {
+            tutti_list_append(&context->notices, &notice->member);
+        }
+        break;
+    case PACKET_BYE:
+        link->left = true;
+        /* A reply that the peer does not wait for would be left in its network library. */
+        if (!link->said_bye && !context->setup.synchronous) {
+            link_send(link, PACKET_BYE_SEEN, "", 0);
+        }
+        break;
+    case PACKET_BYE_SEEN:
+        link->saw_bye = true;
+        break;
+    default:
+        transfers_receive(link, &packet);
+    }
+}
+
+static COLD void context_sweep(net_context_t *context, uint64_t now)
+{
+    context->swept_at = now;
+    lifeline_sweep(&context->listener);
+    tutti_list_for_each_safe(member, &context->watched) {
+        net_link_t *link = container_of(member, net_link_t, watched);
+        if (now > link->checked_at + UNWATCH_NS) {
+            link_unwatch(link);
+        }
+    }
+}
+
+static bool context_move(net_context_t *context)
+{
+    context->busy = true;
+    bool moved = context->setup.wire->progress(context);
+    context->busy = false;
+    moved |= ops_flush(context);
+
+    /* One packet for each link, so that it is sent from the cache and receiving keeps pace. */
+    tutti_list_for_each_safe(member, &context->streaming) {
+        if (transfers_stream(container_of(member, net_link_t, streaming))) {
+            ops_flush(context);
+            moved = true;
+        }
+    }
+    return moved;
+}
+
+bool net_progress(tutti_tl_context_t *base)
+{
+    net_context_t *context = context_of(base);
+    if (unlikely(context->busy)) {
+        return false;
+    }
+    bool moved = context_move(context);
+    uint64_t now = clock_coarse();
+    if (unlikely(now - context->swept_at > SWEEP_NS)) {
+        context_sweep(context, now);
+    }
+    return moved;
+}
+
+static tutti_peer_health_t link_examine(net_link_t *link, uint64_t now)
+{
+    net_context_t *context = link->context;
+    if (link->left) {
+        return TUTTI_PEER_LEFT;
+    }
+    if (tutti_list_is_empty(&link->watched)) {
+        tutti_list_append(&context->watched, &link->watched);
+    }
+    switch (
+        lifeline_probe(&link->lifeline, &context->listener.address, &link->address.lifeline, now)) {
+    case LIFELINE_REFUSED:
+        return TUTTI_PEER_DEAD;
+    case LIFELINE_SILENT:
+        return now > clock_after(link->lifeline.answered_at, context->link_timeout)
+                   ? TUTTI_PEER_CUT
+                   : TUTTI_PEER_ALIVE;
+    default:
+        return link->broken ? TUTTI_PEER_DEAD : TUTTI_PEER_ALIVE;
+    }
+}
+
+tutti_peer_health_t net_check(tutti_tl_endpoint_t *endpoint)
+{
+    net_link_t *link = container_of(endpoint, net_link_t, base);
+    if (link->health != TUTTI_PEER_ALIVE) {
+        return link->health;
+    }
+    uint64_t now = link->checked_at = clock_now();
+    if (link->heard) {
+        link_unwatch(link);
+    }
+    tutti_peer_health_t health = link->heard ? TUTTI_PEER_ALIVE : link_examine(link, now);
+    link->heard = false;
+    link->suspected_at = health == TUTTI_PEER_ALIVE ? 0
+                         : link->suspected_at       ? link->suspected_at
+                                                    : now;
+    if (health == TUTTI_PEER_ALIVE || now - link->suspected_at < VERDICT_GRACE_NS) {
+        return TUTTI_PEER_ALIVE;
+    }
+    if (health == TUTTI_PEER_DEAD && !link->lifeline.refused) {
+        log_warn("lost the connection to a rank on %s: %s", endpoint->peer->place.host_name,
+                 link->broken);
+    }
+    link->health = health;
+    link_unwatch(link);
+    transfers_fail(link);
+    return health;
+}
+
+bool net_arm(tutti_tl_context_t *base, uint64_t *ticket)
+{
+    net_context_t *context = context_of(base);
+    int fd = context->setup.wake_fd;
+    /* Nothing announces room for a refused send. */
+    *ticket = fd < 0 || !tutti_list_is_empty(&context->backlog) ? TICKET_NAP : 0;
+    return tutti_list_is_empty(&context->notices) && (fd < 0 || context->setup.wire->arm(context));
+}
+
+void net_wait(tutti_tl_context_t *base, uint64_t ticket, uint64_t nanoseconds)
+{
+    net_context_t *context = context_of(base);
+    nanoseconds = ticket & TICKET_NAP && nanoseconds > NAP_NS ? NAP_NS : nanoseconds;
+    struct timespec span = {nanoseconds / NS_PER_SECOND, nanoseconds % NS_PER_SECOND};
+    struct pollfd events[] = {{.fd = context->wake_event, .events = POLLIN},
+                              {.fd = context->setup.wake_fd, .events = POLLIN}};
+    if (ppoll(events, ARRAY_LENGTH(events), &span, NULL) > 0 && events[0].revents) {
+        eventfd_read(context->wake_event, &(eventfd_t){0});
+    }
+}
+
+void net_wake(tutti_tl_context_t *base)
+{
+    eventfd_write(context_of(base)->wake_event, 1);
+}
+
+ucc_status_t net_context_attr(tutti_tl_context_t *base, tutti_component_context_attr_t *attr)
+{
+    const net_context_t *context = context_of(base);
+    net_address_t address = {context->listener.address, context->setup.packet_bytes,
+                             context->setup.address_bytes, context->setup.address};
+    if (attr->mask & (TUTTI_COMPONENT_ATTR_ADDRESS | TUTTI_COMPONENT_ATTR_ADDRESS_BYTES)) {
+        attr->address_bytes = net_address_size(&address);
+    }
+    if (attr->mask & TUTTI_COMPONENT_ATTR_ADDRESS) {
+        net_address_pack(&address, attr->address);
+    }
+    return UCC_OK;
+}
+
+void net_context_init(net_context_t *context, const tutti_tl_params_t *params)
+{
+    context->owner = params->context;
+    context->config = params->config;
+    context->matcher = params->matcher;
+    table_init(&context->rendezvous);
+    context->id = params->self->id;
+    context->link_timeout =
+        params->link_timeout > LINK_TIMEOUT_LEAST ? params->link_timeout : LINK_TIMEOUT_LEAST;
+    context->wake_event = context->listener.fd = -1;
+    context->listener.address.network = lifeline_network(); /* it may dial without listening */
+    tutti_list_t *const lists[] = {&context->backlog, &context->streaming, &context->watched,
+                                   &context->notices, &context->ops};
+    for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
+        tutti_list_init(lists[i]);
+    }
+    for (net_pool_t pool = 0; pool < NET_POOLS; pool++) {
+        tutti_list_init(&context->pools[pool]);
+    }
+}
+
+ucc_status_t net_context_start(net_context_t *context, const net_setup_t *setup)
+{
+    context->setup = *setup;
+    context->base.memory_types = setup->gpu.direct ? 1u << UCC_MEMORY_TYPE_CUDA : 0;
+    if ((context->wake_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0 ||
+        (context->config->lifeline && !lifeline_listen(setup->interfaces, &context->listener))) {
+        log_info("cannot open a descriptor: %s", strerror(errno));
+        return UCC_ERR_NO_RESOURCE;
+    }
+    for (unsigned i = 0; i < setup->n_receives; i++) {
+        net_op_t *op = net_op_for_packet(context);
+        if (!op) {
+            return UCC_ERR_NO_MEMORY;
+        }
+        op_submit(op, NET_RECV_PACKET);
+    }
+    ops_flush(context);
+    return UCC_OK;
+}
+
+ucc_status_t net_context_create(const tutti_tl_params_t *params, size_t bytes,
+                                ucc_status_t (*start)(net_context_t *, const tutti_tl_params_t *),
+                                void (*destroy)(tutti_tl_context_t *), tutti_tl_context_t **made)
+{
+    net_context_t *context = calloc(1, bytes);
+    if (!context) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    net_context_init(context, params);
+    ucc_status_t status = start(context, params);
+    if (status != UCC_OK) {
+        destroy(&context->base);
+        return status;
+    }
+    *made = &context->base;
+    return UCC_OK;
+}
+
+static bool link_is_open(const net_link_t *link)
+{
+    return link->met && link_has_endpoint(link) && !link->broken &&
+           link->health == TUTTI_PEER_ALIVE;
+}
+
+/* A link that is closed while packets are on their way may lose them. */
+static bool link_is_settled(const net_link_t *link)
+{
+    bool peer_knows = link->left || link->saw_bye || link->context->setup.synchronous;
+    return !link_is_open(link) || (link->n_ops == 0 && peer_knows);
+}
+
+void net_context_leave(net_context_t *context)
+{
+    net_link_t *first = net_link_next(context, NULL);
+    uint64_t deadline = clock_now() + LEAVE_NS;
+    while (first && net_progress(&context->base) && clock_now() < deadline) {
+        /* Learn who has left already. */
+    }
+    for (net_link_t *link = first; link; link = net_link_next(context, link)) {
+        if (link_is_open(link) && !link->left) {
+            link->said_bye = link_send(link, PACKET_BYE, "", 0);
+        }
+    }
+    for (net_link_t *link = first; link && clock_now() < deadline;) {
+        if (link_is_settled(link)) {
+            link = net_link_next(context, link);
+        } else if (!net_progress(&context->base)) {
+            sched_yield();
+        }
+    }
+    context->closing = true;
+}
+
+void net_context_cleanup(net_context_t *context)
+{
+    tutti_list_for_each_safe(member, &context->ops) {
+        op_destroy(container_of(member, net_op_t, member));
+    }
+    for (net_link_t *link = net_link_next(context, NULL), *next; link; link = next) {
+        next = net_link_next(context, link);
+        link_destroy(link);
+    }
+    arrivals_destroy(context, &context->notices);
+    table_clear(&context->rendezvous);
+    lifeline_unlisten(&context->listener);
+    if (context->wake_event >= 0) {
+        close(context->wake_event);
+    }
+}

@@ -1,0 +1,192 @@
+/*
+ * What the network transports share. Flow control, notices and failure detection are
+ * here; a transport is a wire that moves this layer's buffers.
+ *
+ * No network library can take back a transfer that has begun, so none ever sees a caller's buffer.
+ * Data travels in our packets or, from GPU memory, in pieces held in GPU memory. Cancelling only
+ * has to forget them, and they are registered once.
+ */
+#pragma once
+
+#include "net/devices.h"
+#include "net/gpu_policy.h"
+#include "net/lifeline.h"
+#include "utils/table.h"
+
+#define NET_PIECE_BYTES (4 * MIB)
+#define NET_LINK_BUCKETS 4096
+
+typedef struct {
+    unsigned gpu_direct; /* a gpu_direct_setting_t */
+    unsigned nic_select; /* a nic_select_t */
+    bool lifeline;
+    size_t packet_bytes;
+    bool host_pieces;
+} net_config_t;
+
+extern TUTTI_HIDDEN const tutti_config_field_t net_config_fields[];
+
+typedef struct net_context net_context_t;
+
+/* The endpoint for one peer. */
+typedef struct net_link {
+    tutti_tl_endpoint_t base;
+    net_context_t *context;
+    struct net_link *next; /* in its bucket */
+    uint64_t id;
+    net_address_t address; /* zero until endpoint_create */
+    bool connected;
+    union {
+        void *pointer;
+        uint64_t number;
+    } handle; /* the wire's, once connected */
+
+    /* Transfers, by what they wait for: room for their first packet, their turn, or the peer. */
+    tutti_list_t queued, streams, waiting;
+    tutti_list_t streaming; /* in the context's list while the first two have any */
+    tutti_list_t early;     /* messages that overtook another */
+    uint32_t next_sent, next_received;
+    uint32_t credit, credit_owed;
+    unsigned n_ops, n_notices; /* sends that the wire has not finished */
+    uint64_t refused_in_round;
+
+    tutti_peer_health_t health;
+    const char *broken; /* why the wire gave up on it, or NULL */
+    bool met, heard, left, said_bye, saw_bye;
+    uint64_t checked_at, suspected_at;
+    lifeline_t lifeline;
+    tutti_list_t watched; /* in the context's list while the lifeline is in use */
+} net_link_t;
+
+typedef enum { NET_SEND_PACKET, NET_RECV_PACKET, NET_SEND_PIECE, NET_RECV_PIECE } net_action_t;
+typedef enum { NET_POOL_SMALL, NET_POOL_LARGE, NET_POOL_PIECES, NET_POOLS } net_pool_t;
+
+/* A buffer of ours, and what the wire is to do with it. */
+typedef struct {
+    void *wire_state[8]; /* first, and large enough for libfabric's context */
+    net_context_t *context;
+    net_link_t *link; /* NULL for NET_RECV_PACKET, which takes from anyone */
+    net_action_t action;
+    packet_kind_t kind;
+    void *data;
+    size_t bytes, capacity;
+    tutti_memory_t memory;
+    uint64_t tag;       /* of a piece: never 0 */
+    void *registration; /* the wire's */
+
+    tutti_transfer_t *transfer; /* NULL if it serves none, or no longer */
+    net_pool_t pool;
+    uint64_t own_tag; /* for the pieces that it receives */
+    bool posted;
+    tutti_list_t queue, member;
+} net_op_t;
+
+/* Nothing needs to arrive in order, except the pieces of one tag. */
+typedef struct {
+    /* Sets link->handle from link->address. Returns the reason if it cannot. */
+    const char *(*connect)(net_link_t *link);
+    /*
+     * Starts an operation and calls net_op_done, now or later. False if there is no room now. A
+     * send is done only when its delivery no longer depends on this process's progress.
+     */
+    bool (*post)(net_op_t *op);
+    /* Hastens the end of a posted receive. */
+    void (*cancel)(net_op_t *op);
+    bool (*progress)(net_context_t *context);
+    /* Optional; false if wake_fd would not announce everything that there is to do. */
+    bool (*arm)(net_context_t *context);
+    /* Optional; once for each buffer. */
+    bool (*register_buffer)(net_op_t *op);
+    void (*deregister_buffer)(net_op_t *op);
+    /* Optional; a tag for pieces that was never given before, or 0 if none is left. */
+    uint64_t (*new_tag)(net_context_t *context);
+} net_wire_t;
+
+/* What a transport says about itself once its library is open. */
+typedef struct {
+    const net_wire_t *wire;
+    const void *address; /* outlives the context */
+    size_t address_bytes;
+    size_t packet_bytes;    /* the most payload in one packet */
+    unsigned n_receives;    /* packets to keep posted; 0 if the wire calls net_receive itself */
+    int wake_fd;            /* readable when there is work after arm; -1 if there is none */
+    const char *interfaces; /* those that it uses, as a comma list */
+    bool synchronous;       /* a send is done only when the peer has received it */
+    gpu_verdict_t gpu;
+    gpu_flush_t flush;
+} net_setup_t;
+
+/* The first member of a network transport's context. */
+struct net_context {
+    tutti_tl_context_t base;
+    net_setup_t setup;
+    ucc_context_h owner;
+    const net_config_t *config;
+    uint64_t id;
+    double link_timeout;
+    int wake_event;
+    lifeline_listener_t listener;
+    uint64_t swept_at;
+
+    bool busy;    /* inside the wire, which must not be entered again */
+    bool closing; /* nothing is received any more */
+    uint64_t round, last_tag;
+    tutti_matcher_t *matcher;
+    table_t rendezvous; /* transfers that a packet may name by its sequence number */
+    tutti_list_t backlog, streaming, watched, notices;
+    tutti_list_t ops, pools[NET_POOLS];
+    unsigned pool_sizes[NET_POOLS];
+    net_link_t *links[NET_LINK_BUCKETS];
+};
+
+/* Of this size, and zeroed. `start` calls net_context_start; `destroy` undoes a failure. */
+ucc_status_t net_context_create(const tutti_tl_params_t *params, size_t bytes,
+                                ucc_status_t (*start)(net_context_t *, const tutti_tl_params_t *),
+                                void (*destroy)(tutti_tl_context_t *), tutti_tl_context_t **made);
+void net_context_init(net_context_t *context, const tutti_tl_params_t *params);
+ucc_status_t net_context_start(net_context_t *context, const net_setup_t *setup);
+/* A transport's context_destroy calls these two, and closes its endpoints between them. */
+void net_context_leave(net_context_t *context);
+void net_context_cleanup(net_context_t *context);
+
+/* Logs the decision. An error if UCC_GPU_DIRECT=y cannot be met. */
+ucc_status_t net_gpu_accept(gpu_verdict_t verdict);
+void net_gpu_report(const char *question, gpu_verdict_t verdict, FILE *stream);
+
+/* NULL starts the walk, and ends it. */
+net_link_t *net_link_next(const net_context_t *context, const net_link_t *link);
+/* The reason is a static string. Transfers wait for net_check's verdict. */
+void net_link_break(net_link_t *link, const char *reason);
+
+/* For the wire. `error` is NULL or a static string; a receive has set op->bytes. */
+void net_receive(net_context_t *context, const void *data, size_t bytes);
+void net_op_done(net_op_t *op, const char *error);
+/* A buffer to receive one packet into; NULL without memory. */
+net_op_t *net_op_for_packet(net_context_t *context);
+/* The network library may use this buffer for ever, so it is never freed. */
+void net_op_abandon(net_op_t *op);
+
+ucc_status_t net_context_attr(tutti_tl_context_t *base, tutti_component_context_attr_t *attr);
+ucc_status_t net_endpoint_create(tutti_tl_context_t *base, const tutti_peer_t *peer,
+                                 const void *packed, size_t bytes, tutti_tl_endpoint_t **endpoint);
+void net_endpoint_destroy(tutti_tl_endpoint_t *endpoint);
+void net_send(tutti_transfer_t *transfer);
+void net_recv(tutti_transfer_t *transfer);
+void net_deliver(tutti_transfer_t *transfer, tutti_unexpected_t *message);
+void net_discard(tutti_unexpected_t *message);
+void net_cancel(tutti_transfer_t *transfer);
+bool net_progress(tutti_tl_context_t *base);
+bool net_notify(tutti_tl_endpoint_t *endpoint, const void *notice, size_t bytes);
+void net_poll_notices(tutti_tl_context_t *base);
+tutti_peer_health_t net_check(tutti_tl_endpoint_t *endpoint);
+bool net_arm(tutti_tl_context_t *base, uint64_t *ticket);
+void net_wait(tutti_tl_context_t *base, uint64_t ticket, uint64_t nanoseconds);
+void net_wake(tutti_tl_context_t *base);
+
+/* All of a tutti_tl_iface_t but its component, context_create and context_destroy. */
+#define NET_IFACE_ENTRIES                                                                          \
+    .context_attr = net_context_attr, .endpoint_create = net_endpoint_create,                      \
+    .endpoint_destroy = net_endpoint_destroy, .send = net_send, .recv = net_recv,                  \
+    .cancel = net_cancel, .progress = net_progress, .notify = net_notify,                          \
+    .poll_notices = net_poll_notices, .check = net_check, .arm = net_arm, .wait = net_wait,        \
+    .wake = net_wake, .deliver = net_deliver, .discard = net_discard

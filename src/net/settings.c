@@ -1,0 +1,60 @@
+/* The settings that every network transport has, and what they lead to for GPU memory. */
+#include "net/net.h"
+
+static const char *const gpu_direct_choices[] = {"auto", "y", "n", NULL};
+static const char *const nic_select_choices[] = {"auto", "gpu", "cpu", "none", NULL};
+
+const tutti_config_field_t net_config_fields[] = {
+    {.name = "GPU_DIRECT",
+     .fallback = "auto",
+     .doc = "Whether GPU memory goes to the network without staging in host memory; y fails where "
+            "it cannot.",
+     .type = TUTTI_CONFIG_CHOICE,
+     .offset = offsetof(net_config_t, gpu_direct),
+     .choices = gpu_direct_choices},
+    {.name = "NIC_SELECT",
+     .fallback = "auto",
+     .doc = "What the network device should be near to: the current GPU if there is one and else "
+            "the CPUs (auto), a GPU, the CPUs, or nothing. A device list overrides it.",
+     .type = TUTTI_CONFIG_CHOICE,
+     .offset = offsetof(net_config_t, nic_select),
+     .choices = nic_select_choices},
+    {.name = "LIFELINE",
+     .fallback = "y",
+     .doc = "Ask a silent peer's kernel, over TCP, whether the peer is alive. Turn it "
+            "off where a firewall blocks connections between hosts.",
+     .type = TUTTI_CONFIG_BOOL,
+     .offset = offsetof(net_config_t, lifeline)},
+    {.name = "PACKET_SIZE",
+     .fallback = "256K",
+     .doc = "The most data that is handed to the network at once.",
+     .type = TUTTI_CONFIG_SIZE,
+     .offset = offsetof(net_config_t, packet_bytes),
+     .least = PACKET_LEAST_BYTES,
+     .most = PACKET_MOST_BYTES},
+    {.name = "HOST_PIECES",
+     .fallback = "n",
+     .doc = "Send host memory the way that GPU-direct sends GPU memory, to test that path.",
+     .type = TUTTI_CONFIG_BOOL,
+     .offset = offsetof(net_config_t, host_pieces),
+     .flags = TUTTI_CONFIG_HIDDEN},
+    {0},
+};
+
+ucc_status_t net_gpu_accept(gpu_verdict_t verdict)
+{
+    if (verdict.unmet) {
+        log_error("UCC_GPU_DIRECT=y cannot be met: %s", verdict.evidence);
+        return UCC_ERR_NOT_SUPPORTED;
+    }
+    log_info("GPU memory is %s: %s", verdict.direct ? "direct" : "staged", verdict.evidence);
+    return UCC_OK;
+}
+
+void net_gpu_report(const char *question, gpu_verdict_t verdict, FILE *stream)
+{
+    fprintf(stream, "%s: %s (%s)\n", question, verdict.direct ? "yes" : "no", verdict.evidence);
+    if (verdict.unmet) {
+        fprintf(stream, "UCC_GPU_DIRECT=y cannot be met\n");
+    }
+}

@@ -1,0 +1,553 @@
+/*
+ * Tagged messages over packets. A message that fits one packet goes at once while the peer's credit
+ * lasts. Any other is offered, and streamed when its receive has cleared it. So a slow peer holds
+ * up transfers but never makes a queue grow. Credit returns only on packets that are sent anyway:
+ * one sent to a peer that has finished and closed its socket would reset data still in flight.
+ */
+#include "net/internal.h"
+#include "plugin/mc.h"
+
+#include <string.h>
+
+#define PACKET_OVERHEAD_CREDIT 256
+#define OFFER_PAYLOAD_BYTES (32 * KIB) /* keeps the wire busy until the clearance is back */
+#define DIRECT_LEAST_BYTES (8 * KIB)
+#define STREAM_WINDOW 4
+#define LINK_MOST_OPS 64 /* beyond these, transfers wait for the wire without a buffer */
+
+typedef struct {
+    uint64_t piece_tag; /* a send's, if it goes in pieces */
+    uint64_t done;      /* bytes given to the wire, or received */
+    uint32_t sequence;
+    uint16_t n_ops;
+    enum { ROLE_POSTED, ROLE_RECEIVE, ROLE_SEND } role;
+    bool uncleared; /* its clearance has yet to come, or to be sent */
+    bool named;     /* it is in the context's table */
+    bool direct;    /* its sender asked for pieces */
+    bool stalled;   /* the wire lost part of it */
+} __attribute__((may_alias)) state_t;
+
+_Static_assert(sizeof(state_t) <= sizeof((tutti_transfer_t){0}.state),
+               "a transfer holds its state");
+
+static state_t *state_of(tutti_transfer_t *transfer)
+{
+    return (state_t *)transfer->state;
+}
+
+static net_link_t *link_of(const tutti_transfer_t *transfer)
+{
+    return container_of(transfer->endpoint, net_link_t, base);
+}
+
+static void transfer_move(tutti_transfer_t *transfer, tutti_list_t *list)
+{
+    tutti_list_remove(&transfer->link);
+    tutti_list_append(list, &transfer->link);
+}
+
+static uint64_t rendezvous_key(const net_link_t *link, uint32_t sequence, bool sends)
+{
+    return tutti_hash_mix(link->id, (uint64_t)sequence << 1 | sends);
+}
+
+static void rendezvous_begin(tutti_transfer_t *transfer, uint32_t sequence)
+{
+    state_t *state = state_of(transfer);
+    state->sequence = sequence;
+    state->uncleared = state->named = true;
+    table_insert(&link_of(transfer)->context->rendezvous, &transfer->entry,
+                 rendezvous_key(link_of(transfer), sequence, state->role == ROLE_SEND));
+}
+
+static tutti_transfer_t *rendezvous_find(const net_link_t *link, uint32_t sequence, bool sends)
+{
+    tutti_keyed_link_t *entry =
+        table_find(&link->context->rendezvous, rendezvous_key(link, sequence, sends), NULL);
+    return entry ? container_of(entry, tutti_transfer_t, entry) : NULL;
+}
+
+static void transfer_unlink(tutti_transfer_t *transfer)
+{
+    net_context_t *context = link_of(transfer)->context;
+    tutti_list_remove(&transfer->link);
+    if (state_of(transfer)->role == ROLE_POSTED) {
+        context->matcher->withdraw(context->matcher, transfer);
+    } else if (state_of(transfer)->named) {
+        table_remove(&context->rendezvous, &transfer->entry);
+    }
+}
+
+static void link_wants_turn(net_link_t *link)
+{
+    if (tutti_list_is_empty(&link->streaming)) {
+        tutti_list_append(&link->context->streaming, &link->streaming);
+    }
+}
+
+static void op_forsake(net_op_t *op)
+{
+    op->transfer = NULL;
+    if (op->action != NET_RECV_PIECE) {
+        return;
+    }
+    /* The peer may still send with this tag, so it must never be used again. */
+    op->own_tag = 0;
+    if (op->posted) {
+        op->context->setup.wire->cancel(op);
+    } else {
+        tutti_list_remove(&op->queue);
+        op_put(op);
+    }
+}
+
+void net_cancel(tutti_transfer_t *transfer)
+{
+    transfer_unlink(transfer);
+    state_t *state = state_of(transfer);
+    tutti_list_for_each_safe(member, &link_of(transfer)->context->ops) {
+        net_op_t *op = container_of(member, net_op_t, member);
+        if (state->n_ops == 0) {
+            break;
+        }
+        if (op->transfer == transfer) {
+            state->n_ops--;
+            op_forsake(op);
+        }
+    }
+}
+
+static void transfer_complete(tutti_transfer_t *transfer)
+{
+    transfer_unlink(transfer);
+    transfer->status = UCC_OK;
+    tutti_services->task_wake(transfer->task);
+}
+
+static COLD void transfer_fail(tutti_transfer_t *transfer, ucc_status_t status, const char *why)
+{
+    net_cancel(transfer);
+    transfer->status =
+        tutti_services->task_fail(transfer->task, transfer->endpoint->peer, status, "%s", why);
+}
+
+static COLD void transfer_fail_by_health(tutti_transfer_t *transfer)
+{
+    static const char *const texts[] = {
+        [TUTTI_PEER_LEFT] = "it has destroyed its context",
+        [TUTTI_PEER_DEAD] = "its process has ended, or its connection has closed",
+        [TUTTI_PEER_CUT] = "the link to it is silent for longer than UCC_LINK_TIMEOUT",
+    };
+    transfer_fail(transfer, UCC_ERR_NO_MESSAGE, texts[link_of(transfer)->health]);
+}
+
+void transfers_fail(net_link_t *link)
+{
+    tutti_list_t *const lists[] = {&link->queued, &link->streams, &link->waiting};
+    for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
+        while (!tutti_list_is_empty(lists[i])) {
+            transfer_fail_by_health(container_of(lists[i]->next, tutti_transfer_t, link));
+        }
+    }
+}
+
+/* One side is the transfer's buffer. False if the transfer has failed. */
+static bool transfer_copy(tutti_transfer_t *transfer, void *to, const void *from, size_t bytes)
+{
+    if (bytes == 0) {
+        return true;
+    }
+    if (likely(tutti_memory_is_host(transfer->memory))) {
+        memcpy(to, from, bytes);
+        return true;
+    }
+    const tutti_mc_iface_t *mc = tutti_services->mc_find(transfer->memory.type);
+    tutti_mc_fence_t *fence = NULL;
+    ucc_status_t status = mc->copy(transfer->memory, to, from, bytes, &fence);
+    if (status == UCC_OK && fence) {
+        status = mc->test(fence, true);
+    }
+    if (status != UCC_OK) {
+        transfer_fail(transfer, status, "a copy of GPU memory failed");
+    }
+    return status == UCC_OK;
+}
+
+static void *transfer_at(const tutti_transfer_t *transfer, size_t offset)
+{
+    return offset ? (char *)transfer->buffer + offset : transfer->buffer;
+}
+
+static void transfer_adopt(tutti_transfer_t *transfer, net_op_t *op)
+{
+    op->transfer = transfer;
+    state_of(transfer)->n_ops++;
+}
+
+/* A packet or a piece with the next bytes of a send. NULL if the transfer has failed. */
+static net_op_t *send_fill(tutti_transfer_t *transfer, size_t bytes)
+{
+    state_t *state = state_of(transfer);
+    net_op_t *op = state->piece_tag ? op_get_piece(link_of(transfer), transfer->memory)
+                                    : op_get_packet(link_of(transfer), bytes);
+    if (!op) {
+        transfer_fail(transfer, UCC_ERR_NO_MEMORY, "no memory for a network buffer");
+        return NULL;
+    }
+    if (!transfer_copy(transfer, state->piece_tag ? op->data : op_payload(op),
+                       transfer_at(transfer, state->done), bytes)) {
+        op_put(op);
+        return NULL;
+    }
+    state->done += bytes;
+    transfer_adopt(transfer, op);
+    return op;
+}
+
+static size_t link_packet_bytes(const net_link_t *link)
+{
+    return size_min(link->context->setup.packet_bytes, link->address.packet_bytes);
+}
+
+/* An empty offer is free, so that there is always a way to send. */
+static uint32_t packet_cost(packet_kind_t kind, size_t bytes)
+{
+    return kind == PACKET_WHOLE || bytes > 0 ? bytes + PACKET_OVERHEAD_CREDIT : 0;
+}
+
+static void send_begin(tutti_transfer_t *transfer)
+{
+    net_link_t *link = link_of(transfer);
+    size_t bytes = transfer->bytes, most = link_packet_bytes(link);
+    packet_kind_t kind = PACKET_WHOLE;
+    if (bytes >= DIRECT_LEAST_BYTES &&
+        (!tutti_memory_is_host(transfer->memory) || link->context->config->host_pieces)) {
+        kind = PACKET_OFFER_DIRECT;
+        bytes = 0;
+    } else if (bytes > most || packet_cost(kind, bytes) > link->credit) {
+        kind = PACKET_OFFER;
+        bytes = size_min(bytes, size_min(most, OFFER_PAYLOAD_BYTES));
+        bytes = packet_cost(kind, bytes) <= link->credit ? bytes : 0;
+    }
+    net_op_t *op = send_fill(transfer, bytes);
+    if (!op) {
+        return;
+    }
+    uint32_t sequence = link->next_sent++;
+    if (kind != PACKET_WHOLE) {
+        rendezvous_begin(transfer, sequence);
+    }
+    link->credit -= packet_cost(kind, bytes);
+    op_send_packet(op, (packet_header_t){.kind = kind,
+                                         .tag = transfer->slot,
+                                         .value = transfer->bytes,
+                                         .sequence = sequence,
+                                         .operation = transfer->task->operation,
+                                         .signature = transfer->task->signature,
+                                         .team_mark = transfer->task->group->team_mark});
+}
+
+static void transfer_try_complete(tutti_transfer_t *transfer)
+{
+    const state_t *state = state_of(transfer);
+    if (state->n_ops == 0 && state->done == transfer->bytes && !state->uncleared &&
+        !state->stalled) {
+        transfer_complete(transfer);
+    }
+}
+
+static void send_cleared(net_link_t *link, const packet_header_t *header)
+{
+    tutti_transfer_t *transfer = rendezvous_find(link, header->sequence, true);
+    if (!transfer || !state_of(transfer)->uncleared) {
+        return;
+    }
+    state_t *state = state_of(transfer);
+    state->uncleared = false;
+    state->piece_tag = header->tag;
+    if (state->done == transfer->bytes) {
+        transfer_try_complete(transfer);
+        return;
+    }
+    transfer_move(transfer, &link->streams);
+    link_wants_turn(link);
+}
+
+static bool send_stream(tutti_transfer_t *transfer)
+{
+    net_link_t *link = link_of(transfer);
+    state_t *state = state_of(transfer);
+    if (state->n_ops >= (state->piece_tag ? 1 : STREAM_WINDOW)) {
+        return false;
+    }
+    size_t offset = state->done;
+    size_t bytes = size_min(transfer->bytes - offset,
+                            state->piece_tag ? NET_PIECE_BYTES : link_packet_bytes(link));
+    net_op_t *op = send_fill(transfer, bytes);
+    if (!op) {
+        return true;
+    }
+    if (state->done == transfer->bytes) {
+        transfer_move(transfer, &link->waiting);
+    }
+    if (state->piece_tag) {
+        op->tag = state->piece_tag;
+        op->bytes = bytes;
+        op_submit(op, NET_SEND_PIECE);
+    } else {
+        op_send_packet(op, (packet_header_t){
+                               .kind = PACKET_DATA, .value = offset, .sequence = state->sequence});
+    }
+    return true;
+}
+
+static size_t recv_piece_bytes(tutti_transfer_t *transfer)
+{
+    return size_min(transfer->bytes - state_of(transfer)->done, NET_PIECE_BYTES);
+}
+
+static void recv_post_piece(tutti_transfer_t *transfer, net_op_t *op)
+{
+    op->tag = op->own_tag;
+    op->bytes = recv_piece_bytes(transfer);
+    transfer_adopt(transfer, op);
+    op_submit(op, NET_RECV_PIECE);
+}
+
+/* The tag to send pieces with, or 0 if packets will have to do. */
+static uint64_t recv_start_pieces(tutti_transfer_t *transfer)
+{
+    net_context_t *context = link_of(transfer)->context;
+    net_op_t *op = op_get_piece(link_of(transfer), transfer->memory);
+    if (!op) {
+        return 0;
+    }
+    if (op->own_tag == 0) {
+        const net_wire_t *wire = context->setup.wire;
+        op->own_tag = wire->new_tag ? wire->new_tag(context) : ++context->last_tag;
+    }
+    if (op->own_tag == 0) {
+        op_put(op);
+        return 0;
+    }
+    recv_post_piece(transfer, op);
+    return op->own_tag;
+}
+
+static void recv_piece_done(tutti_transfer_t *transfer, net_op_t *op)
+{
+    state_t *state = state_of(transfer);
+    bool flushes = !tutti_memory_is_host(op->memory) && op->context->setup.flush == GPU_FLUSH_HOST;
+    if (op->bytes != recv_piece_bytes(transfer)) {
+        transfer_fail(transfer, UCC_ERR_NO_MESSAGE, "it sent a piece of the wrong length");
+    } else if (flushes && !gpu_flush(op->memory.device)) {
+        transfer_fail(transfer, UCC_ERR_NO_RESOURCE, "cannot flush the writes to GPU memory");
+    } else if (transfer_copy(transfer, transfer_at(transfer, state->done), op->data, op->bytes)) {
+        state->done += op->bytes;
+        if (state->done < transfer->bytes) {
+            recv_post_piece(transfer, op);
+            return;
+        }
+        transfer_complete(transfer);
+    }
+    op->own_tag = transfer->status == UCC_OK ? op->own_tag : 0;
+    op_put(op);
+}
+
+void transfer_op_done(net_op_t *op, bool succeeded)
+{
+    tutti_transfer_t *transfer = op->transfer;
+    state_t *state = state_of(transfer);
+    bool receives = op->action == NET_RECV_PIECE;
+    op->transfer = NULL;
+    state->n_ops--;
+    if (receives && succeeded) {
+        op->link->heard = true;
+        recv_piece_done(transfer, op);
+        return;
+    }
+    op->own_tag = receives ? 0 : op->own_tag;
+    op_put(op);
+    state->stalled |= !succeeded;
+    transfer_try_complete(transfer);
+}
+
+static void recv_store(tutti_transfer_t *transfer, size_t offset, const packet_t *packet)
+{
+    if (transfer_copy(transfer, transfer_at(transfer, offset), packet->payload, packet->bytes)) {
+        state_of(transfer)->done += packet->bytes;
+        transfer_try_complete(transfer);
+    }
+}
+
+static void recv_clear(tutti_transfer_t *transfer)
+{
+    state_t *state = state_of(transfer);
+    net_op_t *op = op_get_packet(link_of(transfer), 0);
+    if (!op) {
+        transfer_fail(transfer, UCC_ERR_NO_MEMORY, "no memory for a network buffer");
+        return;
+    }
+    /* The sender needs the clearance even if all the data is here. */
+    if (state->done == transfer->bytes) {
+        transfer_adopt(transfer, op);
+    }
+    state->uncleared = false;
+    op_send_packet(op, (packet_header_t){.kind = PACKET_CLEAR,
+                                         .tag = state->direct ? recv_start_pieces(transfer) : 0,
+                                         .sequence = state->sequence});
+}
+
+/* Sends the first packet of queued transfers. True if there was room for any. */
+static bool link_start_queued(net_link_t *link)
+{
+    bool moved = false;
+    for (; !tutti_list_is_empty(&link->queued) && link->n_ops < LINK_MOST_OPS; moved = true) {
+        tutti_transfer_t *transfer = container_of(link->queued.next, tutti_transfer_t, link);
+        transfer_move(transfer, &link->waiting);
+        (state_of(transfer)->role == ROLE_SEND ? send_begin : recv_clear)(transfer);
+    }
+    return moved;
+}
+
+static void transfer_enqueue(tutti_transfer_t *transfer)
+{
+    net_link_t *link = link_of(transfer);
+    transfer_move(transfer, &link->queued);
+    if (unlikely(link->health != TUTTI_PEER_ALIVE)) {
+        transfer_fail_by_health(transfer);
+    } else if (!link_start_queued(link) || !tutti_list_is_empty(&link->queued)) {
+        link_wants_turn(link);
+    }
+}
+
+bool transfers_stream(net_link_t *link)
+{
+    if (link->broken ||
+        (tutti_list_is_empty(&link->queued) && tutti_list_is_empty(&link->streams))) {
+        tutti_list_remove(&link->streaming);
+        return false;
+    }
+    bool moved = link_start_queued(link);
+    return (!tutti_list_is_empty(&link->streams) &&
+            send_stream(container_of(link->streams.next, tutti_transfer_t, link))) ||
+           moved;
+}
+
+void net_send(tutti_transfer_t *transfer)
+{
+    *state_of(transfer) = (state_t){.role = ROLE_SEND};
+    transfer->status = UCC_INPROGRESS;
+    tutti_list_init(&transfer->link);
+    transfer_enqueue(transfer);
+    ops_flush(link_of(transfer)->context);
+}
+
+/* What a lost peer sent whole is still good. */
+static void recv_match(tutti_transfer_t *transfer, const packet_t *packet)
+{
+    const packet_header_t *header = &packet->header;
+    *state_of(transfer) = (state_t){
+        .role = ROLE_RECEIVE, .direct = header->kind == PACKET_OFFER_DIRECT && packet->bytes == 0};
+    if (header->kind != PACKET_WHOLE) {
+        rendezvous_begin(transfer, header->sequence);
+    }
+    recv_store(transfer, 0, packet);
+    if (transfer->status == UCC_INPROGRESS) {
+        transfer_enqueue(transfer);
+    }
+}
+
+/* Its credit is the peer's again. */
+void net_discard(tutti_unexpected_t *message)
+{
+    net_link_t *link = container_of(message->envelope.endpoint, net_link_t, base);
+    arrival_t *arrival = container_of(message, arrival_t, base);
+    link->credit_owed += packet_cost(arrival->packet.header.kind, arrival->packet.bytes);
+    arrival_destroy(link->context, arrival);
+}
+
+void net_deliver(tutti_transfer_t *transfer, tutti_unexpected_t *message)
+{
+    recv_match(transfer, &container_of(message, arrival_t, base)->packet);
+    net_discard(message);
+    ops_flush(link_of(transfer)->context);
+}
+
+void net_recv(tutti_transfer_t *transfer)
+{
+    net_link_t *link = link_of(transfer);
+    *state_of(transfer) = (state_t){.role = ROLE_POSTED};
+    tutti_list_append(&link->waiting, &transfer->link);
+    link->context->matcher->receive(link->context->matcher, transfer);
+    if (unlikely(link->health != TUTTI_PEER_ALIVE) && transfer->status == UCC_INPROGRESS) {
+        transfer_fail_by_health(transfer);
+    }
+}
+
+static void message_deliver(net_link_t *link, const packet_t *packet)
+{
+    const packet_header_t *header = &packet->header;
+    tutti_matcher_t *matcher = link->context->matcher;
+    tutti_envelope_t envelope = {
+        &link->base,           header->operation,           header->signature,
+        (uint32_t)header->tag, (uint32_t)header->team_mark, header->value};
+    tutti_transfer_t *transfer = matcher->arrive(matcher, &envelope);
+    arrival_t *arrival;
+    link->next_received++;
+    if (transfer) {
+        link->credit_owed += packet_cost(header->kind, packet->bytes);
+        recv_match(transfer, packet);
+    } else if ((arrival = arrival_create(link, packet))) {
+        arrival->base.envelope = envelope;
+        matcher->keep(matcher, &arrival->base);
+    }
+}
+
+static arrival_t *link_next_early(const net_link_t *link)
+{
+    tutti_list_for_each(member, &link->early) {
+        arrival_t *arrival = container_of(member, arrival_t, member);
+        if (arrival->packet.header.sequence == link->next_received) {
+            return arrival;
+        }
+    }
+    return NULL;
+}
+
+static void message_receive(net_link_t *link, const packet_t *packet)
+{
+    arrival_t *arrival;
+    if (unlikely(packet->header.sequence != link->next_received)) {
+        if ((arrival = arrival_create(link, packet))) {
+            tutti_list_append(&link->early, &arrival->member);
+        }
+        return;
+    }
+    message_deliver(link, packet);
+    while (unlikely(arrival = link_next_early(link))) {
+        message_deliver(link, &arrival->packet);
+        arrival_destroy(link->context, arrival);
+    }
+}
+
+static void data_receive(net_link_t *link, const packet_t *packet)
+{
+    tutti_transfer_t *transfer = rendezvous_find(link, packet->header.sequence, false);
+    if (transfer && packet->header.value + packet->bytes > transfer->bytes) {
+        transfer_fail(transfer, UCC_ERR_NO_MESSAGE, "it sent data past the end of its message");
+    } else if (transfer) {
+        recv_store(transfer, packet->header.value, packet);
+    }
+}
+
+void transfers_receive(net_link_t *link, const packet_t *packet)
+{
+    if (packet->header.kind == PACKET_CLEAR) {
+        send_cleared(link, &packet->header);
+    } else if (packet->header.kind == PACKET_DATA) {
+        data_receive(link, packet);
+    } else {
+        message_receive(link, packet);
+    }
+}

@@ -1,0 +1,149 @@
+/*
+ * Offers that take device memory only. Memory type is a local fact, so such a task first finds out
+ * whether all ranks have come to it, and otherwise hands the collective back to the core.
+ */
+#pragma once
+
+#include "stream.h"
+#include "tl.h"
+
+#include <stdlib.h>
+
+#define TUTTI_DEVICE_MEMORY_TYPES (1u << UCC_MEMORY_TYPE_CUDA | 1u << UCC_MEMORY_TYPE_CUDA_MANAGED)
+#define TUTTI_DEVICE_COLLS (TUTTI_COLLS_ALL & ~TUTTI_COLLS_WITHOUT_DATA)
+
+/* From begin or advance, with no buffer touched: no rank runs it here, so stage it on the host. */
+#define TUTTI_DEVICE_TO_HOST UCC_ERR_NOT_SUPPORTED
+/* Likewise, but every rank gets this, and goes on to the next such offer. */
+#define TUTTI_DEVICE_PASS UCC_ERR_NOT_FOUND
+
+/* One run of a task. It lives as long as the task. */
+typedef struct {
+    const tutti_mc_stream_ops_t *streams;
+    tutti_mc_stream_t stream; /* on the device that has all the buffers */
+    /* The stream is the application's. Until `placed`, only the posting thread calls the task. */
+    bool triggered;
+    bool placed;   /* set by the task: the stream now waits for the collective */
+    bool in_order; /* all ranks post it at the same place in the team's sequence */
+    bool watched;  /* withdraw will be called if a rank runs it on the host */
+    bool may_pass; /* another such offer follows */
+    bool settled;  /* set by the task: a peer may now finish and leave long before this rank */
+} tutti_device_call_t;
+
+/* Some buffers of one rank, each on another device. */
+typedef struct {
+    void *const *buffers;
+    const tutti_memory_t *memories;
+    unsigned n_buffers;
+    size_t count;
+    const tutti_reduction_t *reduction;
+    bool spread; /* copy the first to the others; otherwise reduce all into the first */
+} tutti_device_local_t;
+
+/* What tutti_offer_t.ops points to when memory_types lacks host memory. A task runs only once. */
+typedef struct {
+    tutti_task_ops_t task; /* without prepare and start; release undoes any begin */
+    bool needs_watching;   /* it cannot give up waiting unless withdraw is called */
+
+    /* Optional; from facts that are equal on all ranks. */
+    bool (*accepts)(const tutti_offer_t *offer, const tutti_task_t *task);
+    /* Optional; turns false, sooner or later on all ranks, when the transport proves unusable. */
+    bool (*usable)(const tutti_offer_t *offer);
+    /*
+     * Whether it can use this side, which has data on the device. If not, the core gives it a copy.
+     */
+    bool (*takes)(const tutti_offer_t *offer, const tutti_device_call_t *call,
+                  const tutti_coll_t *coll, const tutti_coll_buffer_t *side);
+    ucc_status_t (*begin)(tutti_task_t *task, tutti_device_call_t *call);
+    /* A rank runs the collective on the host: advance will return TUTTI_DEVICE_TO_HOST. */
+    void (*withdraw)(tutti_task_t *task);
+    /*
+     * TUTTI_DEVICE_TO_HOST after `placed` leaves the stream held, with its earlier work done. This
+     * lets it go on; advance then returns UCC_OK.
+     */
+    void (*resume)(tutti_task_t *task);
+
+    /*
+     * Optional; UCC_ERR_NOT_SUPPORTED unless the user asked for it. Ends on each device's own
+     * stream.
+     */
+    ucc_status_t (*local_step)(const tutti_offer_t *offer, const tutti_device_local_t *work);
+} tutti_device_ops_t;
+
+/* Such a transport's context has only its settings, so that a host-only program pays nothing. */
+typedef struct {
+    tutti_tl_context_t base;
+    const void *config;
+} tutti_device_context_t;
+
+static inline ucc_status_t tutti_device_context_create(const tutti_tl_params_t *params,
+                                                       tutti_tl_context_t **result)
+{
+    if (!tutti_services->mc_find(UCC_MEMORY_TYPE_CUDA)) {
+        tutti_log_at(TUTTI_LOG_LEVEL_INFO, "mc/cuda is not loaded");
+        return UCC_ERR_NO_RESOURCE;
+    }
+    tutti_device_context_t *context = calloc(1, sizeof *context);
+    if (!context) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    context->config = params->config;
+    *result = &context->base;
+    return UCC_OK;
+}
+
+static inline void tutti_device_context_destroy(tutti_tl_context_t *context)
+{
+    free(context);
+}
+
+static inline const void *tutti_device_context_config(const tutti_tl_context_t *context)
+{
+    return ((const tutti_device_context_t *)context)->config;
+}
+
+/* Offers the transport's first method, at every size. */
+static inline void tutti_device_offer(const tutti_tl_iface_t *iface, const tutti_device_ops_t *ops,
+                                      void *team, tutti_coll_kind_t kind, tutti_offers_t *offers)
+{
+    if (tutti_coll_kind_in(kind, TUTTI_DEVICE_COLLS)) {
+        offers->add(offers, &(tutti_offer_t){.method = iface->component.method(0),
+                                             .ops = &ops->task,
+                                             .provider = &iface->component,
+                                             .owner = team,
+                                             .memory_types = TUTTI_DEVICE_MEMORY_TYPES,
+                                             .to = SIZE_MAX});
+    }
+}
+
+/* How many blocks a side of the collective has on this rank. */
+static inline tutti_rank_t tutti_side_count(const tutti_coll_t *coll,
+                                            const tutti_coll_buffer_t *side)
+{
+    unsigned many = side == &coll->src ? TUTTI_COLLS_SRC_BLOCKS : TUTTI_COLLS_DST_BLOCKS;
+
+    if (!side->base && !side->blocks) {
+        return 0;
+    }
+    return tutti_coll_kind_in(coll->kind, many) ? coll->size : 1;
+}
+
+/* From the first to the last byte of a side, with an offset from its base. */
+static inline tutti_block_t tutti_side_extent(const tutti_coll_t *coll,
+                                              const tutti_coll_buffer_t *side)
+{
+    tutti_rank_t count = tutti_side_count(coll, side);
+    uintptr_t low = UINTPTR_MAX, high = 0;
+
+    if (!side->blocks) {
+        return (tutti_block_t){0, count * coll->bytes};
+    }
+    for (tutti_rank_t i = 0; i < count; i++) {
+        if (side->blocks[i].bytes) {
+            uintptr_t start = (uintptr_t)tutti_coll_address(side, side->blocks[i].offset);
+            low = start < low ? start : low;
+            high = start + side->blocks[i].bytes > high ? start + side->blocks[i].bytes : high;
+        }
+    }
+    return high ? (tutti_block_t){low - (uintptr_t)side->base, high - low} : (tutti_block_t){0, 0};
+}

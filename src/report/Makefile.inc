@@ -1,0 +1,2 @@
+libucc_la_SOURCES += src/report/describe.c src/report/explain.c src/report/stats.c \
+	src/report/trace.c
