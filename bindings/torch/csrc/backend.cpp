@@ -68,7 +68,7 @@ Backend::Result Backend::endCoalescing()
     for (Work::Ptr &work : batch) {
         call.work().include(std::move(work));
     }
-    return call.finish();
+    return call.hand_over();
 }
 
 void Backend::abort()
@@ -100,7 +100,7 @@ Backend::Result Backend::barrier(const c10d::BarrierOptions &options)
         current_stream(device).synchronize();
     }
     call.post(collective(UCC_COLL_TYPE_BARRIER));
-    return call.finish();
+    return call.hand_over();
 }
 
 // The library's message for a timeout names the ranks that it was waiting for.

@@ -1,8 +1,9 @@
 #include "call.hpp"
 
+#include "stream_work.hpp"
+
 #include <ATen/MemoryOverlap.h>
 #include <ATen/record_function.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <numeric>
 #include <torch/csrc/autograd/graph_task.h>
 
@@ -106,13 +107,14 @@ Call::~Call()
 void Call::enter_device(Team &team)
 {
     device_guard_.reset_device(device_);
+    caller_stream_ = current_stream(device_);
     const bool in_backward = torch::autograd::get_current_graph_task_id() >= 0;
     if (mode_ == BLOCKING || (mode_ == ASYNC && in_backward && team.shares_gpu(device_))) {
-        stream_ = current_stream(device_);
+        stream_ = caller_stream_;
     } else if (mode_ == ASYNC) {
         stream_ = group_.side_stream(device_);
         c10::Event inputs_ready(device_.type());
-        inputs_ready.record(current_stream(device_));
+        inputs_ready.record(*caller_stream_);
         inputs_ready.block(*stream_);
         stream_guard_.reset_stream(*stream_);
     }
@@ -160,11 +162,6 @@ at::Tensor Call::input_output(const at::Tensor &tensor)
 
 void Call::copy_back(const at::Tensor &to, const at::Tensor &from)
 {
-    if (stream_ && mode_ == ASYNC) {
-        // The copy outlasts the request, and with it the work's reference.
-        c10::impl::VirtualGuardImpl(device_.type())
-            .recordDataPtrOnStream(to.storage().data_ptr(), *stream_);
-    }
     work_->keep(from);
     const auto stream = to.is_cuda() ? std::optional(current_stream(device_)) : std::nullopt;
     work_->add_last_step([to, from, stream] {
@@ -249,15 +246,26 @@ void Call::release()
 Work::Ptr Call::finish()
 {
     Work::Ptr work = work_;
-    if (stream_) {
-        work->set_stream(*stream_, mode_ == ASYNC);
-    }
     release();
     group_.add(work);
     if (mode_ == BLOCKING && !stream_) {
         work->wait();
     }
     return work;
+}
+
+c10::intrusive_ptr<c10d::Work> Call::hand_over()
+{
+    if (!stream_) {
+        return finish();
+    }
+    std::vector<at::Tensor> results = work_->set_stream(*stream_, mode_ == ASYNC);
+    auto handle =
+        c10::make_intrusive<StreamWork>(finish(), std::move(results), *stream_, *caller_stream_);
+    if (mode_ == BLOCKING) {
+        handle->synchronize();
+    }
+    return handle;
 }
 
 bool is_dense(const at::Tensor &tensor)
@@ -270,11 +278,6 @@ bool is_dense(const at::Tensor &tensor)
 uint64_t address_of(const at::Tensor &tensor)
 {
     return reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
-}
-
-c10::Stream current_stream(c10::Device device)
-{
-    return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
 }
 
 ucc_coll_args_t collective(ucc_coll_type_t type, uint64_t flags)

@@ -54,7 +54,10 @@ class Call
     // The request outlasts the group's timeout.
     void post_untimed(ucc_coll_args_t args);
     Work &work();
+    // Ends the building of a message, or of other work that is on no stream.
     Work::Ptr finish();
+    // Ends the building of any work, and returns the handle for PyTorch.
+    c10::intrusive_ptr<c10d::Work> hand_over();
 
   private:
     void enter_device(Team &team);
@@ -70,14 +73,13 @@ class Call
     const c10::Device device_;
     c10::OptionalDeviceGuard device_guard_;
     c10::OptionalStreamGuard stream_guard_;
-    std::optional<c10::Stream> stream_;
+    std::optional<c10::Stream> stream_, caller_stream_;
     ucc_ee_h engine_ = nullptr;
     Work::Ptr work_;
 };
 
 bool is_dense(const at::Tensor &tensor);
 uint64_t address_of(const at::Tensor &tensor);
-c10::Stream current_stream(c10::Device device);
 ucc_coll_args_t collective(ucc_coll_type_t type, uint64_t flags = 0);
 ucc_coll_buffer_info_t bytes_of(const at::Tensor &dense);
 // Consecutive blocks of a dense tensor, of so many bytes each.

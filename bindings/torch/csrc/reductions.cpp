@@ -139,7 +139,7 @@ Backend::Result Backend::allreduce_each(c10d::OpType type, at::TensorList tensor
         const at::Tensor dense = call.input_output(tensor);
         call.post(reduction(call, UCC_COLL_TYPE_ALLREDUCE, dense, dense, options.reduceOp));
     }
-    return call.finish();
+    return call.hand_over();
 }
 
 Backend::Result Backend::allreduce(Tensors &tensors, const c10d::AllreduceOptions &options)
@@ -181,7 +181,7 @@ Backend::Result Backend::allreduce_sparse(Tensors &tensors, const c10d::Allreduc
             at::_sparse_coo_tensor_unsafe(indices.t(), values, tensor.sizes(), tensor.options())
                 .coalesce());
     });
-    return call.finish();
+    return call.hand_over();
 }
 
 Backend::Result Backend::reduce(Tensors &tensors, const c10d::ReduceOptions &options)
@@ -193,7 +193,7 @@ Backend::Result Backend::reduce(Tensors &tensors, const c10d::ReduceOptions &opt
     ucc_coll_args_t args = reduction(call, UCC_COLL_TYPE_REDUCE, dense, dense, options.reduceOp);
     args.root = root;
     call.post(args);
-    return call.finish();
+    return call.hand_over();
 }
 
 Backend::Result Backend::reduce_scatter(Tensors &outputs, TensorLists &inputs,
@@ -210,7 +210,7 @@ Backend::Result Backend::reduce_scatter(Tensors &outputs, TensorLists &inputs,
     const ucc_coll_buffer_info_t own = args.dst.info;
     args.dst.info_v = {own.buffer, counts.data(), nullptr, own.datatype, own.mem_type};
     call.post(args);
-    return call.finish();
+    return call.hand_over();
 }
 
 Backend::Result Backend::reduce_scatter_each(c10d::OpType type, at::TensorList outputs,
@@ -226,7 +226,7 @@ Backend::Result Backend::reduce_scatter_each(c10d::OpType type, at::TensorList o
         const at::Tensor result = in_place ? input : call.output(outputs[i]);
         call.post(reduction(call, UCC_COLL_TYPE_REDUCE_SCATTER, input, result, options.reduceOp));
     }
-    return call.finish();
+    return call.hand_over();
 }
 
 Backend::Result Backend::_reduce_scatter_base(at::Tensor &output, at::Tensor &input,

@@ -57,7 +57,7 @@ Backend::Result Backend::broadcast(Tensors &tensors, const c10d::BroadcastOption
     Call call(*group_, {c10d::OpType::BROADCAST, "broadcast"}, tensors, tensors, options);
     args.src.info = bytes_of(options.rootRank == rank_ ? call.input(tensor) : call.output(tensor));
     call.post(args);
-    return call.finish();
+    return call.hand_over();
 }
 
 Backend::Result Backend::allgather(TensorLists &outputs, Tensors &inputs,
@@ -66,7 +66,7 @@ Backend::Result Backend::allgather(TensorLists &outputs, Tensors &inputs,
     const Tensors &list = only_list(outputs, only(inputs));
     Call call(*group_, {c10d::OpType::ALLGATHER, "all_gather"}, inputs, list, options);
     post_gather(call, collective(UCC_COLL_TYPE_ALLGATHERV), list, inputs[0]);
-    return call.finish();
+    return call.hand_over();
 }
 
 // outputs[r][i] receives rank r's inputs[i].
@@ -90,7 +90,7 @@ Backend::Result Backend::allgather_coalesced(TensorLists &outputs, Tensors &inpu
     for (size_t i = 0; i < inputs.size(); i++) {
         post_gather(call, collective(UCC_COLL_TYPE_ALLGATHERV), by_input[i], inputs[i]);
     }
-    return call.finish();
+    return call.hand_over();
 }
 
 Backend::Result Backend::allgather_each(c10d::OpType type, at::TensorList outputs,
@@ -109,7 +109,7 @@ Backend::Result Backend::allgather_each(c10d::OpType type, at::TensorList output
         args.dst.info = bytes_of(call.output(outputs[i]));
         call.post(args);
     }
-    return call.finish();
+    return call.hand_over();
 }
 
 Backend::Result Backend::_allgather_base(at::Tensor &output, at::Tensor &input,
@@ -133,7 +133,7 @@ Backend::Result Backend::gather(TensorLists &outputs, Tensors &inputs,
     const Tensors list = options.rootRank == rank_ ? only_list(outputs, input) : Tensors();
     Call call(*group_, {c10d::OpType::GATHER, "gather"}, inputs, list, options);
     post_gather(call, args, list, input);
-    return call.finish();
+    return call.hand_over();
 }
 
 Backend::Result Backend::gather_single(at::Tensor &output, at::Tensor &input,
@@ -152,7 +152,7 @@ Backend::Result Backend::gather_single(at::Tensor &output, at::Tensor &input,
         args.dst.info = bytes_of(call.output(output));
     }
     call.post(args);
-    return call.finish();
+    return call.hand_over();
 }
 
 Backend::Result Backend::scatter(Tensors &outputs, TensorLists &inputs,
@@ -167,7 +167,7 @@ Backend::Result Backend::scatter(Tensors &outputs, TensorLists &inputs,
     args.src.info_v = blocks.info();
     args.dst.info = bytes_of(call.output(output));
     call.post(args);
-    return call.finish();
+    return call.hand_over();
 }
 
 // Always the vector form: a rank whose splits are even cannot know that the others' are.
@@ -183,7 +183,7 @@ Backend::Result Backend::alltoall_base(at::Tensor &output, at::Tensor &input,
     Call call(*group_, {c10d::OpType::ALLTOALL_BASE, "all_to_all"}, input, output, options);
     post_alltoallv(call, blocks_of(call.output(output), std::move(received)),
                    blocks_of(call.input(input, output), std::move(sent)));
-    return call.finish();
+    return call.hand_over();
 }
 
 Backend::Result Backend::alltoall(Tensors &outputs, Tensors &inputs,
@@ -195,7 +195,7 @@ Backend::Result Backend::alltoall(Tensors &outputs, Tensors &inputs,
     check_list(inputs, outputs[rank_]);
     Call call(*group_, {c10d::OpType::ALLTOALL, "all_to_all"}, inputs, outputs, options);
     post_alltoallv(call, call.output_blocks(outputs), call.input_blocks(inputs, outputs));
-    return call.finish();
+    return call.hand_over();
 }
 
 } // namespace tutti

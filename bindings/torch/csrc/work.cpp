@@ -1,6 +1,5 @@
 #include "work.hpp"
 
-#include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <thread>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -84,7 +83,7 @@ void Work::abandon()
     last_steps_.clear();
 }
 
-void Work::set_stream(c10::Stream stream, bool with_event)
+std::vector<at::Tensor> Work::set_stream(c10::Stream stream, bool with_event)
 {
     stream_ = stream;
     for (const auto &step : std::exchange(last_steps_, {})) {
@@ -94,6 +93,8 @@ void Work::set_stream(c10::Stream stream, bool with_event)
         event_.emplace(stream.device_type());
         event_->record(stream);
     }
+    keep(results_);
+    return std::exchange(results_, {});
 }
 
 void Work::hold(Seconds limit)
@@ -114,6 +115,23 @@ void Work::release(std::exception_ptr error)
     }
 }
 
+// Not under the lock: dropping a tensor may take the GIL.
+void Work::let_go()
+{
+    std::unique_lock lock(mutex_);
+    const auto kept = std::exchange(kept_, {});
+    lock.unlock();
+}
+
+// The group's weak reference puts off the destructor.
+void Work::release_resources()
+{
+    results_.clear();
+    included_.clear();
+    future_.reset();
+    event_.reset();
+}
+
 void Work::on_request_end(void *data, ucc_status_t /*status*/)
 {
     auto *work = static_cast<Work *>(data);
@@ -131,6 +149,12 @@ std::shared_ptr<Work::Requests> Work::requests() const
 {
     const std::lock_guard lock(mutex_);
     return requests_;
+}
+
+std::vector<Work::Ptr> Work::included() const
+{
+    const std::lock_guard lock(mutex_);
+    return included_;
 }
 
 void Work::drive()
@@ -172,23 +196,26 @@ void Work::settle()
     auto ended = requests();
     const std::exception_ptr error = conclude(*ended);
     last_steps_.clear();
-    kept_.clear();
+    let_go();
     std::unique_lock lock(mutex_);
     requests_.reset();
+    auto earlier = included_; // to be dropped without the lock
+    std::erase_if(included_, [](const Ptr &work) { return !work->on_stream(); });
     lock.unlock();
+    earlier.clear();
     ended.reset();
     finish(error);
 
     lock.lock();
     announced_ = true;
     const auto continuations = std::exchange(continuations_, {});
-    const auto future = stream_ ? nullptr : future_;
+    const auto future = future_;
     lock.unlock();
     for (const auto &next : continuations) {
         next();
     }
     if (future) {
-        complete_future(*future);
+        complete_future(*future, results_);
     }
 }
 
@@ -206,7 +233,7 @@ void Work::then(std::function<void()> next)
 bool Work::join(std::chrono::milliseconds timeout)
 {
     if (timeout <= kNoTimeout && !hold_limit_) {
-        for (const Ptr &earlier : included_) {
+        for (const Ptr &earlier : included()) {
             earlier->join();
         }
         drive();
@@ -242,7 +269,7 @@ bool Work::wait(std::chrono::milliseconds timeout)
     if (exception_) {
         std::rethrow_exception(exception_);
     }
-    const auto future = stream_ ? nullptr : future_;
+    const auto future = future_;
     lock.unlock();
     if (future) {
         future->wait();
@@ -254,9 +281,9 @@ bool Work::wait(std::chrono::milliseconds timeout)
 void Work::synchronize()
 {
     if (event_) {
-        event_->block(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(stream_->device()));
+        event_->block(current_stream(stream_->device()));
     }
-    for (const Ptr &earlier : included_) {
+    for (const Ptr &earlier : included()) {
         earlier->synchronize();
     }
     if (c10d::allow_inflight_collective_as_graph_input()) {
@@ -268,6 +295,11 @@ bool Work::withdraw()
 {
     const auto pending = requests();
     return pending && uccx_recv_cancel(pending->handles[0]) == UCC_OK;
+}
+
+int Work::rank() const
+{
+    return rank_;
 }
 
 bool Work::ended() const
@@ -311,36 +343,36 @@ int Work::sourceRank() const
 
 std::vector<at::Tensor> Work::result()
 {
-    TORCH_CHECK(stream_ || ended(), "Tutti: wait for the work before asking for its result");
+    TORCH_CHECK(ended(), "Tutti: wait for the work before asking for its result");
     return results_;
 }
 
-void Work::complete_future(c10::ivalue::Future &future)
+void Work::complete_future(c10::ivalue::Future &future,
+                           const std::vector<at::Tensor> &results) const
 {
     if (const auto error = exception()) {
         future.setError(error);
     } else {
-        const c10::OptionalStreamGuard on_its_stream(stream_);
-        future.markCompleted(results_);
+        future.markCompleted(results);
     }
 }
 
-// As with NCCL, the future of CUDA work is complete at once, and its users' streams wait.
 c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture()
 {
     std::unique_lock lock(mutex_);
     if (!future_) {
-        std::vector<c10::Device> devices;
-        if (stream_) {
-            devices.push_back(stream_->device());
-        }
-        future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
-        if (announced_ || stream_) {
+        future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+        if (announced_) {
             lock.unlock();
-            complete_future(*future_);
+            complete_future(*future_, results_);
         }
     }
     return future_;
+}
+
+c10::Stream current_stream(c10::Device device)
+{
+    return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
 }
 
 } // namespace tutti

@@ -33,11 +33,14 @@ class Work final : public c10d::Work
     // Forgets the last steps, so that the caller's tensors get nothing half-made.
     void abandon();
     // The stream already has the whole operation. With an event, other streams can wait for it.
-    void set_stream(c10::Stream stream, bool with_event);
+    // Returns the results, which the work from now on only keeps, like its other memory.
+    std::vector<at::Tensor> set_stream(c10::Stream stream, bool with_event);
     // A hold that no request ends. If it lasts longer than `limit`, wait() fails the team.
     void hold(Seconds limit);
 
     void release(std::exception_ptr error = nullptr);
+    // Gives up what it keeps. Before the work has ended, a stream's order must protect that.
+    void let_go();
     // Drives the requests on this thread until they have ended.
     void drive();
     // Runs `next` once the work has ended, before the future's callbacks.
@@ -46,10 +49,12 @@ class Work final : public c10d::Work
     bool join(std::chrono::milliseconds timeout = kNoTimeout);
     // Takes back a work of one short receive. False if it has been matched.
     bool withdraw();
+    int rank() const;
     bool ended() const;
     bool is_message() const;
     bool on_stream() const;
     void set_source_rank(int rank);
+    void complete_future(c10::ivalue::Future &future, const std::vector<at::Tensor> &results) const;
 
     bool isCompleted() override;
     bool wait(std::chrono::milliseconds timeout = kNoTimeout) override;
@@ -58,6 +63,7 @@ class Work final : public c10d::Work
     int sourceRank() const override;
     std::vector<at::Tensor> result() override;
     c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+    void release_resources() override;
 
   private:
     // Shared with the threads that wait, so that none of them is left with a finalized request.
@@ -73,31 +79,33 @@ class Work final : public c10d::Work
 
     static void on_request_end(void *data, ucc_status_t status);
     std::shared_ptr<Requests> requests() const;
+    std::vector<Ptr> included() const;
     std::exception_ptr conclude(const Requests &requests);
     void settle();
-    void complete_future(c10::ivalue::Future &future);
 
     const char *const name_;
     const std::shared_ptr<Completer> completer_;
-    const std::vector<at::Tensor> results_;
     std::atomic<int> holds_ = 1;
     std::atomic<int> source_rank_ = -1;
     std::atomic<bool> settling_ = false;
 
     // Fixed once the builder is done.
-    std::vector<Ptr> included_;
-    c10::SmallVector<std::any, 2> kept_;
+    std::vector<at::Tensor> results_;
     std::vector<std::function<void()>> last_steps_;
     std::optional<c10::Stream> stream_;
     std::optional<c10::Event> event_;
     std::optional<Seconds> hold_limit_;
 
-    // Under mutex_.
+    // Under mutex_, once the builder is done.
+    std::vector<Ptr> included_; // until it ends, but for those on streams
+    c10::SmallVector<std::any, 2> kept_;
     std::shared_ptr<Requests> requests_; // until it ends
     std::exception_ptr released_error_;
     std::vector<std::function<void()>> continuations_;
     c10::intrusive_ptr<c10::ivalue::Future> future_;
     bool announced_ = false; // the continuations and the future have been taken
 };
+
+c10::Stream current_stream(c10::Device device);
 
 } // namespace tutti
