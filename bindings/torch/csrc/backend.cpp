@@ -129,6 +129,7 @@ Backend::Result Backend::send(Tensors &tensors, int peer, int tag)
 
 Backend::Result Backend::recv(Tensors &tensors, int peer, int tag)
 {
+    group_->origin.check(); // before the mailbox takes its lock
     return mailbox_->receive(only(tensors), peer, tag);
 }
 

@@ -1,7 +1,7 @@
 #include "group.hpp"
 
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <unistd.h>
+#include <pthread.h>
 
 namespace tutti
 {
@@ -12,13 +12,12 @@ namespace
 // How long a group that is being closed waits for a message that nobody waited for.
 constexpr std::chrono::milliseconds message_grace(1000);
 
-struct Registration {
-    std::weak_ptr<Group> group;
-    pid_t process;
-};
-
 std::mutex registry_mutex;
-std::vector<Registration> registry;
+std::vector<std::weak_ptr<Group>> registry;
+// A forked child may make groups of its own, and closes those when it exits.
+const int guards_registry =
+    pthread_atfork([] { registry_mutex.lock(); }, [] { registry_mutex.unlock(); },
+                   [] { registry_mutex.unlock(); });
 
 } // namespace
 
@@ -31,13 +30,14 @@ std::shared_ptr<Group> Group::create(std::string name, std::shared_ptr<Team> tea
 {
     auto group = std::make_shared<Group>(std::move(name), std::move(team), timeout);
     const std::lock_guard lock(registry_mutex);
-    std::erase_if(registry, [](const Registration &entry) { return entry.group.expired(); });
-    registry.push_back({group, getpid()});
+    std::erase_if(registry, [](const auto &entry) { return entry.expired(); });
+    registry.push_back(group);
     return group;
 }
 
 std::shared_ptr<Team> Group::team()
 {
+    origin.check();
     const std::lock_guard lock(mutex_);
     TORCH_CHECK_WITH(DistBackendError, team_, "Tutti: this process group has been destroyed");
     return team_;
@@ -87,6 +87,7 @@ std::vector<Work::Ptr> Group::pending()
 
 void Group::start_batch()
 {
+    origin.check();
     const std::lock_guard lock(mutex_);
     TORCH_CHECK(!batch_, "Tutti: this group is already coalescing");
     batch_.emplace();
@@ -94,6 +95,7 @@ void Group::start_batch()
 
 std::vector<Work::Ptr> Group::end_batch()
 {
+    origin.check();
     const std::lock_guard lock(mutex_);
     TORCH_CHECK(batch_, "Tutti: this group is not coalescing");
     return *std::exchange(batch_, std::nullopt);
@@ -101,6 +103,9 @@ std::vector<Work::Ptr> Group::end_batch()
 
 std::shared_ptr<Team> Group::take_team()
 {
+    if (!origin.is_this_process()) {
+        return nullptr;
+    }
     const std::lock_guard lock(mutex_);
     return std::move(team_);
 }
@@ -129,7 +134,7 @@ void Group::close_all(bool abort)
     const auto groups = std::exchange(registry, {});
     lock.unlock();
     for (auto entry = groups.rbegin(); entry != groups.rend(); entry++) {
-        if (const auto group = entry->group.lock(); group && entry->process == getpid()) {
+        if (const auto group = entry->lock()) {
             group->close(abort ? "the process is exiting with an exception" : nullptr);
         }
     }

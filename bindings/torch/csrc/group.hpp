@@ -13,7 +13,7 @@ class Group
     static std::shared_ptr<Group> create(std::string name, std::shared_ptr<Team> team,
                                          Seconds timeout);
 
-    // Throws once the group is closed.
+    // Throws once the group is closed, and in a forked child.
     std::shared_ptr<Team> team();
     c10::Stream side_stream(c10::Device device);
     void add(const Work::Ptr &work);
@@ -21,13 +21,14 @@ class Group
     // Between these two, every call's work is collected.
     void start_batch();
     std::vector<Work::Ptr> end_batch();
-    // Gives up the team, or returns null if that has been done.
+    // Gives up the team, or returns null if that has been done or this is a forked child.
     std::shared_ptr<Team> take_team();
     // Takes no more calls, and waits for the pending ones: not for long, given a reason to abort.
     void close(const char *abort_reason = nullptr);
     // Closes every group of this process, the newest first.
     static void close_all(bool abort);
 
+    const Origin origin;
     const std::string name;
     std::atomic<Seconds> timeout;
     std::atomic<uint64_t> calls = 0;

@@ -17,7 +17,7 @@ StreamWork::StreamWork(tutti::Work::Ptr work, std::vector<at::Tensor> results, c
 // Copies into the results may outlast the requests, and with them the work's references.
 StreamWork::~StreamWork()
 {
-    if (!ordered_) {
+    if (!ordered_ && work_->origin.is_this_process()) {
         const c10::impl::VirtualGuardImpl runtime(stream_.device_type());
         for (const at::Tensor &result : results_) {
             runtime.recordDataPtrOnStream(result.storage().data_ptr(), stream_);
@@ -78,6 +78,7 @@ std::vector<at::Tensor> StreamWork::result()
 // As with NCCL, the future is complete at once, and its users' streams wait.
 c10::intrusive_ptr<c10::ivalue::Future> StreamWork::getFuture()
 {
+    work_->origin.check();
     const std::lock_guard lock(mutex_);
     if (!future_) {
         future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <c10/util/Exception.h>
 #include <thread>
-#include <unistd.h>
 
 namespace tutti
 {
@@ -32,7 +31,7 @@ ucc_status_t await_team(ucc_team_h team, ucc_context_h context, Seconds timeout)
 } // namespace
 
 Team::Team(const uccx_store_t &store, GpuCensus census, int rank, int size, Seconds timeout)
-    : completer_(std::make_shared<Completer>()), creator_(getpid()), census_(std::move(census))
+    : completer_(std::make_shared<Completer>()), census_(std::move(census))
 {
     static const char *const settings[] = {"WAIT=sleep", "PROGRESS_THREAD=y", nullptr};
     uccx_params_t params = {};
@@ -57,8 +56,7 @@ Team::Team(const uccx_store_t &store, GpuCensus census, int rank, int size, Seco
 
 Team::Team(std::shared_ptr<Team> parent, std::vector<uint64_t> members, int rank, uint64_t id,
            Seconds timeout)
-    : parent_(std::move(parent)), completer_(parent_->completer_), creator_(getpid()),
-      members_(std::move(members))
+    : parent_(std::move(parent)), completer_(parent_->completer_), members_(std::move(members))
 {
     ucc_context_h context = uccx_team_context(parent_->handle_);
     ucc_team_params_t params = {};
@@ -84,7 +82,7 @@ Team::Team(std::shared_ptr<Team> parent, std::vector<uint64_t> members, int rank
 
 Team::~Team()
 {
-    if (getpid() != creator_) {
+    if (!origin_.is_this_process()) {
         return; // a forked child must not tell the peers that this rank has left
     }
     for (const auto &[stream, engine] : engines_) {

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "completer.hpp"
+#include "origin.hpp"
 
 #include <c10/core/Stream.h>
 #include <chrono>
 #include <string>
-#include <sys/types.h>
 #include <ucc/api/uccx.h>
 #include <unordered_map>
 #include <vector>
@@ -55,7 +55,7 @@ class Team
 
     const std::shared_ptr<Team> parent_;
     const std::shared_ptr<Completer> completer_;
-    const pid_t creator_;
+    const Origin origin_;
     std::vector<uint64_t> members_;
     ucc_team_h handle_ = nullptr;
     std::mutex mutex_;

@@ -261,6 +261,7 @@ bool Work::join(std::chrono::milliseconds timeout)
 
 bool Work::wait(std::chrono::milliseconds timeout)
 {
+    origin.check();
     if (!stream_ || timeout > kNoTimeout) {
         TORCH_CHECK_WITH(DistBackendError, join(timeout), "Tutti: ", name_,
                          " was still running when the timeout of wait() expired");
@@ -280,6 +281,7 @@ bool Work::wait(std::chrono::milliseconds timeout)
 
 void Work::synchronize()
 {
+    origin.check();
     if (event_) {
         event_->block(current_stream(stream_->device()));
     }
@@ -310,6 +312,7 @@ bool Work::ended() const
 
 bool Work::isCompleted()
 {
+    origin.check();
     return ended() && (!event_ || event_->query());
 }
 
@@ -325,6 +328,7 @@ bool Work::on_stream() const
 
 void Work::abort()
 {
+    origin.check();
     if (const auto pending = requests()) {
         uccx_team_abort(pending->team->handle(), "the application aborted a work");
     }
@@ -343,6 +347,7 @@ int Work::sourceRank() const
 
 std::vector<at::Tensor> Work::result()
 {
+    origin.check();
     TORCH_CHECK(ended(), "Tutti: wait for the work before asking for its result");
     return results_;
 }
@@ -359,6 +364,7 @@ void Work::complete_future(c10::ivalue::Future &future,
 
 c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture()
 {
+    origin.check();
     std::unique_lock lock(mutex_);
     if (!future_) {
         future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());

@@ -65,6 +65,8 @@ class Work final : public c10d::Work
     c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
     void release_resources() override;
 
+    const Origin origin;
+
   private:
     // Shared with the threads that wait, so that none of them is left with a finalized request.
     struct Requests {
