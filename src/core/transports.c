@@ -165,16 +165,17 @@ void transports_disconnect(tutti_peer_t *peer, unsigned index)
     }
 }
 
-/* Asking a network would cost a connection, so only what is known of such a peer counts. */
+/* Within a host only the transport's word counts. Asking a network would cost a connection. */
 static bool has_departed(const context_t *context, known_peer_t *known)
 {
     tutti_tl_endpoint_t *route = context_route(context, &known->peer);
 
-    if (route && !(route->context->iface->component.flags & TUTTI_COMPONENT_FLAG_NETWORK) &&
-        known->health == TUTTI_PEER_ALIVE) {
-        known->health = route->context->iface->check(route);
+    if (!route || route->context->iface->component.flags & TUTTI_COMPONENT_FLAG_NETWORK) {
+        return known->health != TUTTI_PEER_ALIVE;
     }
-    return known->health != TUTTI_PEER_ALIVE;
+    tutti_peer_health_t health = route->context->iface->check(route);
+    known->health = known->health == TUTTI_PEER_ALIVE ? health : known->health;
+    return health != TUTTI_PEER_ALIVE;
 }
 
 void transports_release_departed(context_t *context)
