@@ -85,7 +85,7 @@ def test_every_call_is_refused_and_pending_work_goes_on() -> None:
 
 def test_a_child_takes_no_lock_of_a_busy_parent() -> None:
     def body(me: Rank) -> None:
-        stop = threading.Event()
+        warm, stop = threading.Event(), threading.Event()
         right: list[bool] = []
 
         def misuse() -> None:
@@ -101,10 +101,12 @@ def test_a_child_takes_no_lock_of_a_busy_parent() -> None:
                 for work in works:
                     work.wait()
                 right.append(torch.equal(got, sent))
+                warm.set()
 
         thread = threading.Thread(target=exchange, daemon=True)
         thread.start()
         if me.index == 0:
+            assert warm.wait(30)  # PyTorch's first use of an operator holds a lock of libc's
             for _ in range(20):
                 in_child(misuse)
             stop.set()
