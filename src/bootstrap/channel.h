@@ -32,7 +32,7 @@ struct channel {
 };
 
 /* How long a rank that has already failed waits for the others, in order to tell them. */
-#define CHANNEL_FAREWELL_SECONDS 1.0
+#define CHANNEL_LEAVE_SECONDS 1.0
 
 /* Record and log the first failure only, and return its status. */
 ucc_status_t channel_fail(channel_t *channel, ucc_status_t status, const char *format, ...)

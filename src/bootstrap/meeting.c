@@ -1,4 +1,4 @@
-/* The rounds of a meeting. */
+/* The rounds of a meeting, which is one start-up of a job over a store. */
 #include "bootstrap/meeting.h"
 
 #include "plugin/hash.h"
@@ -19,7 +19,7 @@ static store_key_t round_key(const meeting_t *meeting, uint32_t rank)
         snprintf(who, sizeof who, "%u", rank);
     }
     snprintf(key.text, sizeof key.text, "%s%016" PRIx64 ".%u.%s", meeting->generation,
-             meeting->own.leader_ticket, meeting->round, who);
+             meeting->own.leader_nonce, meeting->round, who);
     return key;
 }
 
@@ -43,11 +43,11 @@ static ucc_status_t await(meeting_t *meeting, ucc_status_t (*poll)(meeting_t *me
         uint64_t now = clock_now();
         if (now >= channel->deadline) {
             return meeting->round == 0
-                       ? channel_time_out(channel, "never came", roll_has_joined)
+                       ? channel_time_out(channel, "never came", presence_has_joined)
                        : channel_time_out(channel, "came but did not go on", has_contributed);
         }
-        if (now >= meeting->next_patrol) {
-            roll_patrol(meeting);
+        if (now >= meeting->next_check) {
+            presence_check(meeting);
         }
         channel_nap(start);
     }
@@ -62,15 +62,15 @@ static ucc_status_t sizes_differ(meeting_t *meeting, uint32_t rank, uint32_t siz
                         channel->size, rank, size);
 }
 
-static ucc_status_t poll_cards(meeting_t *meeting)
+static ucc_status_t poll_joins(meeting_t *meeting)
 {
     for (; meeting->collected < meeting->channel.size; meeting->collected++) {
         uint32_t rank = meeting->collected;
-        if (!roll_has_joined(&meeting->channel, rank)) {
+        if (!presence_has_joined(&meeting->channel, rank)) {
             return UCC_INPROGRESS;
         }
-        if (meeting->cards[rank].size != meeting->channel.size) {
-            return sizes_differ(meeting, rank, meeting->cards[rank].size);
+        if (meeting->joins[rank].size != meeting->channel.size) {
+            return sizes_differ(meeting, rank, meeting->joins[rank].size);
         }
     }
     return UCC_OK;
@@ -79,48 +79,49 @@ static ucc_status_t poll_cards(meeting_t *meeting)
 static ucc_status_t poll_admission(meeting_t *meeting)
 {
     const channel_t *channel = &meeting->channel;
-    const card_t *leader = &meeting->cards[0];
-    card_t *cards = (card_t *)meeting->values;
-    size_t bytes = channel->size * sizeof *cards;
+    const join_t *leader = &meeting->joins[0];
+    join_t *joins = (join_t *)meeting->values;
+    size_t bytes = channel->size * sizeof *joins;
 
-    if (!roll_meet(meeting, 0)) {
+    if (!presence_meet(meeting, 0)) {
         return UCC_INPROGRESS;
     }
-    /* The leader would never look at this rank's card. */
+    /* The leader would never look at this rank's join record. */
     if (channel->rank >= leader->size &&
         process_state(&meeting->own.process, &leader->process) == PROCESS_RUNS) {
         return sizes_differ(meeting, 0, leader->size);
     }
-    if (meeting->own.leader_ticket != leader->ticket) {
-        meeting->own.leader_ticket = leader->ticket;
-        if (store_is_reusable(meeting) && roll_post_card(meeting) != UCC_OK) {
+    if (meeting->own.leader_nonce != leader->nonce) {
+        meeting->own.leader_nonce = leader->nonce;
+        if (store_is_reusable(meeting) && presence_post_join(meeting) != UCC_OK) {
             return channel->failure.status;
         }
     }
-    ucc_status_t status = roll_fetch(meeting, round_key(meeting, EVERY_RANK), false, cards, bytes);
-    if (status != UCC_OK || cards[channel->rank].ticket != meeting->own.ticket) {
+    ucc_status_t status =
+        meeting_fetch(meeting, round_key(meeting, EVERY_RANK), false, joins, bytes);
+    if (status != UCC_OK || joins[channel->rank].nonce != meeting->own.nonce) {
         return status < 0 ? status : UCC_INPROGRESS;
     }
-    memcpy(meeting->cards, cards, bytes);
+    memcpy(meeting->joins, joins, bytes);
     return UCC_OK;
 }
 
 static ucc_status_t meeting_join(channel_t *channel)
 {
     meeting_t *meeting = container_of(channel, meeting_t, channel);
-    size_t bytes = channel->size * sizeof(card_t);
-    ucc_status_t status = roll_claim_rank(meeting);
+    size_t bytes = channel->size * sizeof(join_t);
+    ucc_status_t status = presence_claim_rank(meeting);
 
     if (status != UCC_OK) {
         return status;
     }
-    meeting->cards[channel->rank] = meeting->own;
+    meeting->joins[channel->rank] = meeting->own;
     meeting->watches[channel->rank].present = true;
     if (channel->rank == 0) {
         meeting->collected = 1;
-        status = await(meeting, poll_cards);
+        status = await(meeting, poll_joins);
         if (status == UCC_OK) {
-            status = roll_put(meeting, round_key(meeting, EVERY_RANK), meeting->cards, bytes);
+            status = meeting_put(meeting, round_key(meeting, EVERY_RANK), meeting->joins, bytes);
         }
         return status;
     }
@@ -134,8 +135,8 @@ static ucc_status_t poll_values(meeting_t *meeting)
 {
     for (; meeting->collected < meeting->channel.size; meeting->collected++) {
         char *value = meeting->values + meeting->collected * meeting->value_size;
-        ucc_status_t status = roll_fetch(meeting, round_key(meeting, meeting->collected), true,
-                                         value, meeting->value_size);
+        ucc_status_t status = meeting_fetch(meeting, round_key(meeting, meeting->collected), true,
+                                            value, meeting->value_size);
         if (status != UCC_OK) {
             return status;
         }
@@ -145,8 +146,8 @@ static ucc_status_t poll_values(meeting_t *meeting)
 
 static ucc_status_t poll_result(meeting_t *meeting)
 {
-    return roll_fetch(meeting, round_key(meeting, EVERY_RANK), true, meeting->values,
-                      meeting->channel.size * meeting->value_size);
+    return meeting_fetch(meeting, round_key(meeting, EVERY_RANK), true, meeting->values,
+                         meeting->channel.size * meeting->value_size);
 }
 
 /* Starts a round, after which the leader has every rank's value in `all`. */
@@ -157,7 +158,8 @@ static ucc_status_t gather(meeting_t *meeting, const void *own, void *all, size_
     meeting->values = all;
     meeting->value_size = size;
     /* The leader's value is stored as well, to show a rank that times out how far it got. */
-    ucc_status_t status = roll_put(meeting, round_key(meeting, meeting->channel.rank), own, size);
+    ucc_status_t status =
+        meeting_put(meeting, round_key(meeting, meeting->channel.rank), own, size);
     if (status != UCC_OK || meeting->channel.rank != 0) {
         return status;
     }
@@ -170,8 +172,8 @@ static ucc_status_t spread(meeting_t *meeting)
     if (meeting->channel.rank != 0) {
         return await(meeting, poll_result);
     }
-    return roll_put(meeting, round_key(meeting, EVERY_RANK), meeting->values,
-                    meeting->channel.size * meeting->value_size);
+    return meeting_put(meeting, round_key(meeting, EVERY_RANK), meeting->values,
+                       meeting->channel.size * meeting->value_size);
 }
 
 static ucc_status_t meeting_allgather(channel_t *channel, const void *own, void *all, size_t size)
@@ -201,7 +203,7 @@ static ucc_status_t meeting_finish(channel_t *channel)
     }
     status = gather(meeting, &nothing, &nothing, 0);
     if (status == UCC_OK && cleans) {
-        snprintf(own_keys, sizeof own_keys, "%016" PRIx64 ".", meeting->own.ticket);
+        snprintf(own_keys, sizeof own_keys, "%016" PRIx64 ".", meeting->own.nonce);
         store->remove_all(store->values.data, own_keys);
     }
     return status;
@@ -212,17 +214,17 @@ static void meeting_close(channel_t *channel)
     meeting_t *meeting = container_of(channel, meeting_t, channel);
 
     if (channel->failure.status != UCC_OK) {
-        roll_say_farewell(meeting);
+        presence_leave(meeting);
     }
     if (meeting->store.close) {
         meeting->store.close(meeting->store.values.data);
     }
     free(meeting->watches);
-    free(meeting->cards);
+    free(meeting->joins);
     free(meeting);
 }
 
-static uint64_t new_ticket(const process_t *process)
+static uint64_t new_nonce(const process_t *process)
 {
     uint64_t random = 0;
     if (getrandom(&random, sizeof random, GRND_NONBLOCK) != sizeof random) {
@@ -246,17 +248,17 @@ ucc_status_t channel_open_store(const store_t *store, uint32_t rank, uint32_t si
     *meeting = (meeting_t){
         .channel = {.ops = &ops, .rank = rank, .size = size},
         .store = *store,
-        .own = {.format = CARD_FORMAT, .size = size},
-        .cards = calloc(size, sizeof(card_t)),
+        .own = {.format = JOIN_FORMAT, .size = size},
+        .joins = calloc(size, sizeof(join_t)),
         .watches = calloc(size, sizeof(watch_t)),
     };
-    if (!meeting->cards || !meeting->watches) {
+    if (!meeting->joins || !meeting->watches) {
         meeting_close(&meeting->channel);
         return UCC_ERR_NO_MEMORY;
     }
     process_identify(&meeting->own.process);
-    meeting->own.ticket = new_ticket(&meeting->own.process);
-    meeting->own.leader_ticket = rank == 0 ? meeting->own.ticket : 0;
+    meeting->own.nonce = new_nonce(&meeting->own.process);
+    meeting->own.leader_nonce = rank == 0 ? meeting->own.nonce : 0;
     *channel = &meeting->channel;
     return UCC_OK;
 }

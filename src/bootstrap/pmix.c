@@ -220,7 +220,7 @@ static void pmix_close(channel_t *channel)
 
     if (channel->failure.status != UCC_OK && !self->others_know &&
         atomic_load(&pmix.fence_status) == PMIX_SUCCESS) {
-        channel->deadline = clock_after(clock_now(), CHANNEL_FAREWELL_SECONDS);
+        channel->deadline = clock_after(clock_now(), CHANNEL_LEAVE_SECONDS);
         publish(self, channel->failure.text, sizeof channel->failure.text);
     }
     free(self);

@@ -67,7 +67,7 @@ typedef struct ucc_context {
     const core_config_t *config;
     ucc_context_type_t type;
     ucc_coll_sync_type_t sync_type;
-    bool destroyed;    /* by the caller; it lingers while teams do */
+    bool destroyed;    /* by the caller; it lives on while it has teams */
     tutti_list_t link; /* among the process's contexts */
     tutti_list_t teams;
     unsigned n_groups, n_teams_made;

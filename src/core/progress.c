@@ -12,9 +12,9 @@
 #include <sched.h>
 
 enum {
-    LINGER_POLLS = 128,
-    LINGER_CROWDED_POLLS = 1024,
-    LINGER_YIELDS = 16,
+    SPIN_POLLS = 128,
+    SPIN_CROWDED_POLLS = 1024,
+    SPIN_YIELDS = 16,
     CROWDED_POLLS = 24,
     OLDEST_POLLED = 8,
     LATEST_POLLED = 8,
@@ -297,11 +297,11 @@ static bool should_yield(const context_t *context, tutti_task_t *task, unsigned 
     return fruitless >= CROWDED_POLLS || (fruitless == 1 && holds_up_peer(context, task));
 }
 
-static NOINLINE ucc_status_t linger_crowded(context_t *context, tutti_task_t *task)
+static NOINLINE ucc_status_t spin_crowded(context_t *context, tutti_task_t *task)
 {
     unsigned fruitless = 0, yields = 0;
 
-    for (unsigned polls = 0; polls < LINGER_CROWDED_POLLS && yields < LINGER_YIELDS; polls++) {
+    for (unsigned polls = 0; polls < SPIN_CROWDED_POLLS && yields < SPIN_YIELDS; polls++) {
         ucc_status_t status = tutti_task_advance(task);
         if (status != UCC_INPROGRESS) {
             return status;
@@ -319,7 +319,7 @@ static NOINLINE ucc_status_t linger_crowded(context_t *context, tutti_task_t *ta
     return UCC_INPROGRESS;
 }
 
-ucc_status_t progress_linger(request_t *request)
+ucc_status_t progress_spin(request_t *request)
 {
     context_t *context = request->team->context;
     tutti_task_t *task = &request->task;
@@ -329,9 +329,9 @@ ucc_status_t progress_linger(request_t *request)
         return UCC_INPROGRESS;
     }
     if (context->crowded) {
-        return linger_crowded(context, task);
+        return spin_crowded(context, task);
     }
-    for (unsigned polls = 0; polls < LINGER_POLLS; polls++) {
+    for (unsigned polls = 0; polls < SPIN_POLLS; polls++) {
         ucc_status_t status = advance(task);
         if (status != UCC_INPROGRESS) {
             return status;
@@ -354,7 +354,7 @@ static void poll_notices(context_t *context)
 static NOINLINE bool keep_house(context_t *context, tutti_list_t *ended)
 {
     uint64_t now = clock_now();
-    /* What has arrived counts before any verdict that it is late. */
+    /* What has arrived counts before it is judged late. */
     bool any_ended = now >= context->next_watch && advance_oldest(context, UINT_MAX, ended);
 
     poll_notices(context);

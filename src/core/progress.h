@@ -10,7 +10,7 @@ void progress_init(context_t *context);
  * Under the lock: polls a request that was just started and that its caller is about to wait for,
  * for about as long as a peer in step takes to answer. The caller's own loop is many times slower.
  */
-ucc_status_t progress_linger(request_t *request);
+ucc_status_t progress_spin(request_t *request);
 /* Under the lock. */
 void progress_enqueue(request_t *request);
 /* Under the lock: moves a pending request to `ended`, for progress_announce. */
@@ -45,7 +45,7 @@ static inline request_t *pending_find(const context_t *context, uint64_t operati
 static ALWAYS_INLINE ucc_status_t progress_admit(request_t *request, ucc_status_t status)
 {
     if (status == UCC_INPROGRESS && request->flags & REQUEST_BLOCKING) {
-        status = progress_linger(request);
+        status = progress_spin(request);
     }
     if (status != UCC_OK && (status == UCC_INPROGRESS || !progress_stop(request, &status))) {
         progress_enqueue(request);

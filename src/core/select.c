@@ -63,18 +63,18 @@ static selection_t *selection_of(core_group_t *group, tutti_coll_kind_t kind)
 static void apply_rules(const open_component_t *open, const tune_query_t *query,
                         candidate_t *candidate, size_t *last_bytes)
 {
-    tune_verdict_t verdict = tune_evaluate(open ? open->config->tune : NULL, query);
+    tune_result_t result = tune_evaluate(open ? open->config->tune : NULL, query);
 
-    if (verdict.until != SIZE_MAX) {
-        *last_bytes = size_min(*last_bytes, verdict.until - 1);
+    if (result.until != SIZE_MAX) {
+        *last_bytes = size_min(*last_bytes, result.until - 1);
     }
-    if (verdict.algorithm && strcmp(verdict.algorithm, candidate->offer->method->name) == 0) {
+    if (result.algorithm && strcmp(result.algorithm, candidate->offer->method->name) == 0) {
         candidate->named = true;
     }
-    if (verdict.has_score && candidate->score != 0) {
-        candidate->score = verdict.score;
+    if (result.has_score && candidate->score != 0) {
+        candidate->score = result.score;
     }
-    if (candidate->named || verdict.has_score) {
+    if (candidate->named || result.has_score) {
         candidate->standing = STANDING_WANTED;
     }
 }

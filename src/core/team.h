@@ -16,7 +16,7 @@ struct ucc_team {
     unsigned watched;    /* REQUEST_* flags that every request gets */
     tutti_rank_t rank, size;
     bool ready;      /* it has been made, whether or not it has failed since */
-    bool destroyed;  /* by the caller; it lingers while it is held */
+    bool destroyed;  /* by the caller; it lives on while it is held */
     unsigned number; /* how messages name it */
     unsigned n_pending;
     tutti_list_t link;

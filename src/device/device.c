@@ -3,21 +3,21 @@
 #include "core/select.h"
 #include "device/run.h"
 
-#define CONSENT_LABEL UINT64_C(0x636f6e73656e74)
+#define BARRIER_LABEL UINT64_C(0x636f6e73656e74)
 /*
- * Finding a peer on the host takes the watchdog some ticks, so the ranks then stay with the host's
- * protocol until the next multiple of this in a request's posts, or in the team's sequence; that
- * number is the team's device_state.
+ * The watchdog needs some ticks to notice that a peer runs a collective on the host. So that this
+ * is not paid every time, the ranks then stay on the host until the count of a request's posts, or
+ * of the team's collectives, is a multiple of this. The team's device_state holds that count.
  */
-#define HOST_SPELL 256
+#define HOST_PERIOD 256
 
 static ucc_status_t step_route(tutti_task_t *task);
 
 /* ---- Routes ---- */
 
-static uint64_t spell_end(uint64_t number)
+static uint64_t host_period_end(uint64_t number)
 {
-    return (number / HOST_SPELL + 1) * HOST_SPELL;
+    return (number / HOST_PERIOD + 1) * HOST_PERIOD;
 }
 
 /* Whether some rank is known to run this collective by the host's protocol, or to have left it. */
@@ -32,15 +32,15 @@ static bool peer_is_on_host(tutti_task_t *task)
                (request_watch(request)->finished_peer || request_watch(request)->lost_ticks);
     }
     if (request->flags & REQUEST_PERSISTENT) {
-        device->host_until_post = spell_end(request->posts);
+        device->host_until_post = host_period_end(request->posts);
     } else if (!(request->flags & REQUEST_TAGGED)) {
         request->team->device_state =
-            size_max(request->team->device_state, spell_end(request->label));
+            size_max(request->team->device_state, host_period_end(request->label));
     }
     return true;
 }
 
-static bool is_under_spell(tutti_task_t *task)
+static bool is_in_host_period(tutti_task_t *task)
 {
     const request_t *request = request_of(task->request);
 
@@ -50,7 +50,7 @@ static bool is_under_spell(tutti_task_t *task)
     return !(request->flags & REQUEST_TAGGED) && request->label < request->team->device_state;
 }
 
-static ucc_status_t consent_returned(tutti_task_t *task, ucc_status_t status)
+static ucc_status_t barrier_returned(tutti_task_t *task, ucc_status_t status)
 {
     device_t *device = device_of(task);
     run_t *run = &device->run;
@@ -71,13 +71,13 @@ static ucc_status_t consent_returned(tutti_task_t *task, ucc_status_t status)
     return status == UCC_OK ? go_to(task, step_start_inner) : status;
 }
 
-static ucc_status_t step_consent(tutti_task_t *task)
+static ucc_status_t step_barrier(tutti_task_t *task)
 {
-    return consent_returned(task, advance_child(task));
+    return barrier_returned(task, advance_child(task));
 }
 
 /* An offer that knows nothing of routes runs behind a barrier, which no rank on the host joins. */
-static ucc_status_t ask_consent(tutti_task_t *task)
+static ucc_status_t start_barrier(tutti_task_t *task)
 {
     tutti_coll_t barrier = {.kind = TUTTI_COLL_BARRIER,
                             .rank = task->coll.rank,
@@ -88,9 +88,9 @@ static ucc_status_t ask_consent(tutti_task_t *task)
     if (status != UCC_OK) {
         return status == UCC_ERR_NOT_SUPPORTED ? go_to(task, step_host) : status;
     }
-    run_of(task)->step = step_consent;
-    return consent_returned(task, start_child(task, run_of(task)->inner,
-                                              tutti_hash_mix(task->operation, CONSENT_LABEL)));
+    run_of(task)->step = step_barrier;
+    return barrier_returned(task, start_child(task, run_of(task)->inner,
+                                              tutti_hash_mix(task->operation, BARRIER_LABEL)));
 }
 
 static ucc_status_t native_returned(tutti_task_t *task, ucc_status_t status)
@@ -111,7 +111,7 @@ static ucc_status_t native_returned(tutti_task_t *task, ucc_status_t status)
         return go_to(task, step_host);
     }
     run->ran = offer;
-    return status == UCC_OK ? go_to(task, step_empty_near) : status;
+    return status == UCC_OK ? go_to(task, step_unstage_device) : status;
 }
 
 static ucc_status_t step_native(tutti_task_t *task)
@@ -146,22 +146,22 @@ static ucc_status_t step_begin_native(tutti_task_t *task)
 }
 
 /* The sides with data that are not on the home device, or that the offer, if any, cannot use. */
-static unsigned sides_astray(tutti_task_t *task, const tutti_offer_t *offer)
+static unsigned sides_to_stage(tutti_task_t *task, const tutti_offer_t *offer)
 {
     const device_t *device = device_of(task);
     const tutti_coll_t *coll = device->run.coll;
     const tutti_coll_buffer_t *sides[] = {&coll->src, &coll->dst};
-    unsigned astray = offer && coll->detours & TUTTI_COLL_OVERLAPS ? STAGE_SRC : 0;
+    unsigned to_stage = offer && coll->detours & TUTTI_COLL_OVERLAPS ? STAGE_SRC : 0;
 
     for (unsigned i = 0; i < 2; i++) {
         if (tutti_side_extent(coll, sides[i]).bytes &&
             (!side_is_at(sides[i], device->home) ||
              (offer &&
               !offer_device_ops(offer)->takes(offer, &device->run.call, coll, sides[i])))) {
-            astray |= i ? STAGE_DST : STAGE_SRC;
+            to_stage |= i ? STAGE_DST : STAGE_SRC;
         }
     }
-    return astray;
+    return to_stage;
 }
 
 static ucc_status_t stage_on_device(tutti_task_t *task, unsigned sides)
@@ -170,17 +170,18 @@ static ucc_status_t stage_on_device(tutti_task_t *task, unsigned sides)
     run_t *run = &device->run;
     tutti_memory_t plain = {UCC_MEMORY_TYPE_CUDA, device->home.device};
     ucc_status_t status =
-        staging_for_coll(task->group->context, &task->coll, sides, plain, false, &run->near);
+        staging_for_coll(task->group->context, &task->coll, sides, plain, false, &run->on_device);
 
     if (status != UCC_OK) {
         return copy_failure(task, status);
     }
-    run->coll = &run->near->coll;
+    run->coll = &run->on_device->coll;
     if (!run->trigger) {
-        return run_copy(task, run->near, &run->near->in);
+        return run_copy(task, run->on_device, &run->on_device->in);
     }
-    trigger_keep(run->trigger, run->near);
-    return copy_failure(task, staging_enqueue(run->near, &run->near->in, run->trigger->stream));
+    trigger_keep(run->trigger, run->on_device);
+    return copy_failure(task,
+                        staging_enqueue(run->on_device, &run->on_device->in, run->trigger->stream));
 }
 
 static unsigned next_usable_route(const routes_t *routes, unsigned route)
@@ -202,11 +203,11 @@ static ucc_status_t step_route(tutti_task_t *task)
     }
     const tutti_offer_t *offer = device->routes.offers[run->route];
     if (!offer_device_ops(offer)) {
-        return run_takes_unstaged(task, offer) ? ask_consent(task) : go_to(task, step_host);
+        return run_takes_unstaged(task, offer) ? start_barrier(task) : go_to(task, step_host);
     }
     run->call.may_pass = next_usable_route(&device->routes, run->route + 1) < device->routes.count;
-    unsigned sides = sides_astray(task, offer);
-    if (sides && run->near) {
+    unsigned sides = sides_to_stage(task, offer);
+    if (sides && run->on_device) {
         return go_to(task, step_host);
     }
     ucc_status_t status = sides ? stage_on_device(task, sides) : UCC_OK;
@@ -235,7 +236,7 @@ static bool prefers_host(tutti_task_t *task)
                select_best(task->group, &task->coll, device->home.type) == device->host_choice;
     }
     /* A copy of pageable memory would wait for the stream. */
-    return trigger->stream.device != device->home.device || sides_astray(task, NULL);
+    return trigger->stream.device != device->home.device || sides_to_stage(task, NULL);
 }
 
 static ucc_status_t device_start(tutti_task_t *task)
@@ -255,7 +256,7 @@ static ucc_status_t device_start(tutti_task_t *task)
         .in_order = !(request->flags & (REQUEST_PERSISTENT | REQUEST_TAGGED)) &&
                     request->team->ordering == UCC_COLLECTIVE_POST_ORDERED,
         .watched = device->principal};
-    if (is_under_spell(task) || prefers_host(task)) {
+    if (is_in_host_period(task) || prefers_host(task)) {
         run->step = step_host;
     } else if (run->trigger) {
         run->call.stream = run->trigger->stream;

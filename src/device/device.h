@@ -1,7 +1,7 @@
 /*
- * Collectives with a buffer that is not in host memory. Ranks may differ in that, and those on the
- * host know nothing of it, so the choice for host memory is where all meet. Any other way to run, a
- * route, is taken only if all ranks come to it.
+ * Collectives with a buffer that is not in host memory. Another rank may pass host memory to the
+ * same collective, and then runs the host's algorithm without asking anyone. So that algorithm is
+ * the fallback for all. A route is any other way to run, and is taken only if all ranks take it.
  */
 #pragma once
 

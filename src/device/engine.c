@@ -269,7 +269,7 @@ ucc_status_t ucc_ee_create(ucc_team_h team, const ucc_ee_params_t *params, ucc_e
     }
     *engine = (engine_t){.team = team, .params = *params, .mc = mc};
     tutti_list_init(&engine->triggers);
-    tutti_list_init(&engine->lingering);
+    tutti_list_init(&engine->retired);
     tutti_list_init(&engine->incoming);
     tutti_list_init(&engine->outgoing);
     context_lock(team->context);
@@ -317,7 +317,7 @@ ucc_status_t ucc_ee_destroy(ucc_ee_h ee)
     while (ee->n_triggers) {
         make_progress(context);
     }
-    for (uint64_t end = clock_now() + DESTROY_WAIT; !tutti_list_is_empty(&ee->lingering);) {
+    for (uint64_t end = clock_now() + DESTROY_WAIT; !tutti_list_is_empty(&ee->retired);) {
         if (clock_now() > end) {
             log_warn("ucc_ee_destroy: the stream has not passed a failed collective, whose staging "
                      "buffers are lost");

@@ -11,7 +11,7 @@ typedef struct ucc_ee {
     ucc_ee_params_t params;
     const tutti_mc_iface_t *mc; /* NULL for a CPU thread */
     tutti_list_t triggers;      /* oldest first */
-    tutti_list_t lingering; /* those whose requests have ended while a stream may still use them */
+    tutti_list_t retired; /* those whose requests have ended while a stream may still use them */
     unsigned n_triggers;
     tutti_list_t incoming, outgoing; /* events */
     unsigned n_incoming, n_outgoing;
@@ -20,8 +20,8 @@ typedef struct ucc_ee {
 
 /*
  * While it runs, a triggered request's task has the trigger's offer in front of its own. The
- * posting thread puts everything on the stream, so that progress needs no more than a store to let
- * it go on.
+ * posting thread puts everything on the stream, including a gate: a wait for a word of pinned
+ * memory. Progress then lets the stream go on with one store, and never calls CUDA for it.
  */
 typedef struct trigger {
     tutti_offer_t offer;
@@ -53,7 +53,7 @@ void engine_report(engine_t *engine, ucc_event_type_t type, request_t *request);
 trigger_t *trigger_new(engine_t *engine, request_t *request);
 /* Gives the request its own offer back. */
 void trigger_end(trigger_t *trigger);
-/* Frees the engine's lingering triggers that their streams have passed. */
+/* Frees the engine's retired triggers that their streams have passed. */
 void triggers_collect(engine_t *engine);
 /* After the post: returns once the stream is ordered behind the request. Unlocks meanwhile. */
 void trigger_place(trigger_t *trigger);

@@ -36,7 +36,7 @@ static ucc_status_t routes_rank(const tutti_task_t *task, ucc_memory_type_t type
             routes->offers[routes->count++] = offer;
         }
     }
-    /* Two offers that wait for consent in different ways must not follow each other. */
+    /* Two offers that wait for the other ranks in different ways must not follow each other. */
     if (general && watched && routes->count == 0 && general->memory_types >> type & 1 &&
         general != select_best(task->group, &task->coll, UCC_MEMORY_TYPE_HOST)) {
         routes->offers[routes->count++] = general;

@@ -57,10 +57,10 @@ void run_release(tutti_task_t *task, bool buffers_idle)
     run_drop_child(task, &run->inner);
     run_drop_child(task, &run->native);
     if (buffers_idle) {
-        staging_free(run->owns_far ? run->far : NULL);
-        staging_free(run->trigger ? NULL : run->near);
+        staging_free(run->owns_on_host ? run->on_host : NULL);
+        staging_free(run->trigger ? NULL : run->on_device);
     }
-    run->near = run->far = NULL;
+    run->on_device = run->on_host = NULL;
 }
 
 static ucc_status_t step_end(tutti_task_t *task)
@@ -84,11 +84,12 @@ static ucc_status_t step_end(tutti_task_t *task)
     return UCC_OK;
 }
 
-ucc_status_t step_empty_near(tutti_task_t *task)
+ucc_status_t step_unstage_device(tutti_task_t *task)
 {
     run_t *run = run_of(task);
-    ucc_status_t status =
-        run->near && !run->trigger ? run_copy(task, run->near, &run->near->out) : UCC_OK;
+    ucc_status_t status = run->on_device && !run->trigger
+                              ? run_copy(task, run->on_device, &run->on_device->out)
+                              : UCC_OK;
 
     run->running = NULL;
     return status == UCC_OK ? go_to(task, step_end) : status;
@@ -97,16 +98,16 @@ ucc_status_t step_empty_near(tutti_task_t *task)
 static ucc_status_t step_resumed(tutti_task_t *task)
 {
     ucc_status_t status = advance_child(task);
-    return status == UCC_OK ? go_to(task, step_empty_near) : status;
+    return status == UCC_OK ? go_to(task, step_unstage_device) : status;
 }
 
-static ucc_status_t step_far_emptied(tutti_task_t *task)
+static ucc_status_t step_host_unstaged(tutti_task_t *task)
 {
     run_t *run = run_of(task);
     ucc_status_t status = await_copies(task);
 
     if (status != UCC_OK || !run->call.placed) {
-        return status == UCC_OK ? go_to(task, step_empty_near) : status;
+        return status == UCC_OK ? go_to(task, step_unstage_device) : status;
     }
     offer_device_ops(run->native->offer)->resume(run->native);
     run->running = run->native;
@@ -124,8 +125,9 @@ static ucc_status_t inner_returned(tutti_task_t *task, ucc_status_t status)
     }
     run->running = NULL;
     run->ran = task_method(run->inner);
-    status = run->far && run->owns_far ? run_copy(task, run->far, &run->far->out) : UCC_OK;
-    return status == UCC_OK ? go_to(task, step_far_emptied) : status;
+    status = run->on_host && run->owns_on_host ? run_copy(task, run->on_host, &run->on_host->out)
+                                               : UCC_OK;
+    return status == UCC_OK ? go_to(task, step_host_unstaged) : status;
 }
 
 static ucc_status_t step_inner(tutti_task_t *task)
@@ -137,7 +139,7 @@ ucc_status_t step_start_inner(tutti_task_t *task)
 {
     run_t *run = run_of(task);
     ucc_status_t status =
-        run->trigger && !run->owns_far ? trigger_at_gate(run->trigger) : await_copies(task);
+        run->trigger && !run->owns_on_host ? trigger_at_gate(run->trigger) : await_copies(task);
 
     if (status != UCC_OK) {
         return status;
@@ -168,19 +170,19 @@ static ucc_status_t stage_on_host(tutti_task_t *task)
     unsigned sides = (tutti_memory_is_host(run->coll->src.memory) ? 0 : STAGE_SRC) |
                      (tutti_memory_is_host(run->coll->dst.memory) ? 0 : STAGE_DST);
     ucc_status_t status =
-        staging_for_coll(task->group->context, run->coll, sides, device->home, true, &run->far);
+        staging_for_coll(task->group->context, run->coll, sides, device->home, true, &run->on_host);
 
     if (status != UCC_OK) {
         return copy_failure(task, status);
     }
     /* Once a route holds the stream, it is too late to put the copies on that. */
-    run->owns_far = !run->trigger || run->call.placed;
-    if (run->owns_far) {
-        status = run_copy(task, run->far, &run->far->in);
+    run->owns_on_host = !run->trigger || run->call.placed;
+    if (run->owns_on_host) {
+        status = run_copy(task, run->on_host, &run->on_host->in);
     } else {
-        trigger_ask_gate(run->trigger, run->far);
+        trigger_ask_gate(run->trigger, run->on_host);
     }
-    return status == UCC_OK ? run_make_inner(task, &run->far->coll, NULL) : status;
+    return status == UCC_OK ? run_make_inner(task, &run->on_host->coll, NULL) : status;
 }
 
 ucc_status_t step_host(tutti_task_t *task)

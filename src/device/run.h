@@ -25,10 +25,10 @@ typedef struct {
         trigger_t *trigger;
         unsigned route;
         tutti_device_call_t call;
-        const tutti_coll_t *coll; /* the task's, or the one on `near` */
-        staging_t *near;          /* on the device, for a route */
-        staging_t *far;           /* on the host */
-        bool owns_far;            /* else the trigger does, as it does `near` */
+        const tutti_coll_t *coll; /* the task's, or the one on `on_device` */
+        staging_t *on_device;     /* staging for a route */
+        staging_t *on_host;       /* staging for the host's protocol */
+        bool owns_on_host;        /* else the trigger does, as it does `on_device` */
         tutti_mc_fence_t *fence;  /* on the library's stream */
         tutti_task_t *native;     /* of a route for device memory only */
         tutti_task_t *inner;      /* of any other offer, or the barrier before it */
@@ -44,7 +44,7 @@ _Static_assert(sizeof(device_t) <= TUTTI_TASK_STATE_BYTES, "the state must fit i
 /* The steps that routes lead to: the host's protocol, running `inner`, and the end of a run. */
 ucc_status_t step_host(tutti_task_t *task);
 ucc_status_t step_start_inner(tutti_task_t *task);
-ucc_status_t step_empty_near(tutti_task_t *task);
+ucc_status_t step_unstage_device(tutti_task_t *task);
 
 /* Copies on the library's stream, and leaves a fence behind them. */
 ucc_status_t run_copy(tutti_task_t *task, const staging_t *staging, const staged_copies_t *list);

@@ -61,7 +61,7 @@ void staging_free(staging_t *staging)
  * since they may be different allocations.
  */
 static ucc_status_t stage_side(staging_t *staging, const tutti_coll_t *coll,
-                               const tutti_coll_buffer_t *side, tutti_coll_buffer_t *stand_in)
+                               const tutti_coll_buffer_t *side, tutti_coll_buffer_t *staged)
 {
     bool is_src = side == &coll->src;
     tutti_block_t whole = tutti_side_extent(coll, side);
@@ -74,22 +74,22 @@ static ucc_status_t stage_side(staging_t *staging, const tutti_coll_t *coll,
         packed[i] = (tutti_block_t){bytes, blocks[i].bytes};
         bytes += blocks[i].bytes;
     }
-    stand_in->memory = staging->on_host ? TUTTI_MEMORY_HOST : staging->device;
+    staged->memory = staging->on_host ? TUTTI_MEMORY_HOST : staging->device;
     if (bytes == 0) {
         return UCC_OK;
     }
-    stand_in->blocks = side->blocks ? packed : NULL;
-    ucc_status_t status = staging_add_buffer(staging, bytes, &stand_in->base);
+    staged->blocks = side->blocks ? packed : NULL;
+    ucc_status_t status = staging_add_buffer(staging, bytes, &staged->base);
     for (tutti_rank_t i = 0; i < count && status == UCC_OK; i++) {
         char *real = tutti_coll_address(side, blocks[i].offset);
-        char *copy = stand_in->base + packed[i].offset;
+        char *copy = staged->base + packed[i].offset;
         staging_add_copy(is_src ? &staging->in : &staging->out, is_src ? copy : real,
                          is_src ? real : copy, blocks[i].bytes);
     }
     return status;
 }
 
-/* Where both sides are one whole buffer, one stand-in serves. */
+/* Where both sides are one whole buffer, one staging buffer serves. */
 static ucc_status_t stage_both(staging_t *staging, const tutti_coll_t *coll)
 {
     ucc_status_t status = stage_side(staging, coll, &coll->src, &staging->coll.src);

@@ -1,4 +1,4 @@
-/* Stand-ins for buffers that are in the wrong memory, and the copies that fill and empty them. */
+/* Staging buffers for data that is in the wrong memory, and the copies that fill and empty them. */
 #pragma once
 
 #include "core/context.h"
@@ -20,7 +20,7 @@ typedef struct {
     context_t *context;
     const tutti_mc_iface_t *mc;
     tutti_memory_t device;
-    bool on_host; /* the stand-ins are pinned, and not on the device */
+    bool on_host; /* the staging buffers are pinned, and not on the device */
     size_t own_bytes;
     staged_copies_t in, out;
     tutti_block_t *blocks;
@@ -29,7 +29,7 @@ typedef struct {
         void *address;
         size_t bytes;
     } buffers[2];
-    tutti_coll_t coll; /* from staging_for_coll: the collective on the stand-ins */
+    tutti_coll_t coll; /* from staging_for_coll: the collective on the staging buffers */
 } staging_t;
 
 enum { STAGE_SRC = 1, STAGE_DST = 2 };
@@ -40,7 +40,7 @@ ucc_status_t staging_add_buffer(staging_t *staging, size_t bytes, char **buffer)
 void staging_add_copy(staged_copies_t *list, void *dst, const void *src, size_t bytes);
 void staging_free(staging_t *staging); /* NULL is ignored */
 
-/* Stands in for the given sides. Only the bytes of their blocks are copied, never the gaps. */
+/* Stages the given sides. Only the bytes of their blocks are copied, never the gaps. */
 ucc_status_t staging_for_coll(context_t *context, const tutti_coll_t *coll, unsigned sides,
                               tutti_memory_t device, bool on_host, staging_t **result);
 

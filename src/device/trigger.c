@@ -80,7 +80,7 @@ static void trigger_retire(trigger_t *trigger)
     }
     open_gate(trigger);
     tutti_list_remove(&trigger->link);
-    tutti_list_append(&engine->lingering, &trigger->link);
+    tutti_list_append(&engine->retired, &trigger->link);
     engine->n_triggers--;
     triggers_collect(engine);
     if (engine->mc) {
@@ -113,7 +113,7 @@ void trigger_place(trigger_t *trigger)
 
 void triggers_collect(engine_t *engine)
 {
-    tutti_list_for_each_safe(link, &engine->lingering) {
+    tutti_list_for_each_safe(link, &engine->retired) {
         trigger_t *trigger = container_of(link, trigger_t, link);
         if (fence_test(engine->mc, &trigger->end) == UCC_INPROGRESS) {
             return;

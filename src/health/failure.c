@@ -8,20 +8,21 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-const failure_t *tombstone_find(const context_t *context, uint64_t team_key)
+const failure_t *failed_team_find(const context_t *context, uint64_t team_key)
 {
-    for (unsigned i = 0; i < size_min(context->health->n_tombstones, TOMBSTONES); i++) {
-        if (context->health->tombstones[i].team_key == team_key) {
-            return &context->health->tombstones[i];
+    for (unsigned i = 0; i < size_min(context->health->n_failed_teams, FAILED_TEAMS_KEPT); i++) {
+        if (context->health->failed_teams[i].team_key == team_key) {
+            return &context->health->failed_teams[i];
         }
     }
     return NULL;
 }
 
-void tombstone_add(context_t *context, const failure_t *failure)
+void failed_team_add(context_t *context, const failure_t *failure)
 {
-    if (!tombstone_find(context, failure->team_key)) {
-        context->health->tombstones[context->health->n_tombstones++ % TOMBSTONES] = *failure;
+    if (!failed_team_find(context, failure->team_key)) {
+        context->health->failed_teams[context->health->n_failed_teams++ % FAILED_TEAMS_KEPT] =
+            *failure;
     }
 }
 
@@ -40,7 +41,7 @@ static void record_failure(team_t *team, const failure_t *failure)
     if (team->health->failure) {
         *team->health->failure = *failure;
     }
-    tombstone_add(team->context, failure);
+    failed_team_add(team->context, failure);
     team->context->last_coarse = 0;
     team->context->has_failed_requests = true;
     progress_wake(team->context);
@@ -52,7 +53,7 @@ static void record_failure(team_t *team, const failure_t *failure)
 void team_tell_peers(team_t *team)
 {
     const failure_t *failure =
-        team->health->failure ? team->health->failure : tombstone_find(team->context, team->key);
+        team->health->failure ? team->health->failure : failed_team_find(team->context, team->key);
 
     if (team->health->peers_told || !team->group || !failure) {
         return;

@@ -28,5 +28,5 @@ ucc_status_t team_fail_mismatch(team_t *team, const history_entry_t *mine, const
 ucc_status_t team_fail_lost(team_t *team, const char *operation, const tutti_peer_t *peer);
 const char *team_failure_reason(const team_t *team);
 
-const failure_t *tombstone_find(const context_t *context, uint64_t team_key);
-void tombstone_add(context_t *context, const failure_t *failure);
+const failure_t *failed_team_find(const context_t *context, uint64_t team_key);
+void failed_team_add(context_t *context, const failure_t *failure);

@@ -4,7 +4,7 @@
 #include "core/request.h"
 
 #define HISTORY_LENGTH 256
-#define TOMBSTONES 16
+#define FAILED_TEAMS_KEPT 16
 #define LABEL_ON_DEVICE (UINT64_C(1) << 61) /* in the history only */
 #define LABEL_NUMBER(label) ((label) & (LABEL_ON_DEVICE - 1))
 
@@ -27,8 +27,8 @@ typedef struct {
 typedef struct health {
     uint64_t n_posts;
     uint64_t tick, next_tick;
-    unsigned n_tombstones;
-    failure_t tombstones[TOMBSTONES];
+    unsigned n_failed_teams;
+    failure_t failed_teams[FAILED_TEAMS_KEPT];
     history_entry_t history[HISTORY_LENGTH];
 } health_t;
 

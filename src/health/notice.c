@@ -103,7 +103,7 @@ static void answer_question(context_t *context, team_t *team, const tutti_peer_t
 {
     const failure_t *failure = team && team->health->failure
                                    ? team->health->failure
-                                   : tombstone_find(context, asked->team_key);
+                                   : failed_team_find(context, asked->team_key);
     notice_t answer = {.team_rank = team ? team->rank : RANK_NONE, .call = *asked};
 
     if (failure) {
@@ -158,7 +158,7 @@ static void take_failure(context_t *context, failure_t *failure)
     if (team) {
         team_adopt_failure(team, failure);
     } else {
-        tombstone_add(context, failure); /* the team may be about to be made here */
+        failed_team_add(context, failure); /* the team may be about to be made here */
     }
 }
 
@@ -185,10 +185,10 @@ void notice_deliver(ucc_context_h context, const void *bytes, size_t length)
     }
 }
 
-static bool tombstone_has_mark(const context_t *context, uint32_t team_mark)
+static bool failed_team_has_mark(const context_t *context, uint32_t team_mark)
 {
-    for (unsigned i = 0; i < size_min(context->health->n_tombstones, TOMBSTONES); i++) {
-        if ((uint32_t)context->health->tombstones[i].team_key == team_mark) {
+    for (unsigned i = 0; i < size_min(context->health->n_failed_teams, FAILED_TEAMS_KEPT); i++) {
+        if ((uint32_t)context->health->failed_teams[i].team_key == team_mark) {
             return true;
         }
     }
@@ -204,7 +204,7 @@ bool notice_message_is_stale(ucc_context_h context, const tutti_peer_t *peer, ui
 
     /* No rank has a team before all have begun its set-up, so only that can come too early. */
     if (!team) {
-        return kind != TUTTI_COLL_SETUP || tombstone_has_mark(context, team_mark);
+        return kind != TUTTI_COLL_SETUP || failed_team_has_mark(context, team_mark);
     }
     bool is_ahead = operation - team->key - team->sequence <= UINT32_MAX;
     if (kind < TUTTI_COLL_KINDS && !is_ahead && peer && history_find(context, operation, &mine) &&

@@ -4,7 +4,7 @@
 #include "health/history.h"
 
 enum {
-    /* What a peer sent before it went may still be on its way, so a verdict takes several ticks. */
+    /* What a peer sent before it went may still be on its way, so failing takes several ticks. */
     LOST_TICKS = 3,
     ABANDONED_TICKS = 10,
     FORGOTTEN_TICKS = 50,

@@ -17,15 +17,15 @@ typedef struct {
 typedef struct {
     digest_t abilities[MAX_COMPONENTS];
     digest_t settings[MAX_SETTINGS]; /* the sender's own */
-} ballot_t;
+} summary_t;
 
 typedef struct {
-    ballot_t mine, theirs;
+    summary_t mine, theirs;
     unsigned n_settings;
-} ballots_t;
+} exchange_t;
 
 typedef struct {
-    ballots_t *ballots;
+    exchange_t *exchange;
     uint64_t distance;
     tutti_transfer_t send, recv;
 } agreement_t;
@@ -60,10 +60,10 @@ static uint32_t setting_code(const char *variable)
 
 static void add_setting(void *visit, const char *variable, const char *value, uint64_t hash)
 {
-    ballots_t *ballots = visit;
+    exchange_t *exchange = visit;
 
-    if (ballots->n_settings < MAX_SETTINGS) {
-        ballots->mine.settings[ballots->n_settings++] =
+    if (exchange->n_settings < MAX_SETTINGS) {
+        exchange->mine.settings[exchange->n_settings++] =
             (digest_t){setting_code(variable), (uint32_t)(hash ^ hash >> 32)};
     }
 }
@@ -100,13 +100,14 @@ static void report_difference(void *visit, const char *variable, const char *val
     }
 }
 
-static ucc_status_t merge_ballots(tutti_task_t *task, tutti_rank_t sender)
+static ucc_status_t merge_summaries(tutti_task_t *task, tutti_rank_t sender)
 {
-    ballots_t *ballots = agreement_of(task)->ballots;
+    exchange_t *exchange = agreement_of(task)->exchange;
 
-    for (unsigned i = 0; i < ballots->n_settings; i++) {
-        const digest_t *mine = &ballots->mine.settings[i];
-        const digest_t *theirs = find_digest(ballots->theirs.settings, MAX_SETTINGS, i, mine->name);
+    for (unsigned i = 0; i < exchange->n_settings; i++) {
+        const digest_t *mine = &exchange->mine.settings[i];
+        const digest_t *theirs =
+            find_digest(exchange->theirs.settings, MAX_SETTINGS, i, mine->name);
         if (theirs && theirs->value != mine->value) {
             visit_settings(task->group->context, report_difference,
                            &(difference_t){task, mine->name, sender});
@@ -114,9 +115,9 @@ static ucc_status_t merge_ballots(tutti_task_t *task, tutti_rank_t sender)
         }
     }
     for (unsigned i = 0; i < MAX_COMPONENTS; i++) {
-        digest_t *mine = &ballots->mine.abilities[i];
+        digest_t *mine = &exchange->mine.abilities[i];
         const digest_t *theirs =
-            find_digest(ballots->theirs.abilities, MAX_COMPONENTS, i, mine->name);
+            find_digest(exchange->theirs.abilities, MAX_COMPONENTS, i, mine->name);
         mine->value &= theirs ? theirs->value : 0;
     }
     return UCC_OK;
@@ -137,8 +138,8 @@ static void post_transfer(tutti_task_t *task, bool sends)
         .task = task,
         .endpoint =
             context_route(task->group->context, tutti_task_peer(task, neighbour(task, sends))),
-        .buffer = sends ? &agreement->ballots->mine : &agreement->ballots->theirs,
-        .bytes = sizeof(ballot_t),
+        .buffer = sends ? &agreement->exchange->mine : &agreement->exchange->theirs,
+        .bytes = sizeof(summary_t),
         .slot = (uint32_t)agreement->distance,
     };
     const tutti_tl_iface_t *iface = transfer->endpoint->context->iface;
@@ -154,7 +155,7 @@ static ucc_status_t advance_rounds(tutti_task_t *task)
         if (sent != UCC_OK || received != UCC_OK) {
             return sent < 0 ? sent : (received < 0 ? received : UCC_INPROGRESS);
         }
-        if (agreement->distance && merge_ballots(task, neighbour(task, false)) != UCC_OK) {
+        if (agreement->distance && merge_summaries(task, neighbour(task, false)) != UCC_OK) {
             return UCC_ERR_INVALID_PARAM;
         }
         agreement->distance = agreement->distance ? 2 * agreement->distance : 1;
@@ -175,7 +176,7 @@ static ucc_status_t agreement_advance(tutti_task_t *task)
         return status;
     }
     abilities_t *allowed = &formation_of(team_of(task))->allowed;
-    const digest_t *abilities = agreement->ballots->mine.abilities;
+    const digest_t *abilities = agreement->exchange->mine.abilities;
     for (unsigned i = 0; i < MAX_COMPONENTS; i++) {
         *(i < CONTEXT_MAX_CLS ? &allowed->cls[i] : &allowed->tls[i - CONTEXT_MAX_CLS]) =
             (uint8_t)abilities[i].value;
@@ -207,24 +208,24 @@ static void agreement_blockers(tutti_task_t *task, tutti_blocker_visitor_t visit
 
 static void agreement_release(tutti_task_t *task)
 {
-    scratch_put(&task->group->context->scratch, agreement_of(task)->ballots, sizeof(ballots_t));
+    scratch_put(&task->group->context->scratch, agreement_of(task)->exchange, sizeof(exchange_t));
 }
 
-static void fill_ballot(const team_t *team, ballots_t *ballots)
+static void fill_summary(const team_t *team, exchange_t *exchange)
 {
     const context_t *context = team->context;
     const abilities_t *able = &team->group->able;
 
-    memset(ballots, 0, sizeof *ballots);
+    memset(exchange, 0, sizeof *exchange);
     for (unsigned i = 0; i < context->n_cls; i++) {
-        ballots->mine.abilities[i] =
+        exchange->mine.abilities[i] =
             (digest_t){component_code(context->cls[i].component), able->cls[i]};
     }
     for (unsigned i = 0; i < context->n_tls; i++) {
-        ballots->mine.abilities[CONTEXT_MAX_CLS + i] =
+        exchange->mine.abilities[CONTEXT_MAX_CLS + i] =
             (digest_t){component_code(context->tls[i].component), able->tls[i]};
     }
-    visit_settings(context, add_setting, ballots);
+    visit_settings(context, add_setting, exchange);
 }
 
 ucc_status_t agreement_post(team_t *team)
@@ -242,13 +243,13 @@ ucc_status_t agreement_post(team_t *team)
         return UCC_ERR_NO_MEMORY;
     }
     tutti_task_t *task = &request->task;
-    ballots_t *ballots = scratch_get(&team->context->scratch, sizeof *ballots);
-    if (!ballots) {
+    exchange_t *exchange = scratch_get(&team->context->scratch, sizeof *exchange);
+    if (!exchange) {
         request_give_back(request);
         return UCC_ERR_NO_MEMORY;
     }
-    fill_ballot(team, ballots);
-    *agreement_of(task) = (agreement_t){.ballots = ballots};
+    fill_summary(team, exchange);
+    *agreement_of(task) = (agreement_t){.exchange = exchange};
     task->offer = &offer;
     task->signature = TUTTI_COLL_SETUP;
     formation_of(team)->agreement = request;

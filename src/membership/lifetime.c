@@ -1,4 +1,4 @@
-/* The start and end of a context, and the end of a team. Either lingers while it is still held. */
+/* The start and end of a context, and the end of a team. Either lives on while it is still held. */
 #include "core/progress.h"
 #include "membership/membership.h"
 #include "membership/wireup.h"

@@ -8,17 +8,17 @@
 typedef struct {
     uint64_t ep;
     tutti_rank_t included, parent_rank;
-} wish_t;
+} entry_t;
 
 typedef struct split {
     team_t *parent;
     request_t *allgather;
-    wish_t wishes[]; /* by rank in the parent */
+    entry_t entries[]; /* by rank in the parent */
 } split_t;
 
-static int compare_wishes(const void *a, const void *b)
+static int compare_entries(const void *a, const void *b)
 {
-    const wish_t *left = a, *right = b;
+    const entry_t *left = a, *right = b;
 
     if (left->included != right->included) {
         return left->included ? -1 : 1;
@@ -30,10 +30,10 @@ static int compare_wishes(const void *a, const void *b)
 }
 
 /* Members are ordered by their endpoints. A rank that is left out gets a team of its own. */
-static void form_from_wishes(team_t *team, split_t *split)
+static void form_from_entries(team_t *team, split_t *split)
 {
     const team_t *parent = split->parent;
-    wish_t mine = split->wishes[parent->rank];
+    entry_t mine = split->entries[parent->rank];
     tutti_rank_t size = 0, *ranks = calloc(parent->size, sizeof *ranks);
     uint64_t key = tutti_hash_mix(split->allgather->identity, mine.included ? 0 : parent->rank + 1);
 
@@ -44,14 +44,14 @@ static void form_from_wishes(team_t *team, split_t *split)
         free(ranks);
         return;
     }
-    qsort(split->wishes, parent->size, sizeof(wish_t), compare_wishes);
+    qsort(split->entries, parent->size, sizeof(entry_t), compare_entries);
     for (tutti_rank_t i = 0; i < parent->size; i++) {
-        const wish_t *wish = &split->wishes[i];
-        if (mine.included ? wish->included && wish->parent_rank < parent->size
-                          : wish->parent_rank == parent->rank) {
-            team->ep_range = wish->ep == size ? team->ep_range : UCC_COLLECTIVE_EP_RANGE_NONCONTIG;
-            team->eps[size] = wish->ep;
-            ranks[size++] = wish->parent_rank;
+        const entry_t *entry = &split->entries[i];
+        if (mine.included ? entry->included && entry->parent_rank < parent->size
+                          : entry->parent_rank == parent->rank) {
+            team->ep_range = entry->ep == size ? team->ep_range : UCC_COLLECTIVE_EP_RANGE_NONCONTIG;
+            team->eps[size] = entry->ep;
+            ranks[size++] = entry->parent_rank;
         }
     }
     team->ep = mine.ep;
@@ -77,7 +77,7 @@ void split_advance(team_t *team)
         return;
     }
     if (status == UCC_OK) {
-        form_from_wishes(team, split);
+        form_from_entries(team, split);
     } else {
         team_fail(team, status, NULL, "creation of team %u: its parent failed: %s", team->number,
                   team_failure_reason(split->parent));
@@ -100,7 +100,7 @@ void split_halt(team_t *team, tutti_list_t *ended)
 
 ucc_status_t split_begin(team_t *team, team_t *parent, uint64_t ep, bool included)
 {
-    split_t *split = calloc(1, sizeof *split + parent->size * sizeof(wish_t));
+    split_t *split = calloc(1, sizeof *split + parent->size * sizeof(entry_t));
     request_t *request =
         split ? internal_request_new(parent, formation_of(parent)->n_splits + 1) : NULL;
 
@@ -109,13 +109,13 @@ ucc_status_t split_begin(team_t *team, team_t *parent, uint64_t ep, bool include
         return UCC_ERR_NO_MEMORY;
     }
     tutti_coll_t *coll = &request->task.coll;
-    split->wishes[parent->rank] = (wish_t){ep, included, parent->rank};
+    split->entries[parent->rank] = (entry_t){ep, included, parent->rank};
     coll->kind = TUTTI_COLL_ALLGATHER;
     coll->in_place = true;
-    coll->bytes = sizeof(wish_t);
-    coll->total_bytes = parent->size * sizeof(wish_t);
-    coll->src.base = (char *)&split->wishes[parent->rank];
-    coll->dst.base = (char *)split->wishes;
+    coll->bytes = sizeof(entry_t);
+    coll->total_bytes = parent->size * sizeof(entry_t);
+    coll->src.base = (char *)&split->entries[parent->rank];
+    coll->dst.base = (char *)split->entries;
 
     ucc_status_t status = select_prepare_host(&request->task);
     if (status != UCC_OK) {

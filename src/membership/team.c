@@ -89,7 +89,7 @@ static ucc_status_t check_routes(team_t *team)
 ucc_status_t team_form(team_t *team, tutti_peer_t *const *peers, const tutti_rank_t *ranks,
                        tutti_rank_t size, uint64_t key)
 {
-    const failure_t *known_failure = tombstone_find(team->context, key);
+    const failure_t *known_failure = failed_team_find(team->context, key);
 
     team->key = key;
     formation_of(team)->lineage = formation_of(team)->lineage ? formation_of(team)->lineage : key;
@@ -232,7 +232,7 @@ static void watch_agreement(team_t *team)
         return;
     }
     const failure_t *parent = formation_of(team)->parent_key
-                                  ? tombstone_find(context, formation_of(team)->parent_key)
+                                  ? failed_team_find(context, formation_of(team)->parent_key)
                                   : NULL;
     snprintf(name, sizeof name, "creation of team %u", team->number);
     if (parent) {

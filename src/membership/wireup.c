@@ -9,7 +9,7 @@
 
 #define WIRE_VERSION 0x74757403u
 
-typedef enum { ROUND_HELLO, ROUND_LENGTH, ROUND_ADDRESS, ROUND_VERDICT, ROUND_NONE } round_t;
+typedef enum { ROUND_HELLO, ROUND_LENGTH, ROUND_ADDRESS, ROUND_OUTCOME, ROUND_NONE } round_t;
 
 typedef struct {
     uint32_t version;
@@ -18,7 +18,7 @@ typedef struct {
     tutti_place_t place;
 } hello_t;
 
-/* How a rank fared with each of its transports; a zero code ends the list. */
+/* Whom a rank reaches with each of its transports; a zero code ends the list. */
 typedef struct {
     struct {
         uint32_t code;
@@ -26,7 +26,7 @@ typedef struct {
         uint16_t reaches_all;
     } tls[TUTTI_CONTEXT_MAX_TLS];
     uint32_t has_more; /* networks to try */
-} verdict_t;
+} outcome_t;
 
 typedef struct exchange_buffer {
     struct exchange_buffer *next_abandoned;
@@ -245,40 +245,40 @@ static ucc_status_t connect_member(wireup_t *wireup, tutti_tl_context_t *tl, tut
 static ucc_status_t after_address(wireup_t *wireup)
 {
     context_t *context = wireup->context;
-    verdict_t verdict = {.has_more = transports_have_more(context)};
+    outcome_t outcome = {.has_more = transports_have_more(context)};
 
     for (unsigned i = 0; i < context->n_pollers; i++) {
-        verdict.tls[i].code = component_code(&context->pollers[i]->iface->component);
-        verdict.tls[i].reaches_all = transports_serves_all(context, context->pollers[i]);
-        for (tutti_rank_t rank = 0; rank < wireup->oob.n_oob_eps && !verdict.tls[i].broken;
+        outcome.tls[i].code = component_code(&context->pollers[i]->iface->component);
+        outcome.tls[i].reaches_all = transports_serves_all(context, context->pollers[i]);
+        for (tutti_rank_t rank = 0; rank < wireup->oob.n_oob_eps && !outcome.tls[i].broken;
              rank++) {
             ucc_status_t status = connect_member(wireup, context->pollers[i], rank);
-            verdict.tls[i].reaches_all &= status == UCC_OK;
-            verdict.tls[i].broken = status != UCC_OK && status != UCC_ERR_NOT_FOUND;
+            outcome.tls[i].reaches_all &= status == UCC_OK;
+            outcome.tls[i].broken = status != UCC_OK && status != UCC_ERR_NOT_FOUND;
         }
     }
-    return begin_round(wireup, ROUND_VERDICT, &verdict, sizeof verdict, sizeof verdict);
+    return begin_round(wireup, ROUND_OUTCOME, &outcome, sizeof outcome, sizeof outcome);
 }
 
 /* ---- Whether that worked ---- */
 
-typedef enum { FARED_BROKEN, FARED_ABSENT, FARED_PARTLY, FARED_WELL } fared_t;
+typedef enum { REACH_BROKEN, REACH_ABSENT, REACH_SOME, REACH_ALL } reach_t;
 
-static fared_t verdict_on(const verdict_t *verdict, uint32_t code)
+static reach_t reach_in(const outcome_t *outcome, uint32_t code)
 {
     for (unsigned i = 0; i < TUTTI_CONTEXT_MAX_TLS; i++) {
-        if (verdict->tls[i].code == code) {
-            return verdict->tls[i].broken        ? FARED_BROKEN
-                   : verdict->tls[i].reaches_all ? FARED_WELL
-                                                 : FARED_PARTLY;
+        if (outcome->tls[i].code == code) {
+            return outcome->tls[i].broken        ? REACH_BROKEN
+                   : outcome->tls[i].reaches_all ? REACH_ALL
+                                                 : REACH_SOME;
         }
     }
-    return FARED_ABSENT;
+    return REACH_ABSENT;
 }
 
-/* Of the ranks where a transport works, the first speaks up about the first where it does not. */
+/* Of the ranks where a transport works, the first warns about the first where it does not. */
 static void warn_of_fallback(wireup_t *wireup, const tutti_tl_context_t *tl,
-                             const verdict_t *verdicts)
+                             const outcome_t *outcomes)
 {
     const tutti_component_t *component = &tl->iface->component;
     tutti_rank_t speaker = RANK_NONE, culprit = RANK_NONE;
@@ -286,7 +286,7 @@ static void warn_of_fallback(wireup_t *wireup, const tutti_tl_context_t *tl,
     for (tutti_rank_t rank = wireup->oob.n_oob_eps; rank-- > 0;) {
         if (component->flags & TUTTI_COMPONENT_FLAG_NETWORK ||
             wireup->members[rank]->place.host == wireup->context->self.peer.place.host) {
-            bool works = verdict_on(&verdicts[rank], component_code(component)) >= FARED_PARTLY;
+            bool works = reach_in(&outcomes[rank], component_code(component)) >= REACH_SOME;
             *(works ? &speaker : &culprit) = rank;
         }
     }
@@ -299,30 +299,30 @@ static void warn_of_fallback(wireup_t *wireup, const tutti_tl_context_t *tl,
     wireup->warned |= culprit != RANK_NONE;
 }
 
-static ucc_status_t after_verdict(wireup_t *wireup)
+static ucc_status_t after_outcome(wireup_t *wireup)
 {
     context_t *context = wireup->context;
-    const verdict_t *verdicts = contribution(wireup, 0);
+    const outcome_t *outcomes = contribution(wireup, 0);
     bool covered = false, has_more = false;
 
     for (unsigned i = 0; i < context->n_pollers; i++) {
         const tutti_tl_context_t *tl = context->pollers[i];
         uint32_t code = component_code(&tl->iface->component);
-        bool broken_here = verdict_on(&verdicts[wireup->oob.oob_ep], code) == FARED_BROKEN;
+        bool broken_here = reach_in(&outcomes[wireup->oob.oob_ep], code) == REACH_BROKEN;
         bool covers = true;
 
         for (tutti_rank_t rank = 0; rank < wireup->oob.n_oob_eps; rank++) {
-            fared_t fared = verdict_on(&verdicts[rank], code);
-            covers &= fared == FARED_WELL;
-            if ((broken_here || fared == FARED_BROKEN) && wireup->fresh[rank] >> tl->index & 1) {
+            reach_t reach = reach_in(&outcomes[rank], code);
+            covers &= reach == REACH_ALL;
+            if ((broken_here || reach == REACH_BROKEN) && wireup->fresh[rank] >> tl->index & 1) {
                 transports_disconnect(wireup->members[rank], tl->index);
             }
         }
         covered |= covers;
-        warn_of_fallback(wireup, tl, verdicts);
+        warn_of_fallback(wireup, tl, outcomes);
     }
     for (tutti_rank_t rank = 0; rank < wireup->oob.n_oob_eps; rank++) {
-        has_more |= verdicts[rank].has_more != 0;
+        has_more |= outcomes[rank].has_more != 0;
     }
     /* With nothing left to try, teams of ranks that do reach each other can still be made. */
     return covered || !has_more ? UCC_OK : begin_attempt(wireup, true);
@@ -363,7 +363,7 @@ static ucc_status_t allgather_advance(wireup_t *wireup)
 ucc_status_t wireup_advance(wireup_t *wireup)
 {
     static ucc_status_t (*const after[])(wireup_t *) = {after_hello, after_length, after_address,
-                                                        after_verdict};
+                                                        after_outcome};
 
     while (wireup->round != ROUND_NONE) {
         ucc_status_t status = allgather_advance(wireup);

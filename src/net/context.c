@@ -13,8 +13,8 @@
 #define LINK_MOST_NOTICES 16
 #define SWEEP_NS NS_PER_SECOND
 #define UNWATCH_NS (10 * NS_PER_SECOND)
-#define VERDICT_GRACE_NS (200 * NS_PER_MS) /* for what a peer sent before it went */
-#define LINK_TIMEOUT_LEAST 2.0             /* two keep-alives */
+#define FAILURE_GRACE_NS (200 * NS_PER_MS) /* for what a peer sent before it went */
+#define LINK_TIMEOUT_LEAST 2.0             /* two keepalives */
 #define LEAVE_NS NS_PER_SECOND
 #define NAP_NS NS_PER_MS
 #define TICKET_NAP 1
@@ -74,7 +74,7 @@ static void arrivals_destroy(net_context_t *context, tutti_list_t *arrivals)
 
 static void link_unwatch(net_link_t *link)
 {
-    lifeline_drop(&link->lifeline);
+    keepalive_drop(&link->keepalive);
     tutti_list_remove(&link->watched);
 }
 
@@ -92,7 +92,7 @@ void net_link_break(net_link_t *link, const char *reason)
     if (!link->broken) {
         log_debug("the connection to peer %016llx broke: %s", (unsigned long long)link->id, reason);
         link->broken = reason;
-        link_unwatch(link); /* what the lifeline knew is out of date */
+        link_unwatch(link); /* what the keepalive knew is out of date */
     }
 }
 
@@ -171,7 +171,7 @@ void net_receive(net_context_t *context, const void *data, size_t bytes)
         return;
     }
     link->met = true;
-    /* Questions alone must not keep alive a link on which we cannot answer. */
+    /* A link on which we cannot answer must not count as alive because the peer sends notices. */
     link->heard |= !link->broken || packet.header.kind != PACKET_NOTICE;
     link->credit = size_min(link->credit + packet.header.credit, LINK_CREDIT_BYTES);
     arrival_t *notice;
@@ -199,7 +199,7 @@ void net_receive(net_context_t *context, const void *data, size_t bytes)
 static COLD void context_sweep(net_context_t *context, uint64_t now)
 {
     context->swept_at = now;
-    lifeline_sweep(&context->listener);
+    keepalive_sweep(&context->listener);
     tutti_list_for_each_safe(member, &context->watched) {
         net_link_t *link = container_of(member, net_link_t, watched);
         if (now > link->checked_at + UNWATCH_NS) {
@@ -248,12 +248,12 @@ static tutti_peer_health_t link_examine(net_link_t *link, uint64_t now)
     if (tutti_list_is_empty(&link->watched)) {
         tutti_list_append(&context->watched, &link->watched);
     }
-    switch (
-        lifeline_probe(&link->lifeline, &context->listener.address, &link->address.lifeline, now)) {
-    case LIFELINE_REFUSED:
+    switch (keepalive_probe(&link->keepalive, &context->listener.address, &link->address.keepalive,
+                            now)) {
+    case KEEPALIVE_REFUSED:
         return TUTTI_PEER_DEAD;
-    case LIFELINE_SILENT:
-        return now > clock_after(link->lifeline.answered_at, context->link_timeout)
+    case KEEPALIVE_SILENT:
+        return now > clock_after(link->keepalive.answered_at, context->link_timeout)
                    ? TUTTI_PEER_CUT
                    : TUTTI_PEER_ALIVE;
     default:
@@ -276,10 +276,10 @@ tutti_peer_health_t net_check(tutti_tl_endpoint_t *endpoint)
     link->suspected_at = health == TUTTI_PEER_ALIVE ? 0
                          : link->suspected_at       ? link->suspected_at
                                                     : now;
-    if (health == TUTTI_PEER_ALIVE || now - link->suspected_at < VERDICT_GRACE_NS) {
+    if (health == TUTTI_PEER_ALIVE || now - link->suspected_at < FAILURE_GRACE_NS) {
         return TUTTI_PEER_ALIVE;
     }
-    if (health == TUTTI_PEER_DEAD && !link->lifeline.refused) {
+    if (health == TUTTI_PEER_DEAD && !link->keepalive.refused) {
         log_warn("lost the connection to a rank on %s: %s", endpoint->peer->place.host_name,
                  link->broken);
     }
@@ -339,7 +339,7 @@ void net_context_init(net_context_t *context, const tutti_tl_params_t *params)
     context->link_timeout =
         params->link_timeout > LINK_TIMEOUT_LEAST ? params->link_timeout : LINK_TIMEOUT_LEAST;
     context->wake_event = context->listener.fd = -1;
-    context->listener.address.network = lifeline_network(); /* it may dial without listening */
+    context->listener.address.network = keepalive_network(); /* it may dial without listening */
     tutti_list_t *const lists[] = {&context->backlog, &context->streaming, &context->watched,
                                    &context->notices, &context->ops};
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
@@ -355,7 +355,7 @@ ucc_status_t net_context_start(net_context_t *context, const net_setup_t *setup)
     context->setup = *setup;
     context->base.memory_types = setup->gpu.direct ? 1u << UCC_MEMORY_TYPE_CUDA : 0;
     if ((context->wake_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0 ||
-        (context->config->lifeline && !lifeline_listen(setup->interfaces, &context->listener))) {
+        (context->config->keepalive && !keepalive_listen(setup->interfaces, &context->listener))) {
         log_info("cannot open a descriptor: %s", strerror(errno));
         return UCC_ERR_NO_RESOURCE;
     }
@@ -434,7 +434,7 @@ void net_context_cleanup(net_context_t *context)
     }
     arrivals_destroy(context, &context->notices);
     table_clear(&context->rendezvous);
-    lifeline_unlisten(&context->listener);
+    keepalive_unlisten(&context->listener);
     if (context->wake_event >= 0) {
         close(context->wake_event);
     }

@@ -44,8 +44,8 @@ bool net_address_parse(const void *packed, size_t bytes, net_address_t *address)
     net_address_t parsed = {.wire = (const char *)packed + ADDRESS_HEAD_BYTES};
     memcpy(&sum, packed, sizeof sum);
     memcpy(&parsed, (const char *)packed + sizeof sum, ADDRESS_FIELD_BYTES);
-    if (net_address_size(&parsed) != bytes || parsed.lifeline.n_ips > LIFELINE_MAX_IPS ||
-        parsed.lifeline.port > UINT16_MAX || parsed.wire_bytes == 0 ||
+    if (net_address_size(&parsed) != bytes || parsed.keepalive.n_ips > KEEPALIVE_MAX_IPS ||
+        parsed.keepalive.port > UINT16_MAX || parsed.wire_bytes == 0 ||
         parsed.packet_bytes < PACKET_LEAST_BYTES || parsed.packet_bytes > PACKET_MOST_BYTES ||
         sum != checksum_of(packed, bytes)) {
         return false;
@@ -63,10 +63,10 @@ bool packet_parse(const void *data, size_t bytes, packet_t *packet)
     packet->payload = (const char *)data + sizeof packet->header;
     packet->bytes = bytes - sizeof packet->header;
     switch (packet->header.kind) {
-    case PACKET_WHOLE:
+    case PACKET_EAGER:
         return packet->bytes == packet->header.value;
-    case PACKET_OFFER:
-    case PACKET_OFFER_DIRECT:
+    case PACKET_RTS:
+    case PACKET_RTS_DIRECT:
         return packet->bytes <= packet->header.value;
     case PACKET_DATA:
         return packet->header.value <= UINT64_MAX - packet->bytes;

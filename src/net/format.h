@@ -5,19 +5,19 @@
 
 #include <netinet/in.h>
 
-#define LIFELINE_MAX_IPS 6
+#define KEEPALIVE_MAX_IPS 6
 #define PACKET_LEAST_BYTES (4 * KIB)
 #define PACKET_MOST_BYTES (1 * MIB)
 
 typedef struct {
     uint64_t network; /* equal where processes share a loopback interface */
-    uint32_t port;    /* 0 if there is no lifeline */
+    uint32_t port;    /* 0 if there is no keepalive */
     uint32_t n_ips;
-    struct in6_addr ips[LIFELINE_MAX_IPS]; /* IPv4 in its mapped form */
-} lifeline_address_t;
+    struct in6_addr ips[KEEPALIVE_MAX_IPS]; /* IPv4 in its mapped form */
+} keepalive_address_t;
 
 typedef struct {
-    lifeline_address_t lifeline;
+    keepalive_address_t keepalive;
     uint32_t packet_bytes; /* the most payload that its owner can receive at once */
     uint32_t wire_bytes;
     const void *wire; /* the network library's own address */
@@ -29,11 +29,11 @@ void net_address_pack(const net_address_t *address, void *packed);
 bool net_address_parse(const void *packed, size_t bytes, net_address_t *address);
 
 typedef enum {
-    PACKET_WHOLE,        /* a message of `value` bytes, all here */
-    PACKET_OFFER,        /* a message of `value` bytes, whose start may be here */
-    PACKET_OFFER_DIRECT, /* likewise, and the rest should come in pieces */
-    PACKET_CLEAR,        /* the offer has its receive; `tag` is for the pieces, or 0 for packets */
-    PACKET_DATA,         /* part of a cleared message, at offset `value` */
+    PACKET_EAGER,      /* a message of `value` bytes, all here */
+    PACKET_RTS,        /* a message of `value` bytes, whose start may be here */
+    PACKET_RTS_DIRECT, /* likewise, and the rest should come in pieces */
+    PACKET_CTS,        /* the RTS has its receive; `tag` is for the pieces, or 0 for packets */
+    PACKET_DATA,       /* part of a message after its CTS, at offset `value` */
     PACKET_NOTICE,
     PACKET_BYE,
     PACKET_BYE_SEEN,

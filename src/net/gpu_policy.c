@@ -3,13 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-static gpu_verdict_t staged(gpu_direct_setting_t setting, const char *evidence)
+static gpu_decision_t staged(gpu_direct_setting_t setting, const char *evidence)
 {
-    return (gpu_verdict_t){.unmet = setting == GPU_DIRECT_YES, .evidence = evidence};
+    return (gpu_decision_t){.unmet = setting == GPU_DIRECT_YES, .evidence = evidence};
 }
 
-gpu_verdict_t gpu_direct_decide(gpu_direct_setting_t setting, bool network_takes_gpu_memory,
-                                gpu_abilities_t gpu)
+gpu_decision_t gpu_direct_decide(gpu_direct_setting_t setting, bool network_takes_gpu_memory,
+                                 gpu_abilities_t gpu)
 {
     if (setting == GPU_DIRECT_NO) {
         return staged(setting, "UCC_GPU_DIRECT=n");
@@ -23,7 +23,7 @@ gpu_verdict_t gpu_direct_decide(gpu_direct_setting_t setting, bool network_takes
     if (!gpu.rdma && !gpu.dmabuf) {
         return staged(setting, "the GPU has neither GPUDirect RDMA nor dma-buf");
     }
-    return (gpu_verdict_t){
+    return (gpu_decision_t){
         .direct = true,
         .dmabuf = gpu.dmabuf,
         .evidence = gpu.dmabuf ? "the network takes GPU memory, and the GPU has dma-buf"
@@ -44,16 +44,16 @@ static bool is_nonzero_number(const char *text)
     return text && strtol(text, &end, 10) != 0 && end[strspn(end, " \t\r\n")] == '\0';
 }
 
-gpu_verdict_t gpu_aware_decide(gpu_direct_setting_t setting, mpi_evidence_t evidence)
+gpu_decision_t gpu_aware_decide(gpu_direct_setting_t setting, mpi_evidence_t evidence)
 {
     if (setting == GPU_DIRECT_NO) {
         return staged(setting, "UCC_GPU_DIRECT=n");
     }
     if (evidence.compiled_aware && evidence.query_says_aware) {
-        return (gpu_verdict_t){.direct = true, .evidence = "MPIX_Query_cuda_support() says so"};
+        return (gpu_decision_t){.direct = true, .evidence = "MPIX_Query_cuda_support() says so"};
     }
     if (is_nonzero_number(evidence.mpich_support)) {
-        return (gpu_verdict_t){.direct = true, .evidence = "MPICH_GPU_SUPPORT_ENABLED is set"};
+        return (gpu_decision_t){.direct = true, .evidence = "MPICH_GPU_SUPPORT_ENABLED is set"};
     }
     if (evidence.mpich_support) {
         return staged(setting, "MPICH_GPU_SUPPORT_ENABLED is 0 or not a number");
@@ -63,9 +63,9 @@ gpu_verdict_t gpu_aware_decide(gpu_direct_setting_t setting, mpi_evidence_t evid
                                : "neither MPIX_CUDA_AWARE_SUPPORT nor MPICH_GPU_SUPPORT_ENABLED");
 }
 
-gpu_flush_t gpu_flush_decide(bool card_writes_gpu_memory, gpu_abilities_t gpu)
+gpu_flush_t gpu_flush_decide(bool nic_writes_gpu_memory, gpu_abilities_t gpu)
 {
-    if (!card_writes_gpu_memory || gpu.orders_writes) {
+    if (!nic_writes_gpu_memory || gpu.orders_writes) {
         return GPU_FLUSH_NONE;
     }
     return gpu.flush_from_host ? GPU_FLUSH_HOST : GPU_FLUSH_BY_COPY;

@@ -10,10 +10,10 @@ typedef struct {
     bool dmabuf; /* register memory by dma-buf */
     bool unmet;  /* the user demands what cannot be had */
     const char *evidence;
-} gpu_verdict_t;
+} gpu_decision_t;
 
-gpu_verdict_t gpu_direct_decide(gpu_direct_setting_t setting, bool network_takes_gpu_memory,
-                                gpu_abilities_t gpu);
+gpu_decision_t gpu_direct_decide(gpu_direct_setting_t setting, bool network_takes_gpu_memory,
+                                 gpu_abilities_t gpu);
 
 /* Once the real endpoint has been told not to call CUDA itself: the error to give, or NULL. */
 const char *gpu_direct_confirm(bool direct, bool endpoint_agreed);
@@ -24,7 +24,7 @@ typedef struct {
     const char *mpich_support; /* MPICH_GPU_SUPPORT_ENABLED; NULL if unset, or in Open MPI */
 } mpi_evidence_t;
 
-gpu_verdict_t gpu_aware_decide(gpu_direct_setting_t setting, mpi_evidence_t evidence);
+gpu_decision_t gpu_aware_decide(gpu_direct_setting_t setting, mpi_evidence_t evidence);
 
 typedef enum {
     GPU_FLUSH_NONE,
@@ -32,4 +32,4 @@ typedef enum {
     GPU_FLUSH_BY_COPY, /* no such call: the copy that the host then starts orders the writes */
 } gpu_flush_t;
 
-gpu_flush_t gpu_flush_decide(bool card_writes_gpu_memory, gpu_abilities_t gpu);
+gpu_flush_t gpu_flush_decide(bool nic_writes_gpu_memory, gpu_abilities_t gpu);

@@ -36,7 +36,7 @@ bool ops_flush(net_context_t *context);
 void transfers_receive(net_link_t *link, const packet_t *packet);
 /* Takes over an operation that has ended and still serves a transfer. */
 void transfer_op_done(net_op_t *op, bool succeeded);
-/* Starts queued transfers, and sends more of the oldest cleared one. True if there was room. */
+/* Starts queued transfers, and sends more of the oldest with a CTS. True if there was room. */
 bool transfers_stream(net_link_t *link);
 /* By link->health. */
 void transfers_fail(net_link_t *link);

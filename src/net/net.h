@@ -1,6 +1,7 @@
 /*
- * What the network transports share. Flow control, notices and failure detection are
- * here; a transport is a wire that moves this layer's buffers.
+ * What the network transports share. Flow control, notices and failure detection are here. A
+ * transport adds only a wire: the few calls into its network library that move this layer's
+ * buffers.
  *
  * No network library can take back a transfer that has begun, so none ever sees a caller's buffer.
  * Data travels in our packets or, from GPU memory, in pieces held in GPU memory. Cancelling only
@@ -10,7 +11,7 @@
 
 #include "net/devices.h"
 #include "net/gpu_policy.h"
-#include "net/lifeline.h"
+#include "net/keepalive.h"
 #include "utils/table.h"
 
 #define NET_PIECE_BYTES (4 * MIB)
@@ -19,7 +20,7 @@
 typedef struct {
     unsigned gpu_direct; /* a gpu_direct_setting_t */
     unsigned nic_select; /* a nic_select_t */
-    bool lifeline;
+    bool keepalive;
     size_t packet_bytes;
     bool host_pieces;
 } net_config_t;
@@ -54,8 +55,8 @@ typedef struct net_link {
     const char *broken; /* why the wire gave up on it, or NULL */
     bool met, heard, left, said_bye, saw_bye;
     uint64_t checked_at, suspected_at;
-    lifeline_t lifeline;
-    tutti_list_t watched; /* in the context's list while the lifeline is in use */
+    keepalive_t keepalive;
+    tutti_list_t watched; /* in the context's list while the keepalive is in use */
 } net_link_t;
 
 typedef enum { NET_SEND_PACKET, NET_RECV_PACKET, NET_SEND_PIECE, NET_RECV_PIECE } net_action_t;
@@ -112,7 +113,7 @@ typedef struct {
     int wake_fd;            /* readable when there is work after arm; -1 if there is none */
     const char *interfaces; /* those that it uses, as a comma list */
     bool synchronous;       /* a send is done only when the peer has received it */
-    gpu_verdict_t gpu;
+    gpu_decision_t gpu;
     gpu_flush_t flush;
 } net_setup_t;
 
@@ -125,7 +126,7 @@ struct net_context {
     uint64_t id;
     double link_timeout;
     int wake_event;
-    lifeline_listener_t listener;
+    keepalive_listener_t listener;
     uint64_t swept_at;
 
     bool busy;    /* inside the wire, which must not be entered again */
@@ -150,12 +151,12 @@ void net_context_leave(net_context_t *context);
 void net_context_cleanup(net_context_t *context);
 
 /* Logs the decision. An error if UCC_GPU_DIRECT=y cannot be met. */
-ucc_status_t net_gpu_accept(gpu_verdict_t verdict);
-void net_gpu_report(const char *question, gpu_verdict_t verdict, FILE *stream);
+ucc_status_t net_gpu_accept(gpu_decision_t decision);
+void net_gpu_report(const char *question, gpu_decision_t decision, FILE *stream);
 
 /* NULL starts the walk, and ends it. */
 net_link_t *net_link_next(const net_context_t *context, const net_link_t *link);
-/* The reason is a static string. Transfers wait for net_check's verdict. */
+/* The reason is a static string. Transfers wait until net_check fails them. */
 void net_link_break(net_link_t *link, const char *reason);
 
 /* For the wire. `error` is NULL or a static string; a receive has set op->bytes. */

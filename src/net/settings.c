@@ -19,12 +19,12 @@ const tutti_config_field_t net_config_fields[] = {
      .type = TUTTI_CONFIG_CHOICE,
      .offset = offsetof(net_config_t, nic_select),
      .choices = nic_select_choices},
-    {.name = "LIFELINE",
+    {.name = "KEEPALIVE",
      .fallback = "y",
      .doc = "Ask a silent peer's kernel, over TCP, whether the peer is alive. Turn it "
             "off where a firewall blocks connections between hosts.",
      .type = TUTTI_CONFIG_BOOL,
-     .offset = offsetof(net_config_t, lifeline)},
+     .offset = offsetof(net_config_t, keepalive)},
     {.name = "PACKET_SIZE",
      .fallback = "256K",
      .doc = "The most data that is handed to the network at once.",
@@ -41,20 +41,20 @@ const tutti_config_field_t net_config_fields[] = {
     {0},
 };
 
-ucc_status_t net_gpu_accept(gpu_verdict_t verdict)
+ucc_status_t net_gpu_accept(gpu_decision_t decision)
 {
-    if (verdict.unmet) {
-        log_error("UCC_GPU_DIRECT=y cannot be met: %s", verdict.evidence);
+    if (decision.unmet) {
+        log_error("UCC_GPU_DIRECT=y cannot be met: %s", decision.evidence);
         return UCC_ERR_NOT_SUPPORTED;
     }
-    log_info("GPU memory is %s: %s", verdict.direct ? "direct" : "staged", verdict.evidence);
+    log_info("GPU memory is %s: %s", decision.direct ? "direct" : "staged", decision.evidence);
     return UCC_OK;
 }
 
-void net_gpu_report(const char *question, gpu_verdict_t verdict, FILE *stream)
+void net_gpu_report(const char *question, gpu_decision_t decision, FILE *stream)
 {
-    fprintf(stream, "%s: %s (%s)\n", question, verdict.direct ? "yes" : "no", verdict.evidence);
-    if (verdict.unmet) {
+    fprintf(stream, "%s: %s (%s)\n", question, decision.direct ? "yes" : "no", decision.evidence);
+    if (decision.unmet) {
         fprintf(stream, "UCC_GPU_DIRECT=y cannot be met\n");
     }
 }

@@ -1,8 +1,10 @@
 /*
- * Tagged messages over packets. A message that fits one packet goes at once while the peer's credit
- * lasts. Any other is offered, and streamed when its receive has cleared it. So a slow peer holds
- * up transfers but never makes a queue grow. Credit returns only on packets that are sent anyway:
- * one sent to a peer that has finished and closed its socket would reset data still in flight.
+ * Tagged messages over packets. An eager message fits one packet, and goes at once while the peer's
+ * credit lasts. Any other goes by rendezvous: the sender announces it with an RTS (ready to send),
+ * the receiver answers with a CTS (clear to send) when a receive matches, and the data follows. So
+ * a slow peer holds up transfers but never makes a queue grow. Credit returns only on packets that
+ * are sent anyway: one sent to a peer that has finished and closed its socket would reset data
+ * still in flight.
  */
 #include "net/internal.h"
 #include "plugin/mc.h"
@@ -10,7 +12,7 @@
 #include <string.h>
 
 #define PACKET_OVERHEAD_CREDIT 256
-#define OFFER_PAYLOAD_BYTES (32 * KIB) /* keeps the wire busy until the clearance is back */
+#define RTS_PAYLOAD_BYTES (32 * KIB) /* keeps the wire busy until the CTS is back */
 #define DIRECT_LEAST_BYTES (8 * KIB)
 #define STREAM_WINDOW 4
 #define LINK_MOST_OPS 64 /* beyond these, transfers wait for the wire without a buffer */
@@ -21,10 +23,10 @@ typedef struct {
     uint32_t sequence;
     uint16_t n_ops;
     enum { ROLE_POSTED, ROLE_RECEIVE, ROLE_SEND } role;
-    bool uncleared; /* its clearance has yet to come, or to be sent */
-    bool named;     /* it is in the context's table */
-    bool direct;    /* its sender asked for pieces */
-    bool stalled;   /* the wire lost part of it */
+    bool cts_pending; /* its CTS has yet to come, or to be sent */
+    bool named;       /* it is in the context's table */
+    bool direct;      /* its sender asked for pieces */
+    bool stalled;     /* the wire lost part of it */
 } __attribute__((may_alias)) state_t;
 
 _Static_assert(sizeof(state_t) <= sizeof((tutti_transfer_t){0}.state),
@@ -55,7 +57,7 @@ static void rendezvous_begin(tutti_transfer_t *transfer, uint32_t sequence)
 {
     state_t *state = state_of(transfer);
     state->sequence = sequence;
-    state->uncleared = state->named = true;
+    state->cts_pending = state->named = true;
     table_insert(&link_of(transfer)->context->rendezvous, &transfer->entry,
                  rendezvous_key(link_of(transfer), sequence, state->role == ROLE_SEND));
 }
@@ -85,7 +87,7 @@ static void link_wants_turn(net_link_t *link)
     }
 }
 
-static void op_forsake(net_op_t *op)
+static void op_detach(net_op_t *op)
 {
     op->transfer = NULL;
     if (op->action != NET_RECV_PIECE) {
@@ -112,7 +114,7 @@ void net_cancel(tutti_transfer_t *transfer)
         }
         if (op->transfer == transfer) {
             state->n_ops--;
-            op_forsake(op);
+            op_detach(op);
         }
     }
 }
@@ -209,24 +211,24 @@ static size_t link_packet_bytes(const net_link_t *link)
     return size_min(link->context->setup.packet_bytes, link->address.packet_bytes);
 }
 
-/* An empty offer is free, so that there is always a way to send. */
+/* An empty RTS is free, so that there is always a way to send. */
 static uint32_t packet_cost(packet_kind_t kind, size_t bytes)
 {
-    return kind == PACKET_WHOLE || bytes > 0 ? bytes + PACKET_OVERHEAD_CREDIT : 0;
+    return kind == PACKET_EAGER || bytes > 0 ? bytes + PACKET_OVERHEAD_CREDIT : 0;
 }
 
 static void send_begin(tutti_transfer_t *transfer)
 {
     net_link_t *link = link_of(transfer);
     size_t bytes = transfer->bytes, most = link_packet_bytes(link);
-    packet_kind_t kind = PACKET_WHOLE;
+    packet_kind_t kind = PACKET_EAGER;
     if (bytes >= DIRECT_LEAST_BYTES &&
         (!tutti_memory_is_host(transfer->memory) || link->context->config->host_pieces)) {
-        kind = PACKET_OFFER_DIRECT;
+        kind = PACKET_RTS_DIRECT;
         bytes = 0;
     } else if (bytes > most || packet_cost(kind, bytes) > link->credit) {
-        kind = PACKET_OFFER;
-        bytes = size_min(bytes, size_min(most, OFFER_PAYLOAD_BYTES));
+        kind = PACKET_RTS;
+        bytes = size_min(bytes, size_min(most, RTS_PAYLOAD_BYTES));
         bytes = packet_cost(kind, bytes) <= link->credit ? bytes : 0;
     }
     net_op_t *op = send_fill(transfer, bytes);
@@ -234,7 +236,7 @@ static void send_begin(tutti_transfer_t *transfer)
         return;
     }
     uint32_t sequence = link->next_sent++;
-    if (kind != PACKET_WHOLE) {
+    if (kind != PACKET_EAGER) {
         rendezvous_begin(transfer, sequence);
     }
     link->credit -= packet_cost(kind, bytes);
@@ -250,20 +252,20 @@ static void send_begin(tutti_transfer_t *transfer)
 static void transfer_try_complete(tutti_transfer_t *transfer)
 {
     const state_t *state = state_of(transfer);
-    if (state->n_ops == 0 && state->done == transfer->bytes && !state->uncleared &&
+    if (state->n_ops == 0 && state->done == transfer->bytes && !state->cts_pending &&
         !state->stalled) {
         transfer_complete(transfer);
     }
 }
 
-static void send_cleared(net_link_t *link, const packet_header_t *header)
+static void cts_receive(net_link_t *link, const packet_header_t *header)
 {
     tutti_transfer_t *transfer = rendezvous_find(link, header->sequence, true);
-    if (!transfer || !state_of(transfer)->uncleared) {
+    if (!transfer || !state_of(transfer)->cts_pending) {
         return;
     }
     state_t *state = state_of(transfer);
-    state->uncleared = false;
+    state->cts_pending = false;
     state->piece_tag = header->tag;
     if (state->done == transfer->bytes) {
         transfer_try_complete(transfer);
@@ -380,7 +382,7 @@ static void recv_store(tutti_transfer_t *transfer, size_t offset, const packet_t
     }
 }
 
-static void recv_clear(tutti_transfer_t *transfer)
+static void recv_send_cts(tutti_transfer_t *transfer)
 {
     state_t *state = state_of(transfer);
     net_op_t *op = op_get_packet(link_of(transfer), 0);
@@ -388,12 +390,12 @@ static void recv_clear(tutti_transfer_t *transfer)
         transfer_fail(transfer, UCC_ERR_NO_MEMORY, "no memory for a network buffer");
         return;
     }
-    /* The sender needs the clearance even if all the data is here. */
+    /* The sender needs the CTS even if all the data is here. */
     if (state->done == transfer->bytes) {
         transfer_adopt(transfer, op);
     }
-    state->uncleared = false;
-    op_send_packet(op, (packet_header_t){.kind = PACKET_CLEAR,
+    state->cts_pending = false;
+    op_send_packet(op, (packet_header_t){.kind = PACKET_CTS,
                                          .tag = state->direct ? recv_start_pieces(transfer) : 0,
                                          .sequence = state->sequence});
 }
@@ -405,7 +407,7 @@ static bool link_start_queued(net_link_t *link)
     for (; !tutti_list_is_empty(&link->queued) && link->n_ops < LINK_MOST_OPS; moved = true) {
         tutti_transfer_t *transfer = container_of(link->queued.next, tutti_transfer_t, link);
         transfer_move(transfer, &link->waiting);
-        (state_of(transfer)->role == ROLE_SEND ? send_begin : recv_clear)(transfer);
+        (state_of(transfer)->role == ROLE_SEND ? send_begin : recv_send_cts)(transfer);
     }
     return moved;
 }
@@ -448,8 +450,8 @@ static void recv_match(tutti_transfer_t *transfer, const packet_t *packet)
 {
     const packet_header_t *header = &packet->header;
     *state_of(transfer) = (state_t){
-        .role = ROLE_RECEIVE, .direct = header->kind == PACKET_OFFER_DIRECT && packet->bytes == 0};
-    if (header->kind != PACKET_WHOLE) {
+        .role = ROLE_RECEIVE, .direct = header->kind == PACKET_RTS_DIRECT && packet->bytes == 0};
+    if (header->kind != PACKET_EAGER) {
         rendezvous_begin(transfer, header->sequence);
     }
     recv_store(transfer, 0, packet);
@@ -543,8 +545,8 @@ static void data_receive(net_link_t *link, const packet_t *packet)
 
 void transfers_receive(net_link_t *link, const packet_t *packet)
 {
-    if (packet->header.kind == PACKET_CLEAR) {
-        send_cleared(link, &packet->header);
+    if (packet->header.kind == PACKET_CTS) {
+        cts_receive(link, &packet->header);
     } else if (packet->header.kind == PACKET_DATA) {
         data_receive(link, packet);
     } else {

@@ -27,7 +27,7 @@ enum {
 };
 
 typedef struct {
-    const char *name;     /* without prefix or component: "CELL_SIZE" */
+    const char *name;     /* without prefix or component: "BOUNCE_SIZE" */
     const char *fallback; /* the default, as a user would write it */
     const char *doc;
     tutti_config_type_t type;

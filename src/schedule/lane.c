@@ -176,24 +176,24 @@ static NOINLINE ucc_status_t reduce_on_device(lane_t *lane, const step_t *operan
                                               const void **sources, tutti_mc_reduce_t *work)
 {
     const executor_t *run = lane->run;
-    char *stand_in = lane->scratch + run->shape.n_scratch * lane->pitch;
+    char *staged = lane->scratch + run->shape.n_scratch * lane->pitch;
     size_t bytes = work->count * run->coll->element_size;
     ucc_status_t status = UCC_OK;
     for (unsigned i = 0; i < work->n_sources && status == UCC_OK; i++) {
         if (!tutti_memory_equal(span_memory(lane, &operands[i].span), run->memory)) {
-            status = mover_copy_device(&lane->mover, stand_in, sources[i], bytes);
-            sources[i] = stand_in;
+            status = mover_copy_device(&lane->mover, staged, sources[i], bytes);
+            sources[i] = staged;
         }
     }
     void *result = work->dst;
     if (!tutti_memory_equal(span_memory(lane, &operands[work->n_sources].span), run->memory)) {
-        work->dst = stand_in;
+        work->dst = staged;
     }
     if (status == UCC_OK) {
         status = mover_reduce(&lane->mover, work);
     }
     if (status == UCC_OK && work->dst != result) {
-        status = mover_copy_device(&lane->mover, result, stand_in, bytes);
+        status = mover_copy_device(&lane->mover, result, staged, bytes);
     }
     return status;
 }

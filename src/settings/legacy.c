@@ -1,4 +1,4 @@
-/* Variables of UCC and of its clients, which existing job scripts set. Some have a counterpart. */
+/* Variables that existing job scripts set: UCC's, its clients', and our own earlier names. */
 #include "settings/store.h"
 #include "utils/ascii.h"
 
@@ -175,6 +175,23 @@ void legacy_suggest(nearest_t *nearest)
         char key[SETTING_NAME_BYTES];
         for (const char *rest = legacy[i].keys; legacy[i].map && next_key(&rest, key);) {
             settings_suggest(nearest, *legacy[i].component ? legacy[i].component : NULL, key);
+        }
+    }
+}
+
+void legacy_rename(char name[SETTING_NAME_BYTES])
+{
+    static const char *const renamed[][2] = {
+        {"CELL_SIZE", "BOUNCE_SIZE"},
+        {"TL_SHM_CELL_SIZE", "TL_SHM_BOUNCE_SIZE"},
+        {"LIFELINE", "KEEPALIVE"},
+        {"TL_MPI_LIFELINE", "TL_MPI_KEEPALIVE"},
+        {"TL_OFI_LIFELINE", "TL_OFI_KEEPALIVE"},
+        {"TL_UCP_LIFELINE", "TL_UCP_KEEPALIVE"},
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(renamed); i++) {
+        if (strcmp(name, renamed[i][0]) == 0) {
+            snprintf(name, SETTING_NAME_BYTES, "%s", renamed[i][1]);
         }
     }
 }

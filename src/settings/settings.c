@@ -34,6 +34,7 @@ ucc_status_t settings_add(settings_t *settings, origin_t origin, const char *nam
     for (int i = 0; i < name_length; i++) {
         entry->name[i] = ascii_upper(name[i]);
     }
+    legacy_rename(entry->name);
     memcpy(entry->value, value, length);
     tutti_list_append(&settings->entries, &entry->link);
     settings->n_entries++;

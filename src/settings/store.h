@@ -75,7 +75,7 @@ const tutti_config_field_t *settings_find_field(const plugin_t *plugin, const ch
 /* TLS and TUNE, which need no plug-in to be understood. */
 const tutti_config_field_t *settings_common_field(const char *key);
 bool settings_field_is_common(const plugin_t *plugin, unsigned index);
-/* "TL_SHM_CELL_SIZE", of a component's name or NULL. Returns `name`. */
+/* "TL_SHM_BOUNCE_SIZE", of a component's name or NULL. Returns `name`. */
 char *settings_full_name(const char *component, const char *key, char name[SETTING_NAME_BYTES]);
 
 /* resolve.c */
@@ -105,3 +105,5 @@ const char *known_component(unsigned index);
 ucc_status_t legacy_accept(settings_t *settings, const entry_t *entry, const char *component,
                            const char *key, problem_t *problem);
 void legacy_suggest(nearest_t *nearest);
+/* Replaces the earlier name of one of our own settings by its present one. */
+void legacy_rename(char name[SETTING_NAME_BYTES]);

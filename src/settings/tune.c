@@ -301,28 +301,28 @@ static bool ranges_contain(const ranges_t *ranges, size_t value, size_t *until)
     return found;
 }
 
-tune_verdict_t tune_evaluate(const tune_t *tune, const tune_query_t *query)
+tune_result_t tune_evaluate(const tune_t *tune, const tune_query_t *query)
 {
-    tune_verdict_t verdict = {.until = SIZE_MAX};
+    tune_result_t result = {.until = SIZE_MAX};
     for (unsigned i = 0; tune && i < tune->n_rules; i++) {
         const rule_t *rule = &tune->rules[i];
         size_t unused = SIZE_MAX;
         if (!tutti_coll_kind_in(query->kind, rule->kinds) ||
             !(rule->memory_types >> query->memory_type & 1) ||
             !ranges_contain(&rule->team_sizes, query->team_size, &unused) ||
-            !ranges_contain(&rule->sizes, query->bytes, &verdict.until)) {
+            !ranges_contain(&rule->sizes, query->bytes, &result.until)) {
             continue;
         }
         if (rule->has_score) {
-            verdict.has_score = true;
-            verdict.score = rule->score;
+            result.has_score = true;
+            result.score = rule->score;
         }
         if (rule->algorithms[query->kind]) {
-            verdict.algorithm = rule->algorithms[query->kind];
-            verdict.one_sided = rule->one_sided && query->kind == TUTTI_COLL_ALLTOALLV;
+            result.algorithm = rule->algorithms[query->kind];
+            result.one_sided = rule->one_sided && query->kind == TUTTI_COLL_ALLTOALLV;
         }
     }
-    return verdict;
+    return result;
 }
 
 static uint64_t ranges_hash(const ranges_t *ranges, size_t infinity)

@@ -23,11 +23,11 @@ typedef struct {
     const char
         *algorithm; /* a tutti_method_t name, with UCC's names and indices resolved; or NULL */
     bool one_sided; /* that was UCC's one-sided alltoallv, by name or index */
-    size_t until;   /* the verdict holds for sizes from the query's up to, not with, this */
-} tune_verdict_t;
+    size_t until;   /* the result holds for sizes from the query's up to, not with, this */
+} tune_result_t;
 
 /* Of the rules that match, later ones override earlier ones. `tune` may be NULL. */
-tune_verdict_t tune_evaluate(const tune_t *tune, const tune_query_t *query);
+tune_result_t tune_evaluate(const tune_t *tune, const tune_query_t *query);
 
 /*
  * Whether tl/ucp's rules, even where there is no tl/ucp, ask for the one-sided alltoallv. In UCC

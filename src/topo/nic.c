@@ -42,10 +42,10 @@ typedef struct {
     int chosen;
 } user_t;
 
-/* The devices in the running. */
+/* The devices to choose from. */
 typedef struct {
     const nic_list_t *list;
-    bool rival[NIC_MAX];
+    bool candidate[NIC_MAX];
     struct hwloc_topology *topology; /* NULL without PCI data */
     struct hwloc_obj *pci[NIC_MAX];
     struct hwloc_obj *gpus[GPU_MAX];
@@ -259,7 +259,7 @@ static uint64_t nic_merit(const machine_t *machine, unsigned index)
     return nic->rdma ? UINT64_MAX : machine->pci[index] ? (uint64_t)nic->speed + 1 : 0;
 }
 
-static unsigned machine_enter_rivals(machine_t *machine, const nic_list_t *list)
+static unsigned machine_find_candidates(machine_t *machine, const nic_list_t *list)
 {
     machine->list = list;
     machine_locate_nics(machine);
@@ -267,12 +267,12 @@ static unsigned machine_enter_rivals(machine_t *machine, const nic_list_t *list)
     for (unsigned i = 0; i < list->count; i++) {
         best = nic_merit(machine, i) > best ? nic_merit(machine, i) : best;
     }
-    unsigned n_rivals = 0;
+    unsigned n_candidates = 0;
     for (unsigned i = 0; i < list->count; i++) {
-        machine->rival[i] = nic_merit(machine, i) == best;
-        n_rivals += machine->rival[i];
+        machine->candidate[i] = nic_merit(machine, i) == best;
+        n_candidates += machine->candidate[i];
     }
-    return n_rivals;
+    return n_candidates;
 }
 
 static void user_init(const machine_t *machine, const nic_users_t *ranks, unsigned rank,
@@ -285,12 +285,12 @@ static void user_init(const machine_t *machine, const nic_users_t *ranks, unsign
     *user = (user_t){.rank = rank, .distance = UINT_MAX};
     user->gpu = machine_measure(machine, ranks->select, ranks->places[rank], rank, distances);
     for (unsigned i = 0; i < count; i++) {
-        if (machine->rival[i] && distances[i] < user->distance) {
+        if (machine->candidate[i] && distances[i] < user->distance) {
             user->distance = distances[i];
         }
     }
     for (unsigned i = 0; i < count; i++) {
-        user->nearest[i] = machine->rival[i] && distances[i] == user->distance;
+        user->nearest[i] = machine->candidate[i] && distances[i] == user->distance;
         user->n_nearest += user->nearest[i];
     }
 }
@@ -329,8 +329,8 @@ static void machine_choose(machine_t *machine, const nic_list_t *offered, const 
                            nic_choice_t *choice)
 {
     *choice = (nic_choice_t){.index = -1, .reason = "no RDMA or PCI network device"};
-    choice->n_rivals = machine_enter_rivals(machine, offered);
-    user_t *users = choice->n_rivals ? calloc(ranks->size, sizeof *users) : NULL;
+    choice->n_candidates = machine_find_candidates(machine, offered);
+    user_t *users = choice->n_candidates ? calloc(ranks->size, sizeof *users) : NULL;
     if (!users) {
         return;
     }

@@ -30,8 +30,8 @@ typedef struct {
 } nic_users_t;
 
 typedef struct {
-    int index;         /* into the list, or -1 if nothing speaks for any device */
-    unsigned n_rivals; /* how many devices were in the running */
+    int index;             /* into the list, or -1 if there is no reason to prefer any */
+    unsigned n_candidates; /* how many devices were considered */
     char reason[128];
 } nic_choice_t;
 

@@ -1,6 +1,7 @@
 /*
- * Collectives on datatypes that are not contiguous. Each such buffer gets a stand-in that holds its
- * stream of packed bytes, at the same element positions, and the collective runs on those.
+ * Collectives on datatypes that are not contiguous. Each such buffer gets a staging buffer that
+ * holds its stream of packed bytes, at the same element positions, and the collective runs on
+ * those.
  */
 #include "core/generic.h"
 #include "health/failure.h"
@@ -16,17 +17,17 @@ enum {
 };
 
 typedef struct {
-    const ucc_dt_generic_t *type; /* NULL if the side needs no stand-in */
+    const ucc_dt_generic_t *type; /* NULL if the side needs no staging buffer */
     void *buffer;
     size_t count; /* elements from the buffer's start to the end of the last block */
     char *packed;
     size_t bytes;
-    ucc_datatype_t packed_type; /* predefined unless it is this stand-in's own */
-} stand_in_t;
+    ucc_datatype_t packed_type; /* predefined unless it is this staging buffer's own */
+} packed_side_t;
 
 typedef struct {
     wrapper_t wrapper;
-    stand_in_t sides[SIDES];
+    packed_side_t sides[SIDES];
 } packing_t;
 
 static const char *const side_names[SIDES] = {"src", "dst"};
@@ -38,7 +39,7 @@ static packing_t *packing_of(tutti_task_t *task)
 
 /* ---- Running ---- */
 
-static void *start_stream(const stand_in_t *side, bool packs)
+static void *start_stream(const packed_side_t *side, bool packs)
 {
     const ucc_dt_generic_t *type = side->type;
 
@@ -46,7 +47,7 @@ static void *start_stream(const stand_in_t *side, bool packs)
                  : type->ops.start_unpack(type->context, side->buffer, side->count);
 }
 
-static ucc_status_t pack_range(tutti_task_t *task, const stand_in_t *side, void *state,
+static ucc_status_t pack_range(tutti_task_t *task, const packed_side_t *side, void *state,
                                tutti_block_t range)
 {
     while (range.bytes > 0) {
@@ -62,7 +63,7 @@ static ucc_status_t pack_range(tutti_task_t *task, const stand_in_t *side, void 
     return UCC_OK;
 }
 
-static ucc_status_t unpack_range(tutti_task_t *task, const stand_in_t *side, void *state,
+static ucc_status_t unpack_range(tutti_task_t *task, const packed_side_t *side, void *state,
                                  tutti_block_t range)
 {
     ucc_status_t status =
@@ -75,10 +76,11 @@ static ucc_status_t unpack_range(tutti_task_t *task, const stand_in_t *side, voi
                            "the datatype's unpack failed: %s", ucc_status_string(status));
 }
 
-/* In place, a collective's src may lie in the stand-in for dst, or the other way round. */
-static const stand_in_t *find_stand_in(const packing_t *packing, const tutti_coll_buffer_t *buffer)
+/* In place, a collective's src may lie in the staging buffer for dst, or the other way round. */
+static const packed_side_t *find_packed_side(const packing_t *packing,
+                                             const tutti_coll_buffer_t *buffer)
 {
-    for (const stand_in_t *side = packing->sides; side < packing->sides + SIDES; side++) {
+    for (const packed_side_t *side = packing->sides; side < packing->sides + SIDES; side++) {
         if ((uintptr_t)buffer->base - (uintptr_t)side->packed < side->bytes) {
             return side;
         }
@@ -91,7 +93,7 @@ static ucc_status_t convert(tutti_task_t *task, bool packs)
 {
     const tutti_coll_t *coll = &task->coll;
     const tutti_coll_buffer_t *buffer = packs ? &coll->src : &coll->dst;
-    const stand_in_t *side = find_stand_in(packing_of(task), buffer);
+    const packed_side_t *side = find_packed_side(packing_of(task), buffer);
     ucc_status_t status = UCC_OK;
 
     if (!side || (coll->kind == TUTTI_COLL_BCAST && packs != (coll->rank == coll->root)) ||
@@ -134,7 +136,7 @@ static void packing_release(tutti_task_t *task)
 {
     packing_t *packing = packing_of(task);
 
-    for (stand_in_t *side = packing->sides; side < packing->sides + SIDES; side++) {
+    for (packed_side_t *side = packing->sides; side < packing->sides + SIDES; side++) {
         scratch_put(&task->group->context->scratch, side->packed, side->bytes);
         ucc_dt_destroy(side->packed_type);
     }
@@ -183,9 +185,9 @@ static size_t vector_span(const tutti_coll_t *coll, uint64_t flags,
 }
 
 /* Asks the datatype how long the side is when packed, and gives it that much memory. */
-static ucc_status_t allocate_stand_in(tutti_task_t *task, const ucc_coll_args_t *args, int index)
+static ucc_status_t allocate_packed_side(tutti_task_t *task, const ucc_coll_args_t *args, int index)
 {
-    stand_in_t *side = &packing_of(task)->sides[index];
+    packed_side_t *side = &packing_of(task)->sides[index];
 
     if (side->count > PTRDIFF_MAX) {
         return args_refuse(UCC_ERR_INVALID_PARAM, args, "%s has more elements than memory can hold",
@@ -211,7 +213,7 @@ static ucc_status_t allocate_stand_in(tutti_task_t *task, const ucc_coll_args_t 
 static ucc_status_t choose_packed_type(tutti_task_t *task, const ucc_coll_args_t *args, int index,
                                        ucc_datatype_t *datatype)
 {
-    stand_in_t *sides = packing_of(task)->sides, *side = &sides[index];
+    packed_side_t *sides = packing_of(task)->sides, *side = &sides[index];
     size_t size = side->count ? side->bytes / side->count : 1;
 
     if (size == 0 || size * side->count != side->bytes) {
@@ -232,11 +234,11 @@ static ucc_status_t choose_packed_type(tutti_task_t *task, const ucc_coll_args_t
     return UCC_OK;
 }
 
-/* Changes one side of the arguments to describe its stand-in, if it needs one. */
+/* Changes one side of the arguments to describe its staging buffer, if it needs one. */
 static ucc_status_t substitute(tutti_task_t *task, ucc_coll_args_t *args, int index)
 {
     const tutti_coll_t *coll = &task->coll;
-    stand_in_t *side = &packing_of(task)->sides[index];
+    packed_side_t *side = &packing_of(task)->sides[index];
     ucc_coll_buffer_info_t *info = index == SRC ? &args->src.info : &args->dst.info;
     ucc_coll_buffer_info_v_t *info_v = index == SRC ? &args->src.info_v : &args->dst.info_v;
     bool vector = tutti_coll_kind_in(coll->kind, index == SRC ? VECTOR_SRC : VECTOR_DST);
@@ -250,7 +252,7 @@ static ucc_status_t substitute(tutti_task_t *task, ucc_coll_args_t *args, int in
     side->type = generic_of(*datatype);
     side->buffer = info->buffer;
     side->count = vector ? vector_span(coll, args_flags(args), info_v) : info->count;
-    ucc_status_t status = allocate_stand_in(task, args, index);
+    ucc_status_t status = allocate_packed_side(task, args, index);
     if (status != UCC_OK) {
         return status;
     }

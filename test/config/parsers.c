@@ -80,19 +80,19 @@ static ucc_status_t parse(const char *name, const char *text, tune_t **tune, pro
 }
 
 /* "score algorithm until", for an allreduce of 4 KiB in host memory on 8 ranks. */
-static const char *verdict_of(const char *component, const char *text)
+static const char *result_of(const char *component, const char *text)
 {
     tune_t *tune;
     problem_t problem;
     CHECKF(parse(component, text, &tune, &problem) == UCC_OK, "%s", problem.text);
-    tune_verdict_t verdict =
+    tune_result_t result =
         tune_evaluate(tune, &(tune_query_t){TUTTI_COLL_ALLREDUCE, UCC_MEMORY_TYPE_HOST, 8, 4096});
     free(tune);
-    return test_format("%s %s %zd", verdict.has_score ? test_format("%d", (int)verdict.score) : "-",
-                       verdict.algorithm ? verdict.algorithm : "-", verdict.until);
+    return test_format("%s %s %zd", result.has_score ? test_format("%d", (int)result.score) : "-",
+                       result.algorithm ? result.algorithm : "-", result.until);
 }
 
-TEST(tune, verdicts)
+TEST(tune, results)
 {
     static const char *const cases[][2] = {
         {"", "- - -1"},
@@ -116,17 +116,17 @@ TEST(tune, verdicts)
         {"allreduce:@2", "- novel -1"},
     };
     for (size_t i = 0; i < TEST_LENGTH(cases); i++) {
-        CHECK_STREQ(verdict_of("tl/new", cases[i][0]), cases[i][1]);
+        CHECK_STREQ(result_of("tl/new", cases[i][0]), cases[i][1]);
     }
 }
 
 TEST(tune, uccs_names_and_indices)
 {
-    CHECK_STREQ(verdict_of("tl/ucp", "allreduce:@0"), "- knomial -1");
-    CHECK_STREQ(verdict_of("tl/ucp", "allreduce:@4"), "- ring -1");
-    CHECK_STREQ(verdict_of("tl/ucp", "allreduce:@5"), "- novel -1");
-    CHECK_STREQ(verdict_of("tl/new", "allreduce:@sliding_window"), "- ring -1");
-    CHECK_STREQ(verdict_of("tl/cuda", "allreduce:@nvls:9"), "9 - -1");
+    CHECK_STREQ(result_of("tl/ucp", "allreduce:@0"), "- knomial -1");
+    CHECK_STREQ(result_of("tl/ucp", "allreduce:@4"), "- ring -1");
+    CHECK_STREQ(result_of("tl/ucp", "allreduce:@5"), "- novel -1");
+    CHECK_STREQ(result_of("tl/new", "allreduce:@sliding_window"), "- ring -1");
+    CHECK_STREQ(result_of("tl/cuda", "allreduce:@nvls:9"), "9 - -1");
 }
 
 TEST(tune, one_sided_is_told_from_pairwise)

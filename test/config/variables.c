@@ -204,6 +204,43 @@ TEST(variables, an_old_job_script_is_quiet)
     CHECK_SETTING(text, "UCC_CL_HIER_STAGE_SIZE=2M");
 }
 
+TEST(variables, renamed_ones_keep_their_old_names)
+{
+    SET("UCC_TL_SHM_CELL_SIZE", "32K");
+    CHECK_SETTING(printed(NULL), "UCC_TL_SHM_BOUNCE_SIZE=32K");
+    SET("OMPI_UCC_CELL_SIZE", "64K");
+    CHECK_SETTING(printed("OMPI"), "UCC_TL_SHM_BOUNCE_SIZE=64K");
+
+    ucc_lib_h lib = test_lib_create(UCC_THREAD_SINGLE);
+    ucc_context_config_h config;
+    CHECK_OK(ucc_context_config_read(lib, NULL, &config));
+    CHECK_OK(ucc_context_config_modify(config, "tl/shm", "CELL_SIZE", "128K"));
+    CHECK_SETTING(printed_context(config, UCC_CONFIG_PRINT_CONFIG), "UCC_TL_SHM_BOUNCE_SIZE=128K");
+    ucc_context_config_release(config);
+    CHECK_OK(ucc_finalize(lib));
+    CHECK_STREQ(test_stderr(), "");
+}
+
+#if HAVE_INIH
+TEST(variables, keepalive_keeps_its_old_name_in_a_file)
+{
+    static const char *const transports[] = {"MPI", "OFI", "UCP"};
+    const char *defaults = printed(NULL);
+    SET("UCC_CONFIG_FILE", "ucc.conf");
+    for (size_t i = 0; i < TEST_LENGTH(transports); i++) {
+        if (!strstr(defaults, test_format("UCC_TL_%s_KEEPALIVE=y", transports[i]))) {
+            continue; /* not built */
+        }
+        const char *off = test_format("\nUCC_TL_%s_KEEPALIVE=n\n", transports[i]);
+        test_write_file("ucc.conf", "UCC_LIFELINE=n\n");
+        CHECK_CONTAINS(printed(NULL), off);
+        test_write_file("ucc.conf", test_format("UCC_TL_%s_LIFELINE=n\n", transports[i]));
+        CHECK_CONTAINS(printed(NULL), off);
+    }
+    CHECK_STREQ(test_stderr(), "");
+}
+#endif
+
 TEST(variables, limits)
 {
     ucc_lib_config_h config;

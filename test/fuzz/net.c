@@ -13,7 +13,7 @@ static void check_address(const uint8_t *data, size_t size)
     net_address_t address;
     if (net_address_parse(data, size, &address)) {
         assert((const uint8_t *)address.wire + address.wire_bytes == data + size);
-        assert(address.lifeline.n_ips <= LIFELINE_MAX_IPS);
+        assert(address.keepalive.n_ips <= KEEPALIVE_MAX_IPS);
         assert(address.packet_bytes >= PACKET_LEAST_BYTES);
         assert(address.packet_bytes <= PACKET_MOST_BYTES);
     }
@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (packet_parse(data, size, &packet)) {
         assert((const uint8_t *)packet.payload + packet.bytes == data + size);
         assert(packet.header.kind < PACKET_KINDS);
-        assert(packet.header.kind > PACKET_OFFER_DIRECT || packet.bytes <= packet.header.value);
+        assert(packet.header.kind > PACKET_RTS_DIRECT || packet.bytes <= packet.header.value);
     }
     char *text = strndup((const char *)data, size);
     if (text && nic_is_named(text, "eth0")) {

@@ -1,4 +1,4 @@
-/* Fuzzes the TUNE parser: a verdict must hold up to the size that it claims to. */
+/* Fuzzes the TUNE parser: a result must hold up to the size that it claims to. */
 // sources: src/settings/tune.c src/settings/tune_names.c src/utils/names.c
 // sources: src/utils/config_value.c src/utils/config_problem.c
 // seeds: allreduce:0-4k:@0#allreduce:4k-inf:@sra_knomial bcast,reduce:cuda,host:[2,8-inf]:inf#0
@@ -15,13 +15,13 @@ static const tutti_method_t *method_at(unsigned index)
     return index < ARRAY_LENGTH(methods) ? &methods[index] : NULL;
 }
 
-static void check_verdicts(const tune_t *tune, tune_query_t query)
+static void check_results(const tune_t *tune, tune_query_t query)
 {
     while (query.bytes < SIZE_MAX) {
-        tune_verdict_t first = tune_evaluate(tune, &query);
+        tune_result_t first = tune_evaluate(tune, &query);
         assert(first.until > query.bytes);
         query.bytes = first.until - 1;
-        tune_verdict_t last = tune_evaluate(tune, &query);
+        tune_result_t last = tune_evaluate(tune, &query);
         assert(last.has_score == first.has_score && last.score == first.score);
         assert(last.algorithm == first.algorithm);
         query.bytes = first.until;
@@ -39,7 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(problem.text[0]);
     }
     tune_hash(tune);
-    check_verdicts(tune, (tune_query_t){.kind = TUTTI_COLL_ALLREDUCE, .team_size = 2});
+    check_results(tune, (tune_query_t){.kind = TUTTI_COLL_ALLREDUCE, .team_size = 2});
     free(tune);
     free(text);
     return 0;

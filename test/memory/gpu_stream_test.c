@@ -93,7 +93,8 @@ static void bench_close(const bench_t *bench)
     CHECK_OK(ucc_ee_destroy(bench->lane.engine));
 }
 
-/* Still more than an engine or a board takes at once, where the simulator is to be quick. */
+/* Still more than an engine or a control block takes at once, where the simulator is to be quick.
+ */
 static uint32_t rounds(void)
 {
     return gpu_is_brief() ? 300 : 1000;

@@ -3,7 +3,7 @@
 #include "harness/harness.h"
 #include "plugin/component.h"
 
-static const net_address_t good = {.lifeline = {.port = 4000, .n_ips = 2},
+static const net_address_t good = {.keepalive = {.port = 4000, .n_ips = 2},
                                    .packet_bytes = 65536,
                                    .wire_bytes = 5,
                                    .wire = "hello"};
@@ -24,7 +24,7 @@ TEST(format, address_with_any_change_is_refused)
     for (size_t length = 0; length <= sizeof packed; length++) {
         CHECK_EQ(net_address_parse(packed, length, &parsed), length == bytes);
     }
-    CHECK_EQ(parsed.lifeline.port, 4000);
+    CHECK_EQ(parsed.keepalive.port, 4000);
     CHECK(parsed.wire_bytes == 5 && memcmp(parsed.wire, "hello", 5) == 0);
     for (size_t bit = 0; bit < 8 * bytes; bit++) {
         packed[bit / 8] ^= 1 << bit % 8;
@@ -36,11 +36,11 @@ TEST(format, address_with_any_change_is_refused)
 TEST(format, address_out_of_range_is_refused)
 {
     net_address_t bad[] = {good, good, good, good, good};
-    bad[0].lifeline.n_ips = LIFELINE_MAX_IPS + 1;
-    bad[1].lifeline.port = 65536;
+    bad[0].keepalive.n_ips = KEEPALIVE_MAX_IPS + 1;
+    bad[1].keepalive.port = 65536;
     bad[2].packet_bytes = PACKET_LEAST_BYTES - 1;
     bad[3].packet_bytes = PACKET_MOST_BYTES + 1;
-    bad[4].wire_bytes = bad[4].lifeline.port = 0;
+    bad[4].wire_bytes = bad[4].keepalive.port = 0;
     CHECK(survives(good));
     for (size_t i = 0; i < TEST_LENGTH(bad); i++) {
         CHECKF(!survives(bad[i]), "address %zu was accepted", i);
@@ -55,15 +55,15 @@ TEST(format, packet_lengths)
         size_t payload;
         bool valid;
     } cases[] = {
-        {PACKET_WHOLE, 8, 8, true},
-        {PACKET_WHOLE, 8, 9, false},
-        {PACKET_WHOLE, 8, 7, false},
-        {PACKET_OFFER, 8, 8, true},
-        {PACKET_OFFER, 8, 9, false},
-        {PACKET_OFFER_DIRECT, 8, 9, false},
+        {PACKET_EAGER, 8, 8, true},
+        {PACKET_EAGER, 8, 9, false},
+        {PACKET_EAGER, 8, 7, false},
+        {PACKET_RTS, 8, 8, true},
+        {PACKET_RTS, 8, 9, false},
+        {PACKET_RTS_DIRECT, 8, 9, false},
         {PACKET_DATA, 8, 9, true},
         {PACKET_DATA, UINT64_MAX, 1, false},
-        {PACKET_CLEAR, 0, 1, false},
+        {PACKET_CTS, 0, 1, false},
         {PACKET_BYE, 0, 0, true},
         {PACKET_KINDS, 0, 0, false},
         {PACKET_NOTICE, 0, TUTTI_NOTICE_MAX_BYTES, true},

@@ -3,11 +3,11 @@
 #include "harness/harness.h"
 
 /* s: staged, r: direct by GPUDirect RDMA, d: direct by dma-buf, !: the demand cannot be met. */
-static char letter_of(gpu_verdict_t verdict)
+static char letter_of(gpu_decision_t decision)
 {
-    CHECK(verdict.evidence && *verdict.evidence);
-    CHECK(verdict.direct ? !verdict.unmet : !verdict.dmabuf);
-    return verdict.unmet ? '!' : !verdict.direct ? 's' : verdict.dmabuf ? 'd' : 'r';
+    CHECK(decision.evidence && *decision.evidence);
+    CHECK(decision.direct ? !decision.unmet : !decision.dmabuf);
+    return decision.unmet ? '!' : !decision.direct ? 's' : decision.dmabuf ? 'd' : 'r';
 }
 
 TEST(gpu_policy, direct)

@@ -95,7 +95,7 @@ tutti_tl_params_t rig_init(rig_t *rig, const tutti_tl_iface_t *tl, int rank)
 {
     *rig = (rig_t){.tl = tl,
                    .rank = rank,
-                   .config = {.lifeline = true, .packet_bytes = 256 * KIB},
+                   .config = {.keepalive = true, .packet_bytes = 256 * KIB},
                    .peers = {{.id = 101}, {.id = 202}}};
     matching_init(&rig->matching, admit);
     return (tutti_tl_params_t){.config = &rig->config,

@@ -101,7 +101,7 @@ static void lose_single_copy(test_rank_t *self)
     }
 }
 
-TEST(containers, an_advised_loan_that_cannot_be_read_is_copied)
+TEST(containers, an_optional_rendezvous_that_cannot_be_read_is_copied)
 {
     CHECK_STREQ(test_team(&(test_job_t){.ranks = 2}, lose_single_copy), "");
 }

@@ -123,7 +123,7 @@ TEST(dead_rank, while_a_team_is_made)
     run_plot((plot_t){.victim = 3, .count = 1}, 4, NULL, make_team_without_victim);
 }
 
-/* Rank 0 hears everyone's wishes, but rank 1 fails the parent before it has heard rank 0's. */
+/* Rank 0 hears everyone's choice, but rank 1 fails the parent before it has heard rank 0's. */
 static void split_a_failing_team(test_rank_t *self)
 {
     ucc_team_h child;

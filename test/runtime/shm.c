@@ -50,11 +50,11 @@ TEST(shm, reductions_past_the_caches_at_odd_addresses)
 
 TEST(shm, the_narrowest_and_the_widest_pipeline)
 {
-    run_suite(3, 0, "UCC_TL_SHM_WINDOW=1", "UCC_TL_SHM_CELL_SIZE=8K");
-    run_suite(3, 0, "UCC_TL_SHM_WINDOW=64", "UCC_TL_SHM_CELL_SIZE=100000");
+    run_suite(3, 0, "UCC_TL_SHM_WINDOW=1", "UCC_TL_SHM_BOUNCE_SIZE=8K");
+    run_suite(3, 0, "UCC_TL_SHM_WINDOW=64", "UCC_TL_SHM_BOUNCE_SIZE=100000");
 }
 
-/* Readers advise lending from their 21st message of a size on, at least for a few. */
+/* Readers advise single copy from their 21st message of a size on, at least for a few. */
 enum { ADVISED_ROUNDS = 600, ADVISED_COUNT = 10000 };
 
 /* The root ends, and frees its buffer, before its reader comes. */
@@ -72,13 +72,13 @@ static void read_after_the_root_has_ended(test_rank_t *self)
     }
 }
 
-TEST(shm, an_advised_loan_never_makes_a_root_wait_for_its_reader)
+TEST(shm, an_optional_rendezvous_never_makes_a_root_wait_for_its_reader)
 {
     test_team(&(test_job_t){.ranks = 2}, read_after_the_root_has_ended);
 }
 
 /* Readers come up to twice as late as a sender's patience, so that taking races with revoking. */
-static void race_for_loans(test_rank_t *self)
+static void race_for_offers(test_rank_t *self)
 {
     static const ucc_coll_type_t kinds[] = {UCC_COLL_TYPE_BCAST, UCC_COLL_TYPE_ALLTOALL,
                                             UCC_COLL_TYPE_SCATTERV, UCC_COLL_TYPE_GATHER,
@@ -95,16 +95,17 @@ static void race_for_loans(test_rank_t *self)
     }
 }
 
-TEST(shm, advised_loans_are_taken_or_revoked_but_not_both)
+TEST(shm, optional_rendezvous_are_taken_or_withdrawn_but_not_both)
 {
-    test_team(&(test_job_t){.ranks = 2}, race_for_loans);
-    test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TL_SHM_WINDOW=1"}}, race_for_loans);
+    test_team(&(test_job_t){.ranks = 2}, race_for_offers);
+    test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TL_SHM_WINDOW=1"}}, race_for_offers);
 }
 
 enum { HOGS = 200 };
 
-/* Rank 2 looks away while all of rank 0's cells wait for it; ranks 0 and 1 must still get on. */
-static void work_without_cells(test_rank_t *self)
+/* Rank 2 looks away while it holds all of rank 0's bounce buffers; ranks 0 and 1 must still get on.
+ */
+static void work_without_bounce_buffers(test_rank_t *self)
 {
     static const int pair[] = {0, 1};
     ucc_team_h small = self->rank < 2 ? test_team_from_oob(self->context, test_oob(pair, 2)) : NULL;
@@ -134,7 +135,7 @@ static void work_without_cells(test_rank_t *self)
 TEST(shm, a_rank_that_looks_away_holds_up_nobody_else)
 {
     test_team(&(test_job_t){.ranks = 3, .arg = test_shared(sizeof(atomic_int))},
-              work_without_cells);
+              work_without_bounce_buffers);
 }
 
 /* Record numbers are 16 bits wide. */

@@ -181,7 +181,7 @@ TEST(teardown, leaves_no_shared_memory_when_every_rank_is_killed)
 
 enum { MESSAGES = 40 };
 
-/* Rank 1 forks while messages wait in its stash, and rank 0 then reuses every cell that it may. */
+/* Rank 1 forks while messages are in its unexpected queue; rank 0 then reuses its buffers. */
 static void fork_and_clean_up(test_rank_t *self)
 {
     ucc_coll_req_h requests[MESSAGES];

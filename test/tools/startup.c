@@ -288,7 +288,7 @@ static void expect_success_of(pid_t pid)
     CHECK_EQ(status, 0);
 }
 
-static void wait_for_card(int rank)
+static void wait_for_join(int rank)
 {
     while (shell("ls store/*join.%d", rank).status != 0) {
         test_sleep(0.01);
@@ -299,11 +299,11 @@ TEST(startup, a_rerun_replaces_a_rank_that_still_waits)
 {
     for (int stale = 0; stale < 2; stale++) {
         pid_t old = launch_rank(stale, 2, 1, UCC_ERR_INVALID_PARAM, "is now rank");
-        wait_for_card(stale);
+        wait_for_join(stale);
         test_sleep(1);
         /* For a while, the old rank and the first new one make up a whole job. */
         pid_t first = launch_rank(!stale, 2, 2, UCC_OK, NULL);
-        wait_for_card(!stale);
+        wait_for_join(!stale);
         test_sleep(0.1);
         expect_success_of(launch_rank(stale, 2, 2, UCC_OK, NULL));
         expect_success_of(first);
@@ -316,15 +316,15 @@ TEST(startup, a_rank_does_not_follow_a_second_leader)
 {
     pid_t leader = launch_rank(0, 3, 1, UCC_OK, NULL);
     pid_t follower = launch_rank(1, 3, 1, UCC_ERR_INVALID_PARAM, "is now rank 0");
-    wait_for_card(0);
-    wait_for_card(1);
+    wait_for_join(0);
+    wait_for_join(1);
     test_sleep(1);
     kill(follower, SIGSTOP); /* so that it misses the death */
     kill(leader, SIGKILL);
     CHECK_EQ(waitpid(leader, NULL, 0), leader);
     shell_ok("rm store/*join.0");
     leader = launch_rank(0, 3, 2, UCC_OK, NULL);
-    wait_for_card(0);
+    wait_for_join(0);
     kill(follower, SIGCONT);
     int status;
     CHECK_EQ(waitpid(follower, &status, 0), follower);

@@ -1,6 +1,6 @@
 /* cl/basic: each transport's own collectives, and every algorithm over its messages. */
 #include "components/cl/basic/basic.h"
-#include "schedule/cells.h"
+#include "schedule/bruckv.h"
 
 #include <stdlib.h>
 
@@ -18,7 +18,7 @@ typedef struct {
 
 _Static_assert(sizeof(executor_t) <= TUTTI_TASK_STATE_BYTES, "the executor lives in the task");
 
-static const tutti_method_t cells_method = {
+static const tutti_method_t bruckv_method = {
     "bruck", UCC_COLL_TYPE_ALLTOALLV,
     "forwards short blocks in log2(size) rounds, and sends the rest directly"};
 
@@ -74,15 +74,15 @@ static void rounds_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor,
 static const tutti_task_ops_t rounds_ops = {rounds_prepare, rounds_start,   rounds_advance,
                                             rounds_cancel,  rounds_release, rounds_blockers};
 
-static ucc_status_t cells_prepare(tutti_task_t *task)
+static ucc_status_t bruckv_prepare(tutti_task_t *task)
 {
     executor_params_t heads = task_params(task, algorithm_find(TUTTI_COLL_ALLTOALL, "bruck"));
     executor_params_t tails = task_params(task, algorithm_find(TUTTI_COLL_ALLTOALLV, "pairwise"));
-    return cells_create(task, &heads, &tails);
+    return bruckv_create(task, &heads, &tails);
 }
 
-static const tutti_task_ops_t cells_ops = {cells_prepare, cells_start,   cells_advance,
-                                           cells_cancel,  cells_release, cells_blockers};
+static const tutti_task_ops_t bruckv_ops = {bruckv_prepare, bruckv_start,   bruckv_advance,
+                                            bruckv_cancel,  bruckv_release, bruckv_blockers};
 
 static ucc_status_t basic_team_create(const tutti_cl_params_t *params, void **result)
 {
@@ -131,8 +131,8 @@ static void offer_algorithms(route_t *route, tutti_rank_t size, tutti_coll_kind_
         }
     }
     if (kind == TUTTI_COLL_ALLTOALLV) {
-        offer.method = &cells_method;
-        offer.ops = &cells_ops;
+        offer.method = &bruckv_method;
+        offer.ops = &bruckv_ops;
         offers->add(offers, &offer);
     }
 }
@@ -157,7 +157,7 @@ static const tutti_method_t *basic_method(unsigned index)
     while (algorithms[n_rows]) {
         n_rows++;
     }
-    return index < n_rows ? &algorithms[index]->method : index == n_rows ? &cells_method : NULL;
+    return index < n_rows ? &algorithms[index]->method : index == n_rows ? &bruckv_method : NULL;
 }
 
 static const tutti_cl_iface_t basic_iface = {

@@ -74,23 +74,23 @@ template <bool whole> struct Place {
 };
 
 /* A launch's number, and in the low bits what its first block has read. */
-enum : unsigned { READING, ALLOWED, VETOED, VERDICTS = 4 };
-__device__ unsigned long long verdicts[256];
+enum : unsigned { READING, ALLOWED, VETOED, DECISIONS = 4 };
+__device__ unsigned long long decisions[256];
 
 /* Reads of one word of host memory queue up, at a microsecond each; so one block reads for all. */
 __device__ __noinline__ bool read_veto(const volatile uint32_t *veto, unsigned long long number)
 {
-    unsigned long long *verdict = &verdicts[number % 256], mine = number * VERDICTS;
-    unsigned long long seen = atomicMax(verdict, mine + READING);
+    unsigned long long *decision = &decisions[number % 256], mine = number * DECISIONS;
+    unsigned long long seen = atomicMax(decision, mine + READING);
 
     while (seen == mine + READING) {
-        seen = *(volatile unsigned long long *)verdict;
+        seen = *(volatile unsigned long long *)decision;
     }
-    if (seen / VERDICTS == number) {
+    if (seen / DECISIONS == number) {
         return seen == mine + VETOED;
     }
     bool vetoed = *veto != 0;
-    atomicMax(verdict, mine + (vetoed ? VETOED : ALLOWED));
+    atomicMax(decision, mine + (vetoed ? VETOED : ALLOWED));
     return vetoed;
 }
 

@@ -1,6 +1,6 @@
 if HAVE_CUDA
 plugin_LTLIBRARIES += libtutti_tl_cuda.la
-libtutti_tl_cuda_la_SOURCES = src/components/tl/cuda/board.c src/components/tl/cuda/collective.c \
+libtutti_tl_cuda_la_SOURCES = src/components/tl/cuda/control.c src/components/tl/cuda/collective.c \
 	src/components/tl/cuda/cuda.c src/components/tl/cuda/mappings.c src/components/tl/cuda/plan.c
 libtutti_tl_cuda_la_LIBADD = libutils.la
 libtutti_tl_cuda_la_LDFLAGS = $(PLUGIN_FLAGS)

@@ -1,7 +1,7 @@
 /*
- * One collective. Each rank describes its buffers in a slot of the board. Once all have, a leader
- * for each GPU launches the kernels; processes take turns on a GPU, so a kernel per rank would be
- * slow.
+ * One collective. Each rank describes its buffers in a slot of the control block. Once all have, a
+ * leader for each GPU launches the kernels; processes take turns on a GPU, so a kernel per rank
+ * would be slow.
  *
  * A triggered rank puts all its steps on its stream before its post returns, and so can lead only
  * if the others are there by then. The last to arrive always can. No stream ever waits for
@@ -19,13 +19,11 @@
 #define REASON_WAIT (500 * NS_PER_MS)
 #define CANCEL_WAIT (200 * NS_PER_MS)
 
-_Static_assert(BOARD_MAX_RANKS <= TUTTI_MC_MAX_TARGETS &&
-                   BOARD_MAX_RANKS + 2 <= TUTTI_MC_MAX_SIGNALS,
+_Static_assert(CONTROL_MAX_RANKS <= TUTTI_MC_MAX_TARGETS &&
+                   CONTROL_MAX_RANKS + 2 <= TUTTI_MC_MAX_SIGNALS,
                "limits");
 
-/*
- * Ranks that such a collective does not need to hear from may finish it on the host, and go away.
- */
+/* In these, a rank on the host may finish and leave without hearing from every other. */
 enum {
     COLLS_FINISHED_ALONE =
         TUTTI_COLLS_ROOTED | UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_REDUCE_SCATTERV
@@ -36,7 +34,7 @@ typedef struct {
     cuda_team_t *team;
     slot_t *slot; /* NULL until it has one */
     member_t *self;
-    bool may_lead;  /* has volunteered, and not yet acted on it */
+    bool may_lead;  /* is a candidate, and has not yet led or declined */
     bool leads;     /* has launched */
     bool follows;   /* its stream waits for `released` */
     bool withdrawn; /* before it had a slot */
@@ -59,7 +57,7 @@ static run_t *run_of(tutti_task_t *task)
 
 static member_t *member_of(const run_t *run, tutti_rank_t rank)
 {
-    return board_member(&run->team->board, run->slot, rank);
+    return control_member(&run->team->control, run->slot, rank);
 }
 
 static bool all_arrived(const tutti_task_t *task, uint64_t state)
@@ -221,43 +219,43 @@ static ucc_status_t launch(tutti_task_t *task, plan_t *plan)
     return status == UCC_OK ? UCC_OK : gpu_failure(task, status);
 }
 
-/* Every volunteer comes to the same verdict: 0, or the state bit that ends the collective here. */
-static uint64_t judge(const tutti_task_t *task, const plan_t *plan, board_header_t *header)
+/* Every candidate comes to the same decision: 0, or the state bit that ends the collective here. */
+static uint64_t decide(const tutti_task_t *task, const plan_t *plan, control_header_t *header)
 {
     bool all_may_pass = true, any_triggered = false;
-    unsigned lessons = plan->n_gpus > 1 ? LESSON_SEVERAL : 0;
+    unsigned gpu_facts = plan->n_gpus > 1 ? GPUS_SEVERAL : 0;
 
     for (tutti_rank_t rank = 0; rank < task->coll.size; rank++) {
         all_may_pass &= plan->members[rank]->may_pass;
         any_triggered |= plan->members[rank]->triggered;
     }
     if (plan->n_gpus > 1 && plan->n_gpus == task->group->size) {
-        lessons |= LESSON_ONE_EACH;
+        gpu_facts |= GPUS_ONE_EACH;
     }
     if (plan->n_leaders == 0) {
-        lessons |= LESSON_UNREACHABLE;
+        gpu_facts |= GPUS_UNREACHABLE;
     }
-    if (lessons & ~atomic_load(&header->lessons)) {
-        atomic_fetch_or(&header->lessons, lessons);
+    if (gpu_facts & ~atomic_load(&header->gpu_facts)) {
+        atomic_fetch_or(&header->gpu_facts, gpu_facts);
     }
-    if ((lessons & LESSON_ONE_EACH) && all_may_pass && !any_triggered) {
+    if ((gpu_facts & GPUS_ONE_EACH) && all_may_pass && !any_triggered) {
         return STATE_PASS;
     }
     return plan->n_leaders == 0 ? STATE_TO_HOST : 0;
 }
 
-/* For a volunteer, once all have arrived. */
+/* For a candidate, once all have arrived. */
 static ucc_status_t lead_if_chosen(tutti_task_t *task)
 {
     run_t *run = run_of(task);
-    board_t *board = &run->team->board;
+    control_t *control = &run->team->control;
     plan_t plan;
 
-    plan_init(&plan, &task->coll, board, run->slot);
-    uint64_t verdict = judge(task, &plan, board->header);
-    if (verdict || plan.own_index == plan.n_leaders || atomic_load(&run->slot->veto)) {
-        if (verdict) {
-            atomic_fetch_or(&run->slot->state, verdict);
+    plan_init(&plan, &task->coll, control, run->slot);
+    uint64_t decision = decide(task, &plan, control->header);
+    if (decision || plan.own_index == plan.n_leaders || atomic_load(&run->slot->veto)) {
+        if (decision) {
+            atomic_fetch_or(&run->slot->state, decision);
         }
         run->may_lead = false;
         return UCC_OK;
@@ -283,18 +281,18 @@ static ucc_status_t lead_if_chosen(tutti_task_t *task)
     if (!run->team->mappings.has_worked) {
         log_warn(
             "cannot map another rank's GPU memory; this team's GPU buffers go through the host");
-        atomic_fetch_or(&board->header->lessons, LESSON_UNREACHABLE);
+        atomic_fetch_or(&control->header->gpu_facts, GPUS_UNREACHABLE);
     }
     atomic_fetch_or(&run->slot->state, STATE_TO_HOST);
     return UCC_OK;
 }
 
-/* A triggered rank stays a volunteer only if all arrive within a short time. */
-static uint64_t linger(tutti_task_t *task, uint64_t state)
+/* A triggered rank stays a candidate only if all arrive within a short time. */
+static uint64_t spin_for_peers(tutti_task_t *task, uint64_t state)
 {
     run_t *run = run_of(task);
     bool wanted =
-        run->team->led_last || (atomic_load(&run->team->board.header->lessons) & LESSON_SEVERAL);
+        run->team->led_last || (atomic_load(&run->team->control.header->gpu_facts) & GPUS_SEVERAL);
     uint64_t end = wanted && !task->group->crowded && !all_arrived(task, state)
                        ? clock_after(clock_now(), run->team->config->leader_wait)
                        : 0;
@@ -304,7 +302,7 @@ static uint64_t linger(tutti_task_t *task, uint64_t state)
             cpu_relax();
             state = atomic_load(&run->slot->state);
         } else if (atomic_compare_exchange_weak(&run->slot->state, &state,
-                                                state & ~STATE_VOLUNTEER(task->coll.rank))) {
+                                                state & ~STATE_CANDIDATE(task->coll.rank))) {
             run->may_lead = false;
             break;
         }
@@ -317,7 +315,7 @@ static ucc_status_t place_on_stream(tutti_task_t *task, uint64_t state)
     run_t *run = run_of(task);
     signals_t signals;
 
-    state = linger(task, state);
+    state = spin_for_peers(task, state);
     run->team->led_last = false;
     if (run->may_lead && !(state & STATE_TO_HOST)) {
         ucc_status_t status = lead_if_chosen(task);
@@ -353,7 +351,7 @@ static ucc_status_t arrive(tutti_task_t *task)
     run_t *run = run_of(task);
     tutti_rank_t rank = task->coll.rank;
     slot_t *slot;
-    ucc_status_t status = board_join(&run->team->board, task, run->call->may_pass, &slot);
+    ucc_status_t status = control_join(&run->team->control, task, run->call->may_pass, &slot);
 
     if (status != UCC_OK) {
         return status;
@@ -362,7 +360,7 @@ static ucc_status_t arrive(tutti_task_t *task)
     if (run->slot->signature != task->signature || run->slot->size != task->coll.size) {
         unsigned others = atomic_load(&run->slot->arrived);
         uint64_t signature = run->slot->signature;
-        board_leave(&run->team->board, run->slot);
+        control_leave(&run->team->control, run->slot);
         run->slot = NULL;
         tutti_rank_t other = others ? (tutti_rank_t)__builtin_ctz(others) : task->coll.size;
         return other < task->coll.size
@@ -373,18 +371,15 @@ static ucc_status_t arrive(tutti_task_t *task)
     if (!describe(task)) {
         cuda_withdraw(task);
     }
-    uint64_t mine = 1 + STATE_VOLUNTEER(rank);
+    uint64_t mine = 1 + STATE_CANDIDATE(rank);
     atomic_fetch_or(&run->slot->arrived, 1u << rank);
     uint64_t state = atomic_fetch_add(&run->slot->state, mine) + mine;
     run->may_lead = true;
     return run->call->triggered ? place_on_stream(task, state) : UCC_OK;
 }
 
-/*
- * Going to the host is always safe while a rank is missing, but a held stream makes it a last
- * resort.
- */
-static void lose_patience(tutti_task_t *task)
+/* Falling back to the host is safe while a rank is missing, but slow once a stream waits. */
+static void time_out_to_host(tutti_task_t *task)
 {
     run_t *run = run_of(task);
     double patience = run->team->config->patience;
@@ -395,7 +390,7 @@ static void lose_patience(tutti_task_t *task)
     }
     /* With no watchdog to tell, a rank that has never used its GPU is likely on the host. */
     if (!run->call->watched &&
-        (tutti_rank_t)__builtin_popcount(run->team->board.header->attached) < task->group->size) {
+        (tutti_rank_t)__builtin_popcount(run->team->control.header->attached) < task->group->size) {
         patience /= 10;
     }
     run->began = run->began ? run->began : clock_coarse();
@@ -404,7 +399,7 @@ static void lose_patience(tutti_task_t *task)
     }
 }
 
-/* After a veto the result is void. The core should soon hear why, and say so better than we can. */
+/* Another rank has cancelled. Its notice should arrive soon, and gives a better error message. */
 static ucc_status_t await_reason(tutti_task_t *task)
 {
     run_t *run = run_of(task);
@@ -447,7 +442,7 @@ static ucc_status_t cuda_advance(tutti_task_t *task)
     ucc_status_t status = run->slot ? UCC_OK : run->withdrawn ? TUTTI_DEVICE_TO_HOST : arrive(task);
 
     if (status == UCC_INPROGRESS) {
-        lose_patience(task);
+        time_out_to_host(task);
     }
     if (status != UCC_OK) {
         return status;
@@ -468,7 +463,7 @@ static ucc_status_t cuda_advance(tutti_task_t *task)
             return TUTTI_DEVICE_TO_HOST;
         }
     } else if (!all_arrived(task, state) && !run->resumed) {
-        lose_patience(task);
+        time_out_to_host(task);
     }
     return await_release(task);
 }
@@ -477,10 +472,10 @@ static ucc_status_t cuda_advance(tutti_task_t *task)
 static bool cuda_takes(const tutti_offer_t *offer, const tutti_device_call_t *call,
                        const tutti_coll_t *coll, const tutti_coll_buffer_t *side)
 {
-    const board_header_t *header = ((const cuda_team_t *)offer->owner)->board.header;
+    const control_header_t *header = ((const cuda_team_t *)offer->owner)->control.header;
     tutti_block_t extent = tutti_side_extent(coll, side);
 
-    return (call->may_pass && header && (atomic_load(&header->lessons) & LESSON_ONE_EACH)) ||
+    return (call->may_pass && header && (atomic_load(&header->gpu_facts) & GPUS_ONE_EACH)) ||
            call->streams->share(call->stream.device, tutti_coll_address(side, extent.offset),
                                 extent.bytes, NULL);
 }
@@ -490,10 +485,10 @@ static ucc_status_t cuda_begin(tutti_task_t *task, tutti_device_call_t *call)
     cuda_team_t *team = task->offer->owner;
 
     *run_of(task) = (run_t){.call = call, .team = team};
-    if (unlikely(!team->board.header)) {
-        team->boardless =
-            team->boardless || board_attach(&team->board, task->group, call) != UCC_OK;
-        if (team->boardless) {
+    if (unlikely(!team->control.header)) {
+        team->attach_failed =
+            team->attach_failed || control_attach(&team->control, task->group, call) != UCC_OK;
+        if (team->attach_failed) {
             return TUTTI_DEVICE_TO_HOST;
         }
     }
@@ -508,10 +503,7 @@ static void cuda_resume(tutti_task_t *task)
     atomic_fetch_or(&run->slot->released, 1u << task->coll.rank);
 }
 
-/*
- * A kernel that has not begun will see the veto. One that has is waited for, unless its leader
- * died.
- */
+/* A kernel that has not begun will see the veto. A running one is awaited for a bounded time. */
 static void cuda_cancel(tutti_task_t *task)
 {
     run_t *run = run_of(task);
@@ -545,7 +537,7 @@ static void cuda_release(tutti_task_t *task)
     run_t *run = run_of(task);
 
     if (run->slot) {
-        board_leave(&run->team->board, run->slot);
+        control_leave(&run->team->control, run->slot);
     }
 }
 

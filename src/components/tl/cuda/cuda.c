@@ -40,14 +40,14 @@ static void cuda_lib_attr(tutti_component_lib_attr_t *attr)
         attr->coll_types = TUTTI_DEVICE_COLLS;
     }
     if (attr->mask & TUTTI_COMPONENT_ATTR_TEAM_SIZES) {
-        attr->max_team_size = BOARD_MAX_RANKS;
+        attr->max_team_size = CONTROL_MAX_RANKS;
     }
 }
 
 static ucc_status_t cuda_team_create(tutti_tl_context_t *context, const tutti_group_t *group,
                                      void **result)
 {
-    if (group->n_hosts != 1 || group->size > BOARD_MAX_RANKS) {
+    if (group->n_hosts != 1 || group->size > CONTROL_MAX_RANKS) {
         return UCC_ERR_NOT_SUPPORTED;
     }
     cuda_team_t *team = calloc(1, sizeof *team);
@@ -66,7 +66,7 @@ static void cuda_team_destroy(void *data)
     cuda_team_t *team = data;
 
     mappings_trim(&team->mappings, 0);
-    board_detach(&team->board);
+    control_detach(&team->control);
     free(team);
 }
 

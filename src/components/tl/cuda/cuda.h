@@ -1,7 +1,7 @@
 /* tl/cuda: collectives among the ranks of a host, on each other's GPU memory. */
 #pragma once
 
-#include "components/tl/cuda/board.h"
+#include "components/tl/cuda/control.h"
 #include "components/tl/cuda/mappings.h"
 
 typedef struct {
@@ -12,11 +12,11 @@ typedef struct {
 
 typedef struct {
     const cuda_config_t *config;
-    board_t board;
+    control_t control;
     mappings_t mappings;
-    bool boardless;   /* attaching failed */
-    bool led_last;    /* so its kernels are likely the ones that the GPU ran last */
-    bool waited_long; /* for a leader after a failure, in vain */
+    bool attach_failed; /* attaching failed */
+    bool led_last;      /* so its kernels are likely the ones that the GPU ran last */
+    bool waited_long;   /* a cancel has timed out on a leader, so later ones do not wait */
 } cuda_team_t;
 
 extern TUTTI_HIDDEN const tutti_device_ops_t cuda_ops;

@@ -24,17 +24,17 @@ static tutti_rank_t leader_on_gpu_of(const plan_t *plan, tutti_rank_t rank)
     return index;
 }
 
-void plan_init(plan_t *plan, const tutti_coll_t *coll, const board_t *board, const slot_t *slot)
+void plan_init(plan_t *plan, const tutti_coll_t *coll, const control_t *control, const slot_t *slot)
 {
     uint64_t state = atomic_load(&slot->state);
-    uint64_t gpus[BOARD_MAX_RANKS];
+    uint64_t gpus[CONTROL_MAX_RANKS];
 
     plan->coll = coll;
     plan->n_gpus = plan->n_leaders = plan->next_job = 0;
     plan->own_index = ANY_RANK;
     for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
         tutti_rank_t known = 0;
-        plan->members[rank] = board_member(board, slot, rank);
+        plan->members[rank] = control_member(control, slot, rank);
         gpus[plan->n_gpus] = plan->members[rank]->gpu.id;
         while (gpus[known] != gpus[plan->n_gpus]) {
             known++;
@@ -43,7 +43,7 @@ void plan_init(plan_t *plan, const tutti_coll_t *coll, const board_t *board, con
     }
     for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
         bool leads =
-            (state & STATE_VOLUNTEER(rank)) && leader_on_gpu_of(plan, rank) == plan->n_leaders;
+            (state & STATE_CANDIDATE(rank)) && leader_on_gpu_of(plan, rank) == plan->n_leaders;
         for (tutti_rank_t i = 0; i < plan->n_gpus && leads; i++) {
             leads = gpu_reaches(&plan->members[rank]->gpu, gpus[i]);
         }

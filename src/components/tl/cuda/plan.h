@@ -1,23 +1,24 @@
 /* Who does a collective once all ranks have described their buffers, and with which jobs. */
 #pragma once
 
-#include "components/tl/cuda/board.h"
+#include "components/tl/cuda/control.h"
 
 typedef struct {
     const tutti_coll_t *coll;
-    const member_t *members[BOARD_MAX_RANKS];
+    const member_t *members[CONTROL_MAX_RANKS];
     tutti_rank_t n_gpus;
-    /* For each GPU that reaches all the others, its lowest volunteer. */
-    tutti_rank_t leaders[BOARD_MAX_RANKS], n_leaders;
+    /* For each GPU that reaches all the others, its lowest candidate. */
+    tutti_rank_t leaders[CONTROL_MAX_RANKS], n_leaders;
     tutti_rank_t own_index; /* among the leaders; n_leaders if this rank is none */
 
     /* The leader fills these in: what to add to a member's addresses to get its own. */
-    uintptr_t shifts[BOARD_MAX_RANKS][SIDES];
+    uintptr_t shifts[CONTROL_MAX_RANKS][SIDES];
     unsigned next_job;
 } plan_t;
 
 /* All ranks come to the same leaders. */
-void plan_init(plan_t *plan, const tutti_coll_t *coll, const board_t *board, const slot_t *slot);
+void plan_init(plan_t *plan, const tutti_coll_t *coll, const control_t *control,
+               const slot_t *slot);
 /* Fails the task if two ranks disagree on the length of a block. */
 ucc_status_t plan_check(const plan_t *plan, const tutti_task_t *task);
 /* For tutti_mc_jobs_t: this leader's share of the work. */

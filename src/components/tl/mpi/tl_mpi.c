@@ -234,24 +234,24 @@ static mpi_evidence_t evidence_gather(bool running)
     return evidence;
 }
 
-static gpu_verdict_t verdicts[GPU_DIRECT_NO + 1]; /* by setting */
+static gpu_decision_t decisions[GPU_DIRECT_NO + 1]; /* by setting */
 
-static void verdicts_decide(void)
+static void decide_all(void)
 {
     mpi_evidence_t evidence = evidence_gather(true);
-    for (gpu_direct_setting_t setting = 0; setting < ARRAY_LENGTH(verdicts); setting++) {
-        verdicts[setting] = gpu_aware_decide(setting, evidence);
+    for (gpu_direct_setting_t setting = 0; setting < ARRAY_LENGTH(decisions); setting++) {
+        decisions[setting] = gpu_aware_decide(setting, evidence);
     }
 }
 
-static gpu_verdict_t gpu_verdict(const net_config_t *config)
+static gpu_decision_t gpu_decision(const net_config_t *config)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (family_obstacle() || !mpi_is_running()) {
         return gpu_aware_decide(config->gpu_direct, evidence_gather(false));
     }
-    pthread_once(&once, verdicts_decide);
-    return verdicts[config->gpu_direct];
+    pthread_once(&once, decide_all);
+    return decisions[config->gpu_direct];
 }
 
 static void requests_close(mpi_wire_t *wire)
@@ -310,7 +310,7 @@ static ucc_status_t wire_start(net_context_t *context, const tutti_tl_params_t *
                          .wake_fd = -1,
                          .synchronous = true,
                          .interfaces = params->net_devices,
-                         .gpu = gpu_verdict(params->config)};
+                         .gpu = gpu_decision(params->config)};
     ucc_status_t status = net_gpu_accept(setup.gpu);
     return status == UCC_OK ? net_context_start(&wire->net, &setup) : status;
 }
@@ -333,7 +333,7 @@ static ucc_status_t tl_mpi_report(const void *config, FILE *stream)
     const char *obstacle = use_obstacle(UCC_THREAD_SINGLE);
     fprintf(stream, "for %s; %s\n", BUILT_FOR_OPEN_MPI ? "Open MPI" : "the MPICH family",
             obstacle ? obstacle : "used if UCC_TLS names it");
-    net_gpu_report("GPU-aware", gpu_verdict(config), stream);
+    net_gpu_report("GPU-aware", gpu_decision(config), stream);
     return obstacle ? UCC_ERR_NOT_SUPPORTED : UCC_OK;
 }
 

@@ -71,7 +71,7 @@ static ucc_status_t go_to_host(tutti_task_t *task, const char *why)
 {
     run_t *run = run_of(task);
 
-    run->team->wary = true;
+    run->team->disagreed = true;
     if (run->stage != RUN_QUEUED) {
         return tutti_services->task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
                                          "%s, and it is on NCCL's stream already", why);
@@ -104,17 +104,17 @@ static ucc_status_t vote_count(tutti_task_t *task, ucc_status_t status)
                : go_to_host(task, "the ranks posted their collectives in different orders");
 }
 
-/* On NCCL's thread this handle would name another stream, so the team's own stands in for it. */
-static bool needs_stand_in(const tutti_device_call_t *call)
+/* On NCCL's thread this handle would name another stream, so the team's side stream is used. */
+static bool needs_side_stream(const tutti_device_call_t *call)
 {
     return call->stream.handle == cudaStreamPerThread;
 }
 
-static ucc_status_t stand_in_follow(nccl_team_t *team, const tutti_device_call_t *call)
+static ucc_status_t side_stream_follow(nccl_team_t *team, const tutti_device_call_t *call)
 {
     ucc_status_t status =
-        team->stand_in.handle ? UCC_OK : call->streams->create(team->device, &team->stand_in);
-    return status == UCC_OK ? call->streams->order(call->stream, team->stand_in) : status;
+        team->side_stream.handle ? UCC_OK : call->streams->create(team->device, &team->side_stream);
+    return status == UCC_OK ? call->streams->order(call->stream, team->side_stream) : status;
 }
 
 static ucc_status_t launch(tutti_task_t *task)
@@ -122,11 +122,12 @@ static ucc_status_t launch(tutti_task_t *task)
     run_t *run = run_of(task);
     const tutti_device_call_t *call = run->call;
 
-    if ((needs_stand_in(call) && stand_in_follow(run->team, call) != UCC_OK) ||
+    if ((needs_side_stream(call) && side_stream_follow(run->team, call) != UCC_OK) ||
         call->streams->enter(call->stream.device) != UCC_OK) {
         return UCC_ERR_NO_MESSAGE;
     }
-    cudaStream_t stream = needs_stand_in(call) ? run->team->stand_in.handle : call->stream.handle;
+    cudaStream_t stream =
+        needs_side_stream(call) ? run->team->side_stream.handle : call->stream.handle;
     uint64_t end = clock_now() + LAUNCH_WAIT;
     run->stage = RUN_LAUNCHING;
     call->streams->hold_begin();
@@ -146,8 +147,9 @@ static ucc_status_t finish_launch(tutti_task_t *task)
     run_t *run = run_of(task);
     const tutti_coll_t *coll = &task->coll;
     tutti_device_call_t *call = run->call;
-    ucc_status_t status =
-        needs_stand_in(call) ? call->streams->order(run->team->stand_in, call->stream) : UCC_OK;
+    ucc_status_t status = needs_side_stream(call)
+                              ? call->streams->order(run->team->side_stream, call->stream)
+                              : UCC_OK;
 
     if (status == UCC_OK && calls_leave_division(coll) && coll->dst.base) {
         const void *sum = coll->dst.base;
@@ -176,8 +178,8 @@ static ucc_status_t run_continue(tutti_task_t *task)
         return team->stage == COMM_UNUSABLE ? TUTTI_DEVICE_PASS : UCC_ERR_NO_MESSAGE;
     }
     if (run->stage == RUN_QUEUED) {
-        bool eager =
-            run->call->triggered && run->call->in_order && !team->wary && team->stage == COMM_READY;
+        bool eager = run->call->triggered && run->call->in_order && !team->disagreed &&
+                     team->stage == COMM_READY;
         if (team->queue.next != &run->link || (run->voting && !eager)) {
             return UCC_INPROGRESS;
         }

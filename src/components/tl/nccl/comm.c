@@ -210,8 +210,8 @@ void comm_close(nccl_team_t *team)
         log_warn("NCCL has not closed a communicator in %d s, and is left to it", CLOSE_SECONDS);
         pthread_detach(team->closer);
     }
-    if (team->stand_in.handle) {
-        tutti_services->mc_find(UCC_MEMORY_TYPE_CUDA)->streams->destroy(team->stand_in);
+    if (team->side_stream.handle) {
+        tutti_services->mc_find(UCC_MEMORY_TYPE_CUDA)->streams->destroy(team->side_stream);
     }
     free(team->facts);
 }

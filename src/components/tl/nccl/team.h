@@ -58,7 +58,7 @@ typedef struct {
     } stage;
     ncclComm_t comm;
     int device;
-    tutti_mc_stream_t stand_in; /* for cudaStreamPerThread; made on first use */
+    tutti_mc_stream_t side_stream; /* for cudaStreamPerThread; made on first use */
     tutti_task_t *exchange;
     nccl_facts_t *facts; /* by rank */
     struct {
@@ -70,7 +70,7 @@ typedef struct {
 
     tutti_list_t queue; /* runs that have not been launched, in the order of posting */
     uint64_t order;     /* a sum over the collectives that have come here */
-    bool wary; /* ranks have disagreed before, so no launch is made ahead of their consent */
+    bool disagreed;     /* in an earlier vote, so every launch now waits for its own */
 
     ncclComm_t *local_comms;
     int *local_devices;

@@ -110,7 +110,7 @@ const char *provider_choose(const tutti_tl_params_t *params, provider_t *provide
         return offers ? "no provider serves the devices of UCC_NET_DEVICES"
                       : "no provider has reliable tagged messages";
     }
-    /* Asked second, so that the wish for GPU memory never changes the provider or the device. */
+    /* Asked second, so that asking for GPU memory never changes the provider or the device. */
     struct fi_info *gpu_offers = config->gpu_direct == GPU_DIRECT_NO ? NULL : offers_get(true);
     struct fi_info *with_gpu =
         offers_find(gpu_offers, NULL, chosen->fabric_attr->prov_name, offer_device(chosen));

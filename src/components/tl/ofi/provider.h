@@ -11,7 +11,7 @@
 typedef struct {
     struct fi_info *info; /* for fi_freeinfo */
     const char *device;   /* in info */
-    gpu_verdict_t gpu;
+    gpu_decision_t gpu;
     gpu_flush_t flush;
 } provider_t;
 

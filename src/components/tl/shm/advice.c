@@ -1,11 +1,12 @@
 #include "components/tl/shm/advice.h"
 
-/* In each period a few copies are timed. Loans follow until some in a row have been slower. */
+/* Each period times a few double copies, then tries single ones until several have been slower. */
 enum { PERIOD = 256, FIRST_TIMED = 16, TIMED = 4, MISSES = 3 };
 
-static void advise(shm_endpoint_t *endpoint, size_t total, bool lend)
+static void advise(shm_endpoint_t *endpoint, size_t total, bool single_copy)
 {
-    atomic_store_explicit(&endpoint->in->advice[advice_class(total)], lend, memory_order_relaxed);
+    atomic_store_explicit(&endpoint->in->advice[advice_class(total)], single_copy,
+                          memory_order_relaxed);
 }
 
 bool advice_begin(shm_endpoint_t *endpoint, size_t total, bool pulls)
@@ -28,8 +29,8 @@ void advice_timed(shm_endpoint_t *endpoint, size_t total, bool pulled, size_t by
 {
     shm_trial_t *trial = &endpoint->trials[advice_class(total)];
     uint32_t rate = (uint32_t)(bytes * 1000 / (nanoseconds + 1)); /* integers never trap */
-    /* A loan also saves the wait for the sender's first copy. */
-    uint64_t allowance = rate * size_min(SHM_SHUTTLE_BYTES, total / 4) / total;
+    /* A single copy also saves the wait for the sender's first copy. */
+    uint64_t allowance = rate * size_min(SHM_EAGER_BYTES, total / 4) / total;
 
     if (!pulled) {
         trial->copy_rate = rate > trial->copy_rate ? rate : trial->copy_rate;

@@ -20,7 +20,7 @@ static inline unsigned advice_class(size_t bytes)
 }
 
 /* For the sender. */
-static inline bool advice_is_to_lend(const shm_endpoint_t *endpoint, size_t bytes)
+static inline bool advice_is_single_copy(const shm_endpoint_t *endpoint, size_t bytes)
 {
     return atomic_load_explicit(&endpoint->out->advice[advice_class(bytes)], memory_order_relaxed);
 }
@@ -29,5 +29,5 @@ static inline bool advice_is_to_lend(const shm_endpoint_t *endpoint, size_t byte
 bool advice_begin(shm_endpoint_t *endpoint, size_t total, bool pulls);
 void advice_timed(shm_endpoint_t *endpoint, size_t total, bool pulled, size_t bytes,
                   uint64_t nanoseconds);
-/* The sender waited in vain, and took its loan back. */
+/* The sender waited in vain, and withdrew its offer. */
 void advice_missed(shm_endpoint_t *endpoint, size_t total);

@@ -35,12 +35,12 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
               size_t ready, size_t *cursor);
 /* Writes the record that stands for a stream in the receiver's matching. False without room. */
 bool shm_announce(const shm_message_t *message, shm_endpoint_t *endpoint);
-/* Whether the receiver has a cell of this message that it has not returned. */
-bool shm_holds_cell(const shm_message_t *message, shm_endpoint_t *endpoint);
+/* Whether the receiver has a bounce buffer of this message that it has not returned. */
+bool shm_holds_bounce(const shm_message_t *message, shm_endpoint_t *endpoint);
 /* Whether an unfinished send is held up by this endpoint. */
 bool shm_send_waits_for(const shm_message_t *message, shm_endpoint_t *endpoint, size_t cursor);
 /* After this no receiver accepts what it reads from the message's buffer. */
-void shm_withdraw(shm_context_t *context, const shm_message_t *message);
+void shm_cancel_send(shm_context_t *context, const shm_message_t *message);
 
 /* UCC_OK with the piece at the cursor, UCC_INPROGRESS, or an error for a mismatch. */
 ucc_status_t shm_peek(const shm_message_t *message, shm_endpoint_t *endpoint, size_t cursor,
@@ -133,17 +133,17 @@ static ALWAYS_INLINE void shm_write_short(shm_endpoint_t *endpoint, const tutti_
     shm_publish(endpoint, record, task, slot, SHM_IN_RECORD, bytes);
 }
 
-/* The endpoint has a free record and a spare shuttle. */
-static ALWAYS_INLINE void shm_write_shuttle(shm_endpoint_t *endpoint, const shm_message_t *message,
-                                            size_t offset, size_t bytes)
+/* The endpoint has a free record and a spare eager buffer. */
+static ALWAYS_INLINE void shm_write_eager(shm_endpoint_t *endpoint, const shm_message_t *message,
+                                          size_t offset, size_t bytes)
 {
     shm_record_t *record = shm_next_record(endpoint);
-    uint8_t shuttle = endpoint->spare_shuttles[--endpoint->n_spare_shuttles];
+    uint8_t buffer = endpoint->spare_eager[--endpoint->n_spare_eager];
 
     cpu_prefetch_to_write(record); /* or its trip would begin only after the data's stores */
-    memcpy(endpoint->shuttles[shuttle], message->data + offset, bytes);
-    record->cell = shuttle;
-    shm_publish_piece(endpoint, record, message, SHM_IN_SHUTTLE, offset, bytes);
+    memcpy(endpoint->eager_buffers[buffer], message->data + offset, bytes);
+    record->buffer = buffer;
+    shm_publish_piece(endpoint, record, message, SHM_IN_EAGER, offset, bytes);
 }
 
 /* The oldest record in the channel, or NULL. */
@@ -155,9 +155,9 @@ static inline const shm_record_t *shm_front(const shm_endpoint_t *endpoint)
     return stamp == (uint16_t)(endpoint->read + 1) ? record : NULL;
 }
 
-static inline void shm_keep_shuttle(shm_endpoint_t *endpoint, const shm_record_t *record)
+static inline void shm_keep_eager(shm_endpoint_t *endpoint, const shm_record_t *record)
 {
-    endpoint->spare_shuttles[endpoint->n_spare_shuttles++] = record->cell;
+    endpoint->spare_eager[endpoint->n_spare_eager++] = record->buffer;
 }
 
 static inline void shm_pop(shm_endpoint_t *endpoint)

@@ -27,7 +27,7 @@ static ALWAYS_INLINE char *dst_block(const tutti_coll_t *coll, tutti_coll_kind_t
         &coll->dst, tutti_coll_kind_in(kind, TUTTI_COLLS_DST_BLOCKS) ? rank * coll->bytes : 0);
 }
 
-/* Returns the ranks that there was no room at. */
+/* Returns the ranks whose channels had no room. */
 static NOINLINE rank_set_t send_slowly(const tutti_task_t *task, rank_set_t unsent)
 {
     const tutti_coll_t *coll = &task->coll;
@@ -68,8 +68,8 @@ static ALWAYS_INLINE rank_set_t send_all(const tutti_task_t *task, tutti_coll_ki
         }
         if (bytes <= SHM_SHORT_BYTES) {
             shm_write_short(endpoint, task, 0, message.data, bytes);
-        } else if (one_reader && endpoint->n_spare_shuttles) {
-            shm_write_shuttle(endpoint, &message, 0, bytes);
+        } else if (one_reader && endpoint->n_spare_eager) {
+            shm_write_eager(endpoint, &message, 0, bytes);
         } else {
             break;
         }
@@ -83,11 +83,11 @@ static NOINLINE ucc_status_t peek_slowly(const tutti_task_t *task, shm_endpoint_
     return shm_peek(&(shm_message_t){.task = task, .bytes = task->coll.bytes}, endpoint, 0, piece);
 }
 
-/* Its first lines travel while the kernel or the copy is being called. */
-static ALWAYS_INLINE const char *call_shuttle(const shm_endpoint_t *endpoint,
-                                              const shm_record_t *record)
+/* Its first cache lines arrive while the reduction or the copy is being called. */
+static ALWAYS_INLINE const char *prefetch_eager(const shm_endpoint_t *endpoint,
+                                                const shm_record_t *record)
 {
-    const char *data = endpoint->shuttles[record->cell];
+    const char *data = endpoint->eager_buffers[record->buffer];
 
     for (size_t at = 0; at < size_min(record->bytes, 8 * SHM_LINE); at += SHM_LINE) {
         cpu_prefetch_to_write(data + at);
@@ -106,11 +106,11 @@ static ALWAYS_INLINE ucc_status_t peek(const tutti_task_t *task, shm_endpoint_t 
     }
     if (likely(record && record->operation == task->operation &&
                record->signature == task->signature && record->bytes == task->coll.bytes &&
-               record->where <= SHM_IN_SHUTTLE)) {
+               record->where <= SHM_IN_EAGER)) {
         piece->record = record;
         piece->queued = false;
         piece->data =
-            record->where == SHM_IN_RECORD ? record->data : call_shuttle(endpoint, record);
+            record->where == SHM_IN_RECORD ? record->data : prefetch_eager(endpoint, record);
         return UCC_OK;
     }
     return peek_slowly(task, endpoint, piece);
@@ -118,12 +118,12 @@ static ALWAYS_INLINE ucc_status_t peek(const tutti_task_t *task, shm_endpoint_t 
 
 static ALWAYS_INLINE void release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
 {
-    if (unlikely(piece->queued || piece->record->where > SHM_IN_SHUTTLE)) {
+    if (unlikely(piece->queued || piece->record->where > SHM_IN_EAGER)) {
         shm_release(endpoint, piece);
         return;
     }
-    if (piece->record->where == SHM_IN_SHUTTLE) {
-        shm_keep_shuttle(endpoint, piece->record);
+    if (piece->record->where == SHM_IN_EAGER) {
+        shm_keep_eager(endpoint, piece->record);
     } else {
         /* A reply is likely, and its line can travel while the caller makes the next call. */
         cpu_prefetch_to_write(&endpoint->out->records[endpoint->written % SHM_RECORDS]);

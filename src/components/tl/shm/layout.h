@@ -1,6 +1,12 @@
 /*
- * What lies in shared memory. Each context owns one segment: a header, the cells that it writes
- * large messages into, and a pair of channels for each peer with a higher id. Teams own nothing.
+ * What lies in shared memory. Each context owns one segment: a header, its bounce buffers, and a
+ * pair of channels for each guest, which is a peer with a higher id. Teams own nothing.
+ *
+ * A channel is a ring of records. The sender fills a record and writes its stamp last; the receiver
+ * polls the stamp, copies the data out, and counts the record as consumed. A tiny message lies in
+ * the record, and a small one in an eager buffer of the pair. A large one goes in pieces through
+ * the sender's bounce buffers, or by rendezvous, where the receiver reads the sender's own buffer.
+ *
  * Every word has one writer unless it says otherwise, and words with different writers are 128
  * bytes apart, since processors fetch cache lines in pairs.
  */
@@ -20,9 +26,9 @@ enum {
     SHM_SHORT_BYTES = 96,
     SHM_RING_BYTES = 32 * 1024,
     SHM_RING_PIECE = 8 * 1024,
-    SHM_SHUTTLES = 8, /* for each end of a pair to begin with */
-    SHM_SHUTTLE_BYTES = 16 * 1024,
-    SHM_CELLS = 64,
+    SHM_EAGER_BUFFERS = 8, /* for each end of a pair to begin with */
+    SHM_EAGER_BYTES = 16 * 1024,
+    SHM_BOUNCE_BUFFERS = 64,
     SHM_SIZE_CLASSES = 6,
     SHM_NOTICES = 8,
     SHM_MAX_PEERS = 2048,
@@ -35,24 +41,25 @@ typedef enum {
      * The reader keeps it, for a message in the other direction. Reading has just brought it into
      * that core's cache, so the lines cross between cores once for each use and not twice.
      */
-    SHM_IN_SHUTTLE,
-    SHM_IN_RING,   /* which, unlike shuttles and cells, other messages cannot hold on to */
+    SHM_IN_EAGER,
+    SHM_IN_RING,   /* the fallback: an unexpected message never keeps a part of the ring */
     SHM_ANNOUNCED, /* nowhere yet: its pieces follow, in the stream that `position` names */
-    SHM_IN_CELL,   /* lent until the reader returns the cell; several may read one */
-    SHM_IN_SENDER, /* the whole message, to be read from the sender's buffer; lends an unused cell
-                    */
+    SHM_IN_BOUNCE, /* held until the reader returns it; several may read one */
+    SHM_IN_SENDER, /* a rendezvous; it holds an empty bounce buffer, whose number names it */
 } shm_where_t;
 
 /*
- * A loan of the sender's buffer. One that is merely advised goes to the end that first changes it.
- * A receiver that cannot read the buffer refuses it, and the sender then revokes it.
+ * In a rendezvous the sender offers its buffer, and the receiver reads it with a single copy, so
+ * the sender has to wait. If the receiver has not taken an optional offer within 20 µs, the sender
+ * withdraws it and copies through shared memory instead. It does the same when the receiver refuses
+ * because it cannot read the buffer. A compare-and-swap settles which end came first.
  */
-enum { SHM_LOAN_FIRM, SHM_LOAN_ADVISED, SHM_LOAN_TAKEN, SHM_LOAN_REFUSED, SHM_LOAN_REVOKED };
+enum { SHM_RNDV_REQUIRED, SHM_RNDV_OPTIONAL, SHM_RNDV_TAKEN, SHM_RNDV_REFUSED, SHM_RNDV_WITHDRAWN };
 
 typedef struct {
     _Atomic uint16_t stamp; /* its number in the channel, plus 1; written last */
     uint8_t where;
-    uint8_t cell;   /* or shuttle */
+    uint8_t buffer; /* which eager or bounce buffer */
     uint32_t bytes; /* of the piece, unless it is SHM_IN_SENDER */
     uint32_t slot;
     uint32_t team_mark;
@@ -81,14 +88,15 @@ typedef struct {
 
     /* The reader's side. */
     alignas(SHM_APART) _Atomic uint32_t consumed;
-    _Atomic uint64_t returned; /* a cell's bit flips each time it is returned */
+    _Atomic uint64_t returned; /* a bounce buffer's bit flips each time it is returned */
     _Atomic uint32_t notices_read;
 
     /* Also the reader's, but seldom written. */
     alignas(SHM_APART) _Atomic bool can_pull; /* it is allowed to read the writer's memory */
     _Atomic bool advice[SHM_SIZE_CLASSES];    /* see advice.h */
 
-    alignas(SHM_APART) _Atomic uint8_t loans[SHM_CELLS]; /* by cell; both ends write */
+    alignas(SHM_APART) _Atomic uint8_t
+        rendezvous[SHM_BOUNCE_BUFFERS]; /* by bounce buffer; both ends write */
 
     alignas(SHM_APART) _Atomic uint32_t notices_written;
     shm_notice_t notices[SHM_NOTICES];
@@ -97,27 +105,27 @@ typedef struct {
 
 typedef struct {
     shm_channel_t channels[2]; /* from the segment's owner, and to it */
-    char shuttles[2 * SHM_SHUTTLES][SHM_SHUTTLE_BYTES];
+    char eager_buffers[2 * SHM_EAGER_BUFFERS][SHM_EAGER_BYTES];
 } shm_pair_t;
 
 typedef struct {
     alignas(SHM_PAGE) uint64_t owner_id;
-    uint32_t cell_bytes;
+    uint32_t bounce_bytes;
     uint32_t n_pairs;
     _Atomic bool left;
-    _Atomic int cpu;                               /* where the owner last waited, plus 1 */
-    alignas(SHM_APART) _Atomic uint64_t withdrawn; /* by cell: its SHM_IN_SENDER record is void */
-    alignas(SHM_APART) _Atomic uint32_t futex;     /* odd while the owner sleeps; any peer writes */
-    alignas(SHM_APART) _Atomic uint32_t doorbell;  /* counts notices; any peer writes */
-    alignas(SHM_APART) _Atomic uint64_t tenants[SHM_MAX_PEERS]; /* each pair's other id; claimed */
+    _Atomic int cpu;                                 /* where the owner last waited, plus 1 */
+    alignas(SHM_APART) _Atomic uint64_t canbounceed; /* by bounce buffer: its rendezvous is void */
+    alignas(SHM_APART) _Atomic uint32_t futex;    /* odd while the owner sleeps; any peer writes */
+    alignas(SHM_APART) _Atomic uint32_t doorbell; /* counts notices; any peer writes */
+    alignas(SHM_APART) _Atomic uint64_t guests[SHM_MAX_PEERS]; /* by pair; either end claims one */
 } shm_header_t;
 
-static inline size_t shm_segment_bytes(size_t cell_bytes, size_t n_pairs)
+static inline size_t shm_segment_bytes(size_t bounce_bytes, size_t n_pairs)
 {
-    return sizeof(shm_header_t) + SHM_CELLS * cell_bytes + n_pairs * sizeof(shm_pair_t);
+    return sizeof(shm_header_t) + SHM_BOUNCE_BUFFERS * bounce_bytes + n_pairs * sizeof(shm_pair_t);
 }
 
-static inline char *shm_cells(shm_header_t *header)
+static inline char *shm_bounce_buffers(shm_header_t *header)
 {
     return (char *)(header + 1);
 }

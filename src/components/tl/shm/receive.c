@@ -9,7 +9,7 @@
 /* One system call reads this much, so that a large message does not hold up other requests. */
 #define PULL_BYTES (2 * MIB)
 
-/* A record in the unexpected queue. Its cell stays lent, which bounds what a sender can pile up. */
+/* A record in the unexpected queue. It keeps its buffer, which bounds what a sender can pile up. */
 typedef struct {
     tutti_unexpected_t base;
     shm_record_t record;
@@ -42,10 +42,10 @@ static const char *piece_data(const shm_endpoint_t *endpoint, const shm_piece_t 
     case SHM_IN_RING:
         return piece->queued ? container_of(record, queued_t, record)->ring_data
                              : endpoint->in->ring + record->position;
-    case SHM_IN_SHUTTLE:
-        return endpoint->shuttles[record->cell];
-    case SHM_IN_CELL:
-        return endpoint->cells + record->cell * endpoint->cell_bytes;
+    case SHM_IN_EAGER:
+        return endpoint->eager_buffers[record->buffer];
+    case SHM_IN_BOUNCE:
+        return endpoint->bounces + record->buffer * endpoint->bounce_bytes;
     default:
         return NULL;
     }
@@ -53,11 +53,11 @@ static const char *piece_data(const shm_endpoint_t *endpoint, const shm_piece_t 
 
 static void return_buffer(shm_endpoint_t *endpoint, const shm_record_t *record)
 {
-    if (record->where == SHM_IN_SHUTTLE) {
-        shm_keep_shuttle(endpoint, record);
-    } else if (record->where >= SHM_IN_CELL) {
+    if (record->where == SHM_IN_EAGER) {
+        shm_keep_eager(endpoint, record);
+    } else if (record->where >= SHM_IN_BOUNCE) {
         uint64_t returned = atomic_load_explicit(&endpoint->in->returned, memory_order_relaxed);
-        atomic_store_explicit(&endpoint->in->returned, returned ^ UINT64_C(1) << record->cell,
+        atomic_store_explicit(&endpoint->in->returned, returned ^ UINT64_C(1) << record->buffer,
                               memory_order_release);
     }
 }
@@ -179,13 +179,13 @@ ucc_status_t shm_peek(const shm_message_t *message, shm_endpoint_t *endpoint, si
     return UCC_OK;
 }
 
-static bool is_withdrawn(const shm_endpoint_t *endpoint, const shm_record_t *record)
+static bool is_canbounceed(const shm_endpoint_t *endpoint, const shm_record_t *record)
 {
     atomic_thread_fence(memory_order_seq_cst);
-    return atomic_load(&endpoint->header->withdrawn) >> record->cell & 1;
+    return atomic_load(&endpoint->header->canbounceed) >> record->buffer & 1;
 }
 
-/* What was read counts only if the sender still stood by its buffer afterwards. */
+/* What was read counts only if the send was still not cancelled afterwards. */
 static ucc_status_t pull(const shm_message_t *message, shm_endpoint_t *endpoint,
                          const shm_record_t *record, size_t cursor, size_t *bytes)
 {
@@ -193,12 +193,12 @@ static ucc_status_t pull(const shm_message_t *message, shm_endpoint_t *endpoint,
     struct iovec local = {message->data + cursor, size_min(*bytes, PULL_BYTES)};
     struct iovec remote = {address, local.iov_len};
     const tutti_peer_t *peer = endpoint->base.peer;
-    ssize_t got = is_withdrawn(endpoint, record)
+    ssize_t got = is_canbounceed(endpoint, record)
                       ? 0
                       : process_vm_readv(peer->place.pid, &local, 1, &remote, 1, 0);
     int error = errno;
 
-    if (is_withdrawn(endpoint, record) || (got < 0 && error == ESRCH)) {
+    if (is_canbounceed(endpoint, record) || (got < 0 && error == ESRCH)) {
         return UCC_INPROGRESS; /* the watchdog will find out what became of the sender */
     }
     if (got <= 0) {
@@ -206,7 +206,7 @@ static ucc_status_t pull(const shm_message_t *message, shm_endpoint_t *endpoint,
         log_info("process_vm_readv from pid %d: %s; its data is copied twice from now on",
                  peer->place.pid, strerror(error));
         atomic_store(&endpoint->in->can_pull, false);
-        atomic_store(&endpoint->in->loans[record->cell], SHM_LOAN_REFUSED);
+        atomic_store(&endpoint->in->rendezvous[record->buffer], SHM_RNDV_REFUSED);
         shm_signal(endpoint);
         return UCC_INPROGRESS;
     }
@@ -214,17 +214,17 @@ static ucc_status_t pull(const shm_message_t *message, shm_endpoint_t *endpoint,
     return UCC_OK;
 }
 
-/* Returns the loan's new state. The whole message follows a revoked one, as copies. */
-static uint8_t take_loan(const shm_message_t *message, shm_endpoint_t *endpoint,
-                         const shm_piece_t *piece)
+/* Returns the offer's new state. After a withdrawn one, the message comes through shared memory. */
+static uint8_t take_offer(const shm_message_t *message, shm_endpoint_t *endpoint,
+                          const shm_piece_t *piece)
 {
-    _Atomic uint8_t *loan = &endpoint->in->loans[piece->record->cell];
-    uint8_t state = atomic_load(loan);
+    _Atomic uint8_t *offer = &endpoint->in->rendezvous[piece->record->buffer];
+    uint8_t state = atomic_load(offer);
 
-    if (state < SHM_LOAN_TAKEN && atomic_compare_exchange_strong(loan, &state, SHM_LOAN_TAKEN)) {
-        return SHM_LOAN_TAKEN;
+    if (state < SHM_RNDV_TAKEN && atomic_compare_exchange_strong(offer, &state, SHM_RNDV_TAKEN)) {
+        return SHM_RNDV_TAKEN;
     }
-    if (state == SHM_LOAN_REVOKED) {
+    if (state == SHM_RNDV_WITHDRAWN) {
         if (message->advised) {
             advice_missed(endpoint, message->bytes);
         }
@@ -245,10 +245,10 @@ ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, si
     if (status != UCC_OK) {
         return status;
     }
-    uint8_t loan = piece.data ? SHM_LOAN_TAKEN : take_loan(message, endpoint, &piece);
-    if (loan != SHM_LOAN_TAKEN) {
+    uint8_t offer = piece.data ? SHM_RNDV_TAKEN : take_offer(message, endpoint, &piece);
+    if (offer != SHM_RNDV_TAKEN) {
         *cursor = 0;
-        return loan == SHM_LOAN_REVOKED ? UCC_OK : UCC_INPROGRESS;
+        return offer == SHM_RNDV_WITHDRAWN ? UCC_OK : UCC_INPROGRESS;
     }
     size_t bytes = size_min(piece.bytes, room - *cursor);
     bool timed =

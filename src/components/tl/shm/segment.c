@@ -15,13 +15,13 @@
 
 /* Room for peers that later teams introduce. */
 #define SPARE_PAIRS 64
-/* A shuttle takes memory from its first use on, and with many peers most pairs must do without. */
-#define SHUTTLE_BUDGET (16 * SHM_SHUTTLES)
+/* An eager buffer takes memory once it is used, so with many peers most pairs must do without. */
+#define EAGER_BUDGET (16 * SHM_EAGER_BUFFERS)
 #define DRAIN_PERIOD (50 * NS_PER_MS)
 
 typedef struct {
     int32_t segment_id;
-    /* A segment that its owner alone has attached, and that therefore ends when the owner does. */
+    /* Only its owner attaches it, so peers know by its disappearance that the owner has died. */
     int32_t life_id;
     uint64_t id_address; /* where the owner keeps its id, to try process_vm_readv on */
     uint8_t may_sleep, single_copy;
@@ -47,10 +47,10 @@ static void *segment_create(size_t bytes, int *id)
     return base;
 }
 
-/* A few windows of cells and the buffers that they pass through should fit the core's own cache. */
-static size_t choose_cell_bytes(const shm_config_t *config, const tutti_place_t *place)
+/* A few windows of bounce buffers, and the data that passes through, should fit the L2 cache. */
+static size_t choose_bounce_bytes(const shm_config_t *config, const tutti_place_t *place)
 {
-    size_t bytes = config->cell_bytes;
+    size_t bytes = config->bounce_bytes;
 
     if (bytes == TUTTI_CONFIG_SIZE_AUTO) {
         bytes = size_min(size_max(place->l2_kib * KIB / 64, 16 * KIB), 64 * KIB);
@@ -62,14 +62,15 @@ static size_t choose_cell_bytes(const shm_config_t *config, const tutti_place_t 
 ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_context_t **tl)
 {
     const shm_config_t *config = params->config;
-    size_t cell_bytes = choose_cell_bytes(config, &params->self->place);
+    size_t bounce_bytes = choose_bounce_bytes(config, &params->self->place);
     size_t n_pairs = size_min(params->local_size + SPARE_PAIRS, SHM_MAX_PEERS);
     shm_context_t *context = calloc(1, sizeof *context);
 
     if (!context) {
         return UCC_ERR_NO_MEMORY;
     }
-    context->header = segment_create(shm_segment_bytes(cell_bytes, n_pairs), &context->segment_id);
+    context->header =
+        segment_create(shm_segment_bytes(bounce_bytes, n_pairs), &context->segment_id);
     context->life = context->header ? segment_create(SHM_PAGE, &context->life_id) : NULL;
     if (!context->life || madvise(context->life, SHM_PAGE, MADV_DONTFORK) != 0) {
         log_info("cannot make a System V shared memory segment: %s", strerror(errno));
@@ -79,10 +80,10 @@ ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_contex
         return UCC_ERR_NO_RESOURCE;
     }
     context->header->owner_id = params->self->id;
-    context->header->cell_bytes = (uint32_t)cell_bytes;
+    context->header->bounce_bytes = (uint32_t)bounce_bytes;
     context->header->n_pairs = (uint32_t)n_pairs;
-    context->cells = shm_cells(context->header);
-    context->cell_bytes = cell_bytes;
+    context->bounces = shm_bounce_buffers(context->header);
+    context->bounce_bytes = bounce_bytes;
     context->window = config->window;
     context->single_copy_min = config->single_copy_min == TUTTI_CONFIG_SIZE_AUTO
                                    ? shm_single_copy_min(&params->self->place)
@@ -90,7 +91,7 @@ ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_contex
     context->bypass_min = config->bypass_min == TUTTI_CONFIG_SIZE_AUTO
                               ? shm_bypass_min(&params->self->place, params->local_size)
                               : config->bypass_min;
-    context->shuttle_budget = SHUTTLE_BUDGET;
+    context->eager_budget = EAGER_BUDGET;
     context->core = params->context;
     context->config = config;
     context->self = params->self;
@@ -98,7 +99,7 @@ ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_contex
     context->matcher = params->matcher;
     tutti_list_init(&context->active);
     tutti_list_init(&context->streams);
-    tutti_list_init(&context->borrowers);
+    tutti_list_init(&context->holders);
     tutti_list_init(&context->endpoints);
     *tl = &context->base;
     return UCC_OK;
@@ -141,8 +142,8 @@ static shm_header_t *attach_peer(const tutti_peer_t *peer, int segment_id)
         return NULL;
     }
     if (facts.shm_segsz < sizeof *header || header->owner_id != peer->id ||
-        header->n_pairs > SHM_MAX_PEERS || header->cell_bytes % SHM_PAGE ||
-        facts.shm_segsz < shm_segment_bytes(header->cell_bytes, header->n_pairs)) {
+        header->n_pairs > SHM_MAX_PEERS || header->bounce_bytes % SHM_PAGE ||
+        facts.shm_segsz < shm_segment_bytes(header->bounce_bytes, header->n_pairs)) {
         log_info("segment %d is not the one that pid %d made", segment_id, peer->place.pid);
         shmdt(header);
         return NULL;
@@ -152,20 +153,21 @@ static shm_header_t *attach_peer(const tutti_peer_t *peer, int segment_id)
 
 static shm_pair_t *pairs_of(shm_header_t *header)
 {
-    return (shm_pair_t *)(shm_cells(header) + (size_t)SHM_CELLS * header->cell_bytes);
+    return (shm_pair_t *)(shm_bounce_buffers(header) +
+                          (size_t)SHM_BOUNCE_BUFFERS * header->bounce_bytes);
 }
 
 /* Both ends find the same pair, whichever comes first: none is freed while addresses travel. */
-static shm_pair_t *claim_pair(shm_header_t *landlord, uint64_t tenant)
+static shm_pair_t *claim_pair(shm_header_t *owner, uint64_t guest)
 {
-    for (size_t i = 0; i < landlord->n_pairs; i++) {
+    for (size_t i = 0; i < owner->n_pairs; i++) {
         uint64_t present = 0;
-        if (atomic_compare_exchange_strong(&landlord->tenants[i], &present, tenant) ||
-            present == tenant) {
-            return pairs_of(landlord) + i;
+        if (atomic_compare_exchange_strong(&owner->guests[i], &present, guest) ||
+            present == guest) {
+            return pairs_of(owner) + i;
         }
     }
-    log_info("a segment has room for %u peers, and all are taken", landlord->n_pairs);
+    log_info("a segment has room for %u peers, and all are taken", owner->n_pairs);
     return NULL;
 }
 
@@ -184,7 +186,7 @@ ucc_status_t shm_endpoint_create(tutti_tl_context_t *tl, const tutti_peer_t *pee
                                  tutti_tl_endpoint_t **made)
 {
     shm_context_t *context = (shm_context_t *)tl;
-    bool is_landlord = context->self->id < peer->id;
+    bool is_owner = context->self->id < peer->id;
     shm_address_t address;
 
     if (packed_bytes != sizeof address) {
@@ -197,20 +199,20 @@ ucc_status_t shm_endpoint_create(tutti_tl_context_t *tl, const tutti_peer_t *pee
         return UCC_ERR_NO_RESOURCE;
     }
     shm_pair_t *pair =
-        is_landlord ? claim_pair(context->header, peer->id) : claim_pair(header, context->self->id);
+        is_owner ? claim_pair(context->header, peer->id) : claim_pair(header, context->self->id);
     shm_endpoint_t *endpoint = pair ? calloc(1, sizeof *endpoint) : NULL;
     if (!endpoint) {
         shmdt(header);
         return UCC_ERR_NO_RESOURCE;
     }
-    endpoint->out = &pair->channels[!is_landlord];
-    endpoint->in = &pair->channels[is_landlord];
-    endpoint->shuttles = pair->shuttles;
-    endpoint->next_unused_shuttle = is_landlord;
+    endpoint->out = &pair->channels[!is_owner];
+    endpoint->in = &pair->channels[is_owner];
+    endpoint->eager_buffers = pair->eager_buffers;
+    endpoint->next_unused_eager = is_owner;
     endpoint->sleeps = address.may_sleep;
     endpoint->header = header;
-    endpoint->cells = shm_cells(header);
-    endpoint->cell_bytes = header->cell_bytes;
+    endpoint->bounces = shm_bounce_buffers(header);
+    endpoint->bounce_bytes = header->bounce_bytes;
     endpoint->life_id = address.life_id;
     if (context->config->single_copy && address.single_copy &&
         can_read_memory(peer->place.pid, address.id_address, peer->id)) {
@@ -218,7 +220,7 @@ ucc_status_t shm_endpoint_create(tutti_tl_context_t *tl, const tutti_peer_t *pee
     }
     tutti_list_init(&endpoint->sends);
     tutti_list_init(&endpoint->active_link);
-    tutti_list_init(&endpoint->borrower_link);
+    tutti_list_init(&endpoint->holder_link);
     tutti_list_append(&context->endpoints, &endpoint->link);
     *made = &endpoint->base;
     return UCC_OK;
@@ -240,7 +242,7 @@ static void free_pair(shm_header_t *own, shm_pair_t *pair)
     for (unsigned i = 0; i < ARRAY_LENGTH(pair->channels); i++) {
         memset(&pair->channels[i], 0, offsetof(shm_channel_t, ring));
     }
-    atomic_store(&own->tenants[pair - pairs_of(own)], 0);
+    atomic_store(&own->guests[pair - pairs_of(own)], 0);
 }
 
 void shm_endpoint_destroy(tutti_tl_endpoint_t *tl_endpoint)
@@ -252,9 +254,9 @@ void shm_endpoint_destroy(tutti_tl_endpoint_t *tl_endpoint)
     if (endpoint->out < endpoint->in && find_health(endpoint) != TUTTI_PEER_ALIVE) {
         free_pair(context->header, container_of(endpoint->out, shm_pair_t, channels));
     }
-    context->shuttle_budget += endpoint->next_unused_shuttle / 2;
+    context->eager_budget += endpoint->next_unused_eager / 2;
     tutti_list_remove(&endpoint->active_link);
-    tutti_list_remove(&endpoint->borrower_link);
+    tutti_list_remove(&endpoint->holder_link);
     tutti_list_remove(&endpoint->link);
     shmdt(endpoint->header);
     free(endpoint);

@@ -1,15 +1,15 @@
-/* The writing end of a channel: choosing where a piece goes, and lending cells. */
+/* The writing end of a channel: choosing where a piece goes, and who holds which bounce buffer. */
 #include "components/tl/shm/advice.h"
 #include "components/tl/shm/channel.h"
 #include "utils/clock.h"
 
-/* Less than this, counted over all its readers, is not worth a cell. */
-#define CELL_MIN 2048
-#define SHUTTLED_READERS 3
-/* A late reader holds up for this long a sender that could have copied its message and gone on. */
-#define LOAN_PATIENCE_NS 20000
+/* Less than this, counted over all its readers, is not worth a bounce buffer. */
+#define BOUNCE_MIN 2048
+#define EAGER_READERS 3
+/* How long a sender waits for the receiver to take an optional rendezvous. */
+#define RNDV_PATIENCE_NS 20000
 
-/* ---- Cells ---- */
+/* ---- Bounce buffers ---- */
 
 static uint64_t message_name(const shm_message_t *message)
 {
@@ -19,14 +19,14 @@ static uint64_t message_name(const shm_message_t *message)
 static void refresh_held(shm_endpoint_t *endpoint)
 {
     endpoint->held =
-        endpoint->lent ^ atomic_load_explicit(&endpoint->out->returned, memory_order_acquire);
+        endpoint->handed ^ atomic_load_explicit(&endpoint->out->returned, memory_order_acquire);
 }
 
-static void reclaim_cells(shm_context_t *context)
+static void reclaim_bounces(shm_context_t *context)
 {
     context->busy = 0;
-    tutti_list_for_each_safe(link, &context->borrowers) {
-        shm_endpoint_t *endpoint = container_of(link, shm_endpoint_t, borrower_link);
+    tutti_list_for_each_safe(link, &context->holders) {
+        shm_endpoint_t *endpoint = container_of(link, shm_endpoint_t, holder_link);
         refresh_held(endpoint);
         if (endpoint->held == 0 || endpoint->gone) {
             tutti_list_remove(link);
@@ -36,18 +36,19 @@ static void reclaim_cells(shm_context_t *context)
     }
 }
 
-/* Of `cells`, those that were lent for the message. */
-static uint64_t cells_of(const shm_context_t *context, uint64_t cells, uint64_t name)
+/* Of `bounce buffers`, those that were used for the message. */
+static uint64_t bounces_of(const shm_context_t *context, uint64_t bounces, uint64_t name)
 {
-    for (uint64_t rest = cells; rest; rest &= rest - 1) {
-        cells ^= context->users[__builtin_ctzll(rest)] == name ? 0 : rest & -rest;
+    for (uint64_t rest = bounces; rest; rest &= rest - 1) {
+        bounces ^= context->users[__builtin_ctzll(rest)] == name ? 0 : rest & -rest;
     }
-    return cells;
+    return bounces;
 }
 
 static unsigned count_held(const shm_endpoint_t *endpoint, uint64_t name)
 {
-    return (unsigned)__builtin_popcountll(cells_of(shm_context_of(endpoint), endpoint->held, name));
+    return (unsigned)__builtin_popcountll(
+        bounces_of(shm_context_of(endpoint), endpoint->held, name));
 }
 
 /* Looks at the peer's line only when what is known does not suffice. */
@@ -60,36 +61,37 @@ static bool holds_fewer(shm_endpoint_t *endpoint, uint64_t name, unsigned limit)
     return count_held(endpoint, name) < limit;
 }
 
-/* The lowest free one, so that few cells are ever in the caches. -1 if there is none. */
-static int take_cell(shm_context_t *context, uint64_t name)
+/* The lowest free one, so that few bounce buffers are ever in the caches. -1 if there is none. */
+static int take_bounce(shm_context_t *context, uint64_t name)
 {
-    if ((unsigned)__builtin_popcountll(context->busy) >= size_min(2 * context->window, SHM_CELLS)) {
-        reclaim_cells(context);
+    if ((unsigned)__builtin_popcountll(context->busy) >=
+        size_min(2 * context->window, SHM_BOUNCE_BUFFERS)) {
+        reclaim_bounces(context);
     }
     if (context->busy == UINT64_MAX) {
         return -1;
     }
-    int cell = __builtin_ctzll(~context->busy);
-    context->busy |= UINT64_C(1) << cell;
-    context->users[cell] = name;
-    return cell;
+    int bounce = __builtin_ctzll(~context->busy);
+    context->busy |= UINT64_C(1) << bounce;
+    context->users[bounce] = name;
+    return bounce;
 }
 
-static void lend_cell(shm_endpoint_t *endpoint, int cell)
+static void hand_over(shm_endpoint_t *endpoint, int bounce)
 {
-    uint64_t bit = UINT64_C(1) << cell;
+    uint64_t bit = UINT64_C(1) << bounce;
 
-    endpoint->lent ^= bit & ~endpoint->held; /* a peer that is gone never returns one */
+    endpoint->handed ^= bit & ~endpoint->held; /* a peer that is gone never returns one */
     endpoint->held |= bit;
-    if (tutti_list_is_empty(&endpoint->borrower_link)) {
-        tutti_list_append(&shm_context_of(endpoint)->borrowers, &endpoint->borrower_link);
+    if (tutti_list_is_empty(&endpoint->holder_link)) {
+        tutti_list_append(&shm_context_of(endpoint)->holders, &endpoint->holder_link);
     }
 }
 
-void shm_withdraw(shm_context_t *context, const shm_message_t *message)
+void shm_cancel_send(shm_context_t *context, const shm_message_t *message)
 {
-    atomic_fetch_or(&context->header->withdrawn,
-                    cells_of(context, context->busy, message_name(message)));
+    atomic_fetch_or(&context->header->canbounceed,
+                    bounces_of(context, context->busy, message_name(message)));
     atomic_thread_fence(memory_order_seq_cst); /* before the caller writes to the buffer again */
 }
 
@@ -150,38 +152,38 @@ static bool send_through_rings(const shm_message_t *message, shm_endpoint_t *con
     return shm_move_cursor(message, bytes, cursor);
 }
 
-static bool has_shuttle(shm_endpoint_t *endpoint)
+static bool has_eager_buffer(shm_endpoint_t *endpoint)
 {
     shm_context_t *context = shm_context_of(endpoint);
 
-    if (endpoint->n_spare_shuttles == 0 && endpoint->next_unused_shuttle < 2 * SHM_SHUTTLES &&
-        context->shuttle_budget > 0) {
-        context->shuttle_budget--;
-        endpoint->spare_shuttles[endpoint->n_spare_shuttles++] = endpoint->next_unused_shuttle;
-        endpoint->next_unused_shuttle += 2;
+    if (endpoint->n_spare_eager == 0 && endpoint->next_unused_eager < 2 * SHM_EAGER_BUFFERS &&
+        context->eager_budget > 0) {
+        context->eager_budget--;
+        endpoint->spare_eager[endpoint->n_spare_eager++] = endpoint->next_unused_eager;
+        endpoint->next_unused_eager += 2;
     }
-    return endpoint->n_spare_shuttles > 0;
+    return endpoint->n_spare_eager > 0;
 }
 
-/* A few copies into warm shuttles cost less than one into a cell that other cores have read. */
-static bool suits_shuttles(shm_endpoint_t *const *endpoints, unsigned count, size_t bytes)
+/* A few copies into warm eager buffers cost less than one into a buffer that others have read. */
+static bool suits_eager(shm_endpoint_t *const *endpoints, unsigned count, size_t bytes)
 {
-    bool suits = count == 1 || (count <= SHUTTLED_READERS && bytes <= SHM_SHUTTLE_BYTES);
+    bool suits = count == 1 || (count <= EAGER_READERS && bytes <= SHM_EAGER_BYTES);
 
     for (unsigned i = 0; suits && i < count; i++) {
-        suits = has_shuttle(endpoints[i]);
+        suits = has_eager_buffer(endpoints[i]);
     }
     return suits;
 }
 
-static bool send_by_shuttles(const shm_message_t *message, shm_endpoint_t *const *endpoints,
-                             unsigned count, size_t bytes, size_t *cursor)
+static bool send_eager(const shm_message_t *message, shm_endpoint_t *const *endpoints,
+                       unsigned count, size_t bytes, size_t *cursor)
 {
     if (!all_have_room(endpoints, count, 0)) {
         return false;
     }
     for (unsigned i = 0; i < count; i++) {
-        shm_write_shuttle(endpoints[i], message, *cursor, bytes);
+        shm_write_eager(endpoints[i], message, *cursor, bytes);
     }
     return shm_move_cursor(message, bytes, cursor);
 }
@@ -197,8 +199,8 @@ static bool all_hold_fewer(shm_endpoint_t *const *endpoints, unsigned count, uin
     return true;
 }
 
-static bool send_through_cell(const shm_message_t *message, shm_endpoint_t *const *endpoints,
-                              unsigned count, size_t ready, bool lends_buffer, size_t *cursor)
+static bool send_through_bounce(const shm_message_t *message, shm_endpoint_t *const *endpoints,
+                                unsigned count, size_t ready, bool rendezvous, size_t *cursor)
 {
     shm_context_t *context = shm_context_of(endpoints[0]);
     uint64_t name = message_name(message);
@@ -209,44 +211,44 @@ static bool send_through_cell(const shm_message_t *message, shm_endpoint_t *cons
         !all_have_room(endpoints, count, 0)) {
         return false;
     }
-    int cell = take_cell(context, name);
-    if (cell < 0) {
-        /* Other messages hold every cell, perhaps at peers that will not look for a long time. */
+    int bounce = take_bounce(context, name);
+    if (bounce < 0) {
+        /* Other messages hold them all, perhaps at peers that will not look for a long time. */
         return (whole || all_hold_fewer(endpoints, count, name, 1)) &&
                send_through_rings(message, endpoints, count,
                                   size_min(ready - *cursor, SHM_RING_PIECE), cursor);
     }
-    size_t bytes = lends_buffer ? 0 : size_min(ready - *cursor, context->cell_bytes);
+    size_t bytes = rendezvous ? 0 : size_min(ready - *cursor, context->bounce_bytes);
 
-    if (!lends_buffer) {
-        memcpy(context->cells + cell * context->cell_bytes, message->data + *cursor, bytes);
-    } else if (atomic_load_explicit(&context->header->withdrawn, memory_order_relaxed) >> cell &
+    if (!rendezvous) {
+        memcpy(context->bounces + bounce * context->bounce_bytes, message->data + *cursor, bytes);
+    } else if (atomic_load_explicit(&context->header->canbounceed, memory_order_relaxed) >> bounce &
                1) {
-        atomic_fetch_and(&context->header->withdrawn, ~(UINT64_C(1) << cell));
+        atomic_fetch_and(&context->header->canbounceed, ~(UINT64_C(1) << bounce));
     }
     for (unsigned i = 0; i < count; i++) {
         shm_record_t *record = shm_next_record(endpoints[i]);
-        lend_cell(endpoints[i], cell);
-        if (lends_buffer) {
-            atomic_store_explicit(&endpoints[i]->out->loans[cell],
-                                  message->single_copy ? SHM_LOAN_FIRM : SHM_LOAN_ADVISED,
+        hand_over(endpoints[i], bounce);
+        if (rendezvous) {
+            atomic_store_explicit(&endpoints[i]->out->rendezvous[bounce],
+                                  message->single_copy ? SHM_RNDV_REQUIRED : SHM_RNDV_OPTIONAL,
                                   memory_order_relaxed);
         }
-        record->cell = (uint8_t)cell;
+        record->buffer = (uint8_t)bounce;
         record->position = (uintptr_t)message->data;
-        shm_publish_piece(endpoints[i], record, message, lends_buffer ? SHM_IN_SENDER : SHM_IN_CELL,
+        shm_publish_piece(endpoints[i], record, message, rendezvous ? SHM_IN_SENDER : SHM_IN_BOUNCE,
                           *cursor, bytes);
     }
-    if (lends_buffer) {
-        context->due[cell] = clock_now() + LOAN_PATIENCE_NS;
+    if (rendezvous) {
+        context->due[bounce] = clock_now() + RNDV_PATIENCE_NS;
         *cursor = message->bytes;
         return true;
     }
     return shm_move_cursor(message, bytes, cursor);
 }
 
-/* A lent message ends when its receiver has read it, or starts afresh if the loan is revoked. */
-static bool await_loan(const shm_message_t *message, shm_endpoint_t *endpoint, size_t *cursor)
+/* A rendezvous ends when the receiver has read the buffer. If withdrawn, the send starts again. */
+static bool await_rendezvous(const shm_message_t *message, shm_endpoint_t *endpoint, size_t *cursor)
 {
     shm_context_t *context = shm_context_of(endpoint);
     uint64_t name = message_name(message);
@@ -254,12 +256,12 @@ static bool await_loan(const shm_message_t *message, shm_endpoint_t *endpoint, s
     if (holds_fewer(endpoint, name, 1)) {
         return shm_move_cursor(message, 0, cursor);
     }
-    int cell = __builtin_ctzll(cells_of(context, endpoint->held, name));
-    uint8_t loan = atomic_load_explicit(&endpoint->out->loans[cell], memory_order_relaxed);
-    bool revokes =
-        loan == SHM_LOAN_REFUSED || (loan == SHM_LOAN_ADVISED && clock_now() >= context->due[cell]);
-    if (!revokes ||
-        !atomic_compare_exchange_strong(&endpoint->out->loans[cell], &loan, SHM_LOAN_REVOKED)) {
+    int bounce = __builtin_ctzll(bounces_of(context, endpoint->held, name));
+    uint8_t offer = atomic_load_explicit(&endpoint->out->rendezvous[bounce], memory_order_relaxed);
+    bool withdraws = offer == SHM_RNDV_REFUSED ||
+                     (offer == SHM_RNDV_OPTIONAL && clock_now() >= context->due[bounce]);
+    if (!withdraws || !atomic_compare_exchange_strong(&endpoint->out->rendezvous[bounce], &offer,
+                                                      SHM_RNDV_WITHDRAWN)) {
         return false;
     }
     *cursor = 0;
@@ -267,11 +269,11 @@ static bool await_loan(const shm_message_t *message, shm_endpoint_t *endpoint, s
     return true;
 }
 
-/* Not while the reader has yet to see that the last loan of this message was revoked. */
+/* Not while the reader has yet to see that the last offer of this message was withdrawn. */
 static bool follows_advice(const shm_message_t *message, shm_endpoint_t *endpoint)
 {
     return message->advised && !message->single_copy &&
-           advice_is_to_lend(endpoint, message->bytes) &&
+           advice_is_single_copy(endpoint, message->bytes) &&
            count_held(endpoint, message_name(message)) == 0;
 }
 
@@ -294,21 +296,21 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
         return shm_move_cursor(message, bytes, cursor);
     }
     if (*cursor == bytes) {
-        return await_loan(message, endpoints[0], cursor);
+        return await_rendezvous(message, endpoints[0], cursor);
     }
     ready = size_min(ready, bytes);
-    bool lends_buffer =
+    bool rendezvous =
         *cursor == 0 && n_endpoints == 1 &&
         ((message->single_copy && ready == bytes) || follows_advice(message, endpoints[0])) &&
         atomic_load_explicit(&endpoints[0]->out->can_pull, memory_order_relaxed);
-    if (!lends_buffer && suits_shuttles(endpoints, n_endpoints, bytes)) {
-        return send_by_shuttles(message, endpoints, n_endpoints,
-                                size_min(ready - *cursor, SHM_SHUTTLE_BYTES), cursor);
+    if (!rendezvous && suits_eager(endpoints, n_endpoints, bytes)) {
+        return send_eager(message, endpoints, n_endpoints,
+                          size_min(ready - *cursor, SHM_EAGER_BYTES), cursor);
     }
-    if (bytes * n_endpoints < CELL_MIN) {
+    if (bytes * n_endpoints < BOUNCE_MIN) {
         return send_through_rings(message, endpoints, n_endpoints, bytes, cursor);
     }
-    return send_through_cell(message, endpoints, n_endpoints, ready, lends_buffer, cursor);
+    return send_through_bounce(message, endpoints, n_endpoints, ready, rendezvous, cursor);
 }
 
 bool shm_announce(const shm_message_t *message, shm_endpoint_t *endpoint)
@@ -325,7 +327,7 @@ bool shm_announce(const shm_message_t *message, shm_endpoint_t *endpoint)
     return true;
 }
 
-bool shm_holds_cell(const shm_message_t *message, shm_endpoint_t *endpoint)
+bool shm_holds_bounce(const shm_message_t *message, shm_endpoint_t *endpoint)
 {
     return !holds_fewer(endpoint, message_name(message), 1);
 }
@@ -335,7 +337,7 @@ bool shm_send_waits_for(const shm_message_t *message, shm_endpoint_t *endpoint, 
     if (cursor == SHM_DONE) {
         return false;
     }
-    bool lent = cursor == message->bytes && cursor > 0;
-    return shm_holds_cell(message, endpoint) ||
-           (!lent && !has_room(endpoint, size_min(message->bytes, SHM_RING_PIECE)));
+    bool offered = cursor == message->bytes && cursor > 0;
+    return shm_holds_bounce(message, endpoint) ||
+           (!offered && !has_room(endpoint, size_min(message->bytes, SHM_RING_PIECE)));
 }

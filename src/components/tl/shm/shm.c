@@ -3,21 +3,21 @@
 #include <stdlib.h>
 
 static const tutti_config_field_t fields[] = {
-    {.name = "CELL_SIZE",
+    {.name = "BOUNCE_SIZE",
      .fallback = "auto",
      .doc = "The size of the pieces that large messages pass through shared memory in. Each rank "
-            "has 64 cells. With auto it follows the size of the L2 cache.",
+            "has 64 such bounce buffers. With auto it follows the size of the L2 cache.",
      .type = TUTTI_CONFIG_SIZE,
-     .offset = offsetof(shm_config_t, cell_bytes),
+     .offset = offsetof(shm_config_t, bounce_bytes),
      .least = SHM_RING_PIECE,
      .most = 4 * MIB},
     {.name = "WINDOW",
      .fallback = "8",
-     .doc = "How many cells a sender may be ahead of a receiver in one message.",
+     .doc = "How many bounce buffers a sender may be ahead of a receiver in one message.",
      .type = TUTTI_CONFIG_UINT,
      .offset = offsetof(shm_config_t, window),
      .least = 1,
-     .most = SHM_CELLS},
+     .most = SHM_BOUNCE_BUFFERS},
     {.name = "SINGLE_COPY",
      .fallback = "y",
      .doc = "Whether large messages may be read from the sender's buffer with process_vm_readv, "

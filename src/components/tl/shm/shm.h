@@ -5,7 +5,7 @@
 #include "plugin/tl.h"
 
 typedef struct {
-    size_t cell_bytes;
+    size_t bounce_bytes;
     unsigned window;
     bool single_copy;
     size_t single_copy_min;
@@ -27,15 +27,15 @@ typedef struct {
     tutti_list_t active;  /* endpoints that may have queued sends or posted receives */
     tutti_list_t streams; /* transfers that are under way, and hold up no other */
     uint32_t n_streams;
-    char *cells;
-    size_t cell_bytes;
-    unsigned window;           /* cells that one message may have lent to one peer */
-    uint64_t busy;             /* cells that were lent when last looked at */
-    uint64_t users[SHM_CELLS]; /* the message that each was last lent for */
-    uint64_t due[SHM_CELLS];   /* when an advised loan that is not taken is revoked */
-    tutti_list_t borrowers;    /* endpoints that may hold cells */
+    char *bounces;
+    size_t bounce_bytes;
+    unsigned window;                    /* bounce buffers that one peer may hold of one message */
+    uint64_t busy;                      /* bounce buffers that peers held when last looked at */
+    uint64_t users[SHM_BOUNCE_BUFFERS]; /* the message that each was last used for */
+    uint64_t due[SHM_BOUNCE_BUFFERS];   /* when an optional rendezvous is withdrawn */
+    tutti_list_t holders;               /* endpoints that may hold bounce buffers */
     tutti_list_t endpoints;
-    unsigned shuttle_budget;
+    unsigned eager_budget;
     size_t single_copy_min, bypass_min;
 
     ucc_context_h core;
@@ -54,23 +54,23 @@ struct shm_endpoint {
     shm_channel_t *out, *in;
     uint32_t written, read;
     uint32_t consumed_seen;
-    bool sleeps;         /* the peer may be asleep */
-    bool gone;           /* it will never read again */
-    uint64_t lent, held; /* by cell: flips with each loan; and which were out when last looked at */
-    char (*shuttles)[SHM_SHUTTLE_BYTES];
-    uint8_t spare_shuttles[2 * SHM_SHUTTLES]; /* the last is the warmest */
-    uint8_t n_spare_shuttles;
-    uint8_t next_unused_shuttle; /* one end starts with the even ones, the other with the odd */
+    bool sleeps;           /* the peer may be asleep */
+    bool gone;             /* it will never read again */
+    uint64_t handed, held; /* by bounce buffer: flips with each use; out when last looked at */
+    char (*eager_buffers)[SHM_EAGER_BYTES];
+    uint8_t spare_eager[2 * SHM_EAGER_BUFFERS]; /* the last is the warmest */
+    uint8_t n_spare_eager;
+    uint8_t next_unused_eager; /* one end starts with the even ones, the other with the odd */
     uint64_t ring_written;
     uint32_t ring_starts[SHM_RECORDS];
     tutti_list_t sends; /* transfers that wait for room, in order */
     shm_trial_t trials[SHM_SIZE_CLASSES];
 
     shm_header_t *header;
-    const char *cells;
-    size_t cell_bytes;
+    const char *bounces;
+    size_t bounce_bytes;
     int life_id;
-    tutti_list_t link, borrower_link, active_link;
+    tutti_list_t link, holder_link, active_link;
 };
 
 typedef struct {

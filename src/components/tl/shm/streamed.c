@@ -1,7 +1,7 @@
 /*
- * Collectives of any size, as pipelines through the cells:
- *   direct       everyone streams to everyone who needs it, who copies or reduces from the cells,
- *                unless it has advised the sender to lend its buffer (advice.h);
+ * Collectives of any size, as pipelines through the bounce buffers:
+ *   direct       everyone streams to everyone who needs it, who copies or reduces from them,
+ *                unless it has advised the sender to use single copy (advice.h);
  *   single_copy  the same, but receivers read large messages from the senders' own buffers;
  *   sliced       allreduce: each rank reduces one slice, and streams it to all as it comes.
  */
@@ -88,13 +88,14 @@ static bool send_to_all(const shm_message_t *message, rank_set_t ranks, size_t r
     return shm_send(message, endpoints, count, ready, cursor);
 }
 
-/* Running further ahead of an exchange than the shuttles reach would only slow it down. */
+/* Running further ahead of an exchange than the eager buffers reach would only slow it down. */
 static size_t pace(const streamed_t *streamed, tutti_rank_t rank)
 {
     size_t read = streamed->reduced != SHM_DONE ? streamed->reduced : streamed->received[rank];
 
-    return streamed->paced && streamed->unread >> rank & 1 ? read + SHM_SHUTTLES * SHM_SHUTTLE_BYTES
-                                                           : SIZE_MAX;
+    return streamed->paced && streamed->unread >> rank & 1
+               ? read + SHM_EAGER_BUFFERS * SHM_EAGER_BYTES
+               : SIZE_MAX;
 }
 
 /* What this rank will send next, or `otherwise`. */
@@ -136,8 +137,7 @@ static bool keep_own_block(tutti_task_t *task)
     streamed_t *streamed = streamed_of(task);
     shm_message_t from = message_for(task, false, task->coll.rank);
     shm_message_t to = message_for(task, true, task->coll.rank);
-    size_t bytes =
-        size_min(from.bytes - streamed->kept, from.single_copy ? MIB : SHM_SHUTTLE_BYTES);
+    size_t bytes = size_min(from.bytes - streamed->kept, from.single_copy ? MIB : SHM_EAGER_BYTES);
 
     if (bytes && to.past_cache) {
         shm_copy_past_cache(to.data + streamed->kept, from.data + streamed->kept, bytes,
@@ -211,7 +211,7 @@ static ucc_status_t reduce_arrivals(tutti_task_t *task, bool *moved)
     if (!complete) {
         return UCC_OK;
     }
-    bytes = size_min(bytes, SHM_SHUTTLE_BYTES);
+    bytes = size_min(bytes, SHM_EAGER_BYTES);
     sources[coll->rank] = bytes ? own.data + done : NULL;
     ucc_status_t status = bytes ? reduce_piece(task, sources, bytes) : UCC_OK;
     for_each_rank(rank, streamed->unread) {
@@ -239,7 +239,7 @@ static ucc_status_t take_pass(tutti_task_t *task, bool *moved)
     ucc_status_t status = UCC_OK;
 
     *moved = streamed->unsent && send_inputs(task);
-    /* In an exchange, keeping fills the time that a piece travels; a root serves its peers first.
+    /* Copying the own block fills the time that a piece travels; a root serves its peers first.
      */
     bool keeps_in_step = !tutti_coll_kind_in(task->coll.kind, TUTTI_COLLS_ROOTED);
     *moved |= keeps_in_step && streamed->kept != SHM_DONE && keep_own_block(task);
@@ -316,7 +316,7 @@ static ucc_status_t streamed_start(tutti_task_t *task, size_t slice, size_t sing
     for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
         streamed->sent[rank] = streamed->received[rank] = 0;
     }
-    /* A head start keeps ranks from looking at a piece that is being written; so does keeping. */
+    /* A head start, like copying the own block, keeps ranks from polling a piece being written. */
     if (streamed->unsent && streamed->kept == SHM_DONE) {
         send_inputs(task);
     }
@@ -326,17 +326,17 @@ static ucc_status_t streamed_start(tutti_task_t *task, size_t slice, size_t sing
 static ucc_status_t direct_start(tutti_task_t *task)
 {
     const tutti_coll_t *coll = &task->coll;
-    /* With no block to keep, nothing else would bring the source into the sender's cache. */
-    bool lends =
+    /* With no own block to copy, nothing else would bring the source into the sender's cache. */
+    bool single_copy =
         coll->in_place && coll->size == 2 &&
         tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV) &&
         !passes_cache(task);
 
-    return streamed_start(task, 0, lends ? context_of(task)->single_copy_min : SIZE_MAX);
+    return streamed_start(task, 0, single_copy ? context_of(task)->single_copy_min : SIZE_MAX);
 }
 
 /*
- * The sender alone decides, message by message. It lends no buffer that is being overwritten, nor
+ * The sender alone decides, message by message. It offers no buffer that is being overwritten, nor
  * one whose only reader would then work while the sender idles, or could use streaming stores.
  */
 static ucc_status_t single_copy_start(tutti_task_t *task)
@@ -364,7 +364,7 @@ static ucc_status_t sliced_start(tutti_task_t *task)
 
 static void streamed_cancel(tutti_task_t *task)
 {
-    shm_withdraw(context_of(task), &(shm_message_t){.task = task, .slot = SLOT_INPUT});
+    shm_cancel_send(context_of(task), &(shm_message_t){.task = task, .slot = SLOT_INPUT});
 }
 
 static bool waits_for(tutti_task_t *task, tutti_rank_t rank)

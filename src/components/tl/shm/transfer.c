@@ -1,9 +1,9 @@
 /*
  * Tagged send and receive. Sends to one peer start in order. A message of up to 8 KiB is one
  * record. A longer one is announced by a record, which is what its receive matches, and its pieces
- * follow as a stream with a slot of its own. Once it holds a cell it depends on that receive, so it
- * steps aside and later sends go ahead. Only those streams and the first of each queue are ever
- * polled.
+ * follow as a stream with a slot of its own. Once it holds a bounce buffer it depends on that
+ * receive, so it steps aside and later sends go ahead. Only those streams and the first of each
+ * queue are ever polled.
  */
 #include "components/tl/shm/channel.h"
 
@@ -83,7 +83,7 @@ static void advance_sends(shm_endpoint_t *endpoint)
             continue;
         }
         shm_message_t message = message_of(first);
-        if (!state_of(first)->stream || !shm_holds_cell(&message, endpoint)) {
+        if (!state_of(first)->stream || !shm_holds_bounce(&message, endpoint)) {
             return;
         }
         tutti_list_remove(&first->link);
@@ -154,7 +154,7 @@ void shm_transfer_cancel(tutti_transfer_t *transfer)
         context->matcher->withdraw(context->matcher, transfer);
     } else if (state_of(transfer)->sends && state_of(transfer)->stream) {
         shm_message_t message = message_of(transfer);
-        shm_withdraw(context, &message);
+        shm_cancel_send(context, &message);
     }
     tutti_list_remove(&transfer->link);
     transfer->status = UCC_ERR_NO_MESSAGE;

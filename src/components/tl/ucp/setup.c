@@ -105,7 +105,7 @@ static void devices_decide(const tutti_tl_params_t *params, ucp_config_t *config
         devices_add_interfaces(&offered);
         nic_choice_t choice;
         devices_choose(&offered, params, settings->nic_select, &choice);
-        if (choice.index >= 0 && choice.n_rivals > 1) {
+        if (choice.index >= 0 && choice.n_candidates > 1) {
             snprintf(ucx->devices, sizeof ucx->devices, "%s%s", offered.nics[choice.index].name,
                      offered.nics[choice.index].rdma ? ":1" : "");
         }
@@ -120,8 +120,8 @@ static void config_tune(ucp_config_t *config, const net_config_t *settings, cons
 {
     /* These cannot report a dead peer, and tl/shm does their work. */
     config_default(config, "TLS", "^sm,self");
-    /* UCX's keep-alives would end connections before UCC_LINK_TIMEOUT. */
-    if (settings->lifeline) {
+    /* UCX's keepalives would end connections before UCC_LINK_TIMEOUT. */
+    if (settings->keepalive) {
         config_default(config, "KEEPALIVE_INTERVAL", "inf");
     }
     if (ucx->rdma) {
@@ -133,7 +133,7 @@ static void config_tune(ucp_config_t *config, const net_config_t *settings, cons
         config_default(config, "MM_ERROR_HANDLING", "y");
         return;
     }
-    if (settings->lifeline) {
+    if (settings->keepalive) {
         config_default(config, "TCP_KEEPIDLE", "inf");
     }
     config_default(config, "TCP_CONN_NB", "y"); /* or a send over a cut link blocks for minutes */
@@ -178,10 +178,10 @@ ucs_status_t ucx_open(const tutti_tl_params_t *params, ucx_t *ucx)
     *ucx = (ucx_t){0};
     devices_decide(params, config, ucx);
     config_tune(config, params->config, ucx);
-    ucp_params_t wishes = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                           .features = UCP_FEATURE_AM | UCP_FEATURE_TAG |
-                                       (params->may_sleep ? UCP_FEATURE_WAKEUP : 0)};
-    status = ucp_init(&wishes, config, &ucx->context);
+    ucp_params_t ucp_params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                               .features = UCP_FEATURE_AM | UCP_FEATURE_TAG |
+                                           (params->may_sleep ? UCP_FEATURE_WAKEUP : 0)};
+    status = ucp_init(&ucp_params, config, &ucx->context);
     ucp_config_release(config);
     if (status == UCS_OK) {
         gpu_decide(params->config, ucx);

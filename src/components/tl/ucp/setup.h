@@ -11,7 +11,7 @@ typedef struct {
     ucp_context_h context;
     char devices[UCX_SETTING_BYTES]; /* a comma list, or "all" */
     bool rdma;
-    gpu_verdict_t gpu;
+    gpu_decision_t gpu;
     gpu_flush_t flush;
 } ucx_t;
 

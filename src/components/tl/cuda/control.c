@@ -1,4 +1,4 @@
-#include "components/tl/cuda/board.h"
+#include "components/tl/cuda/control.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,11 +13,11 @@
 #define LOCK_TRIES 2000
 
 /*
- * The ranks find the board by name, with no message, so that even a team's first collective can be
- * put on a stream without waiting. The name goes when all have attached, or when the last one
- * leaves.
+ * The ranks find the control block by name, with no message, so that even a team's first collective
+ * can be put on a stream without waiting. The name goes when all have attached, or when the last
+ * one leaves.
  */
-static const char *board_name(const tutti_group_t *group, char name[NAME_BYTES])
+static const char *control_name(const tutti_group_t *group, char name[NAME_BYTES])
 {
     snprintf(name, NAME_BYTES, "/tutti-cuda-%016" PRIx64, group->key);
     return name;
@@ -51,7 +51,7 @@ static void file_close(const tutti_group_t *group, int file)
     if (file >= 0) {
         flock(file, LOCK_UN);
         if (flock(file, LOCK_EX | LOCK_NB) == 0) {
-            shm_unlink(board_name(group, name));
+            shm_unlink(control_name(group, name));
         }
         close(file);
     }
@@ -59,24 +59,24 @@ static void file_close(const tutti_group_t *group, int file)
 
 static size_t slots_offset(void)
 {
-    return size_round_up(sizeof(board_header_t), _Alignof(slot_t));
+    return size_round_up(sizeof(control_header_t), _Alignof(slot_t));
 }
 
-static slot_t *slot_at(const board_t *board, unsigned index)
+static slot_t *slot_at(const control_t *control, unsigned index)
 {
-    return (slot_t *)((char *)board->header + slots_offset() + index * board->slot_bytes);
+    return (slot_t *)((char *)control->header + slots_offset() + index * control->slot_bytes);
 }
 
-ucc_status_t board_attach(board_t *board, const tutti_group_t *group,
-                          const tutti_device_call_t *call)
+ucc_status_t control_attach(control_t *control, const tutti_group_t *group,
+                            const tutti_device_call_t *call)
 {
     char name[NAME_BYTES];
     size_t member_bytes = size_round_up(
         sizeof(member_t) + SIDES * group->size * sizeof(tutti_block_t), _Alignof(slot_t));
     size_t slot_bytes = sizeof(slot_t) + group->size * member_bytes;
-    size_t bytes = size_round_up(slots_offset() + BOARD_SLOTS * slot_bytes, 64 * KIB);
+    size_t bytes = size_round_up(slots_offset() + CONTROL_SLOTS * slot_bytes, 64 * KIB);
     int file = -1;
-    int error = file_open(board_name(group, name), bytes, &file);
+    int error = file_open(control_name(group, name), bytes, &file);
     void *memory =
         error ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
 
@@ -88,11 +88,11 @@ ucc_status_t board_attach(board_t *board, const tutti_group_t *group,
     if (call->streams->pin(call->stream.device, memory, bytes) != UCC_OK) {
         goto unmap;
     }
-    *board = (board_t){memory,       group, bytes,         slot_bytes,
-                       member_bytes, file,  call->streams, call->stream.device};
+    *control = (control_t){memory,       group, bytes,         slot_bytes,
+                           member_bytes, file,  call->streams, call->stream.device};
     log_debug("a group of %u ranks uses GPU %d", group->size, call->stream.device);
     unsigned mine = 1u << group->rank;
-    if ((atomic_fetch_or(&board->header->attached, mine) | mine) == ~0u >> (32 - group->size)) {
+    if ((atomic_fetch_or(&control->header->attached, mine) | mine) == ~0u >> (32 - group->size)) {
         shm_unlink(name);
     }
     return UCC_OK;
@@ -104,16 +104,16 @@ close_file:
     return UCC_ERR_NO_RESOURCE;
 }
 
-void board_detach(board_t *board)
+void control_detach(control_t *control)
 {
-    if (board->header) {
-        file_close(board->group, board->file);
-        board->streams->unpin(board->device, board->header, board->bytes);
+    if (control->header) {
+        file_close(control->group, control->file);
+        control->streams->unpin(control->device, control->header, control->bytes);
     }
 }
 
 /* Gives up soon, since the holder may be stopped or dead. */
-static bool board_try_lock(board_header_t *header)
+static bool control_try_lock(control_header_t *header)
 {
     for (unsigned tries = 0; tries < LOCK_TRIES; tries++) {
         if (!atomic_load_explicit(&header->locked, memory_order_relaxed) &&
@@ -125,15 +125,15 @@ static bool board_try_lock(board_header_t *header)
     return false;
 }
 
-static slot_t *slot_find(const board_t *board, uint64_t operation)
+static slot_t *slot_find(const control_t *control, uint64_t operation)
 {
-    for (unsigned i = 0; i < BOARD_SLOTS; i++) {
-        if (board->header->index[i].operation == operation &&
-            atomic_load(&board->header->index[i].users) > 0) {
-            slot_t *slot = slot_at(board, i);
+    for (unsigned i = 0; i < CONTROL_SLOTS; i++) {
+        if (control->header->index[i].operation == operation &&
+            atomic_load(&control->header->index[i].users) > 0) {
+            slot_t *slot = slot_at(control, i);
             /* A full one is an earlier try at the same collective. */
             if ((atomic_load(&slot->state) & STATE_ARRIVALS) < slot->size) {
-                atomic_fetch_add(&board->header->index[i].users, 1);
+                atomic_fetch_add(&control->header->index[i].users, 1);
                 return slot;
             }
         }
@@ -142,46 +142,47 @@ static slot_t *slot_find(const board_t *board, uint64_t operation)
 }
 
 /* Each rank opens slots from its own share, so one that runs far ahead cannot starve the others. */
-static slot_t *slot_open(const board_t *board, const tutti_task_t *task)
+static slot_t *slot_open(const control_t *control, const tutti_task_t *task)
 {
-    unsigned share = BOARD_SLOTS / board->group->size;
+    unsigned share = CONTROL_SLOTS / control->group->size;
 
-    for (unsigned i = board->group->rank * share; i < (board->group->rank + 1) * share; i++) {
-        if (atomic_load(&board->header->index[i].users) == 0) {
-            slot_t *slot = slot_at(board, i);
+    for (unsigned i = control->group->rank * share; i < (control->group->rank + 1) * share; i++) {
+        if (atomic_load(&control->header->index[i].users) == 0) {
+            slot_t *slot = slot_at(control, i);
             *slot = (slot_t){.signature = task->signature, .size = task->coll.size};
-            board->header->index[i].operation = task->operation;
-            atomic_store(&board->header->index[i].users, 1);
+            control->header->index[i].operation = task->operation;
+            atomic_store(&control->header->index[i].users, 1);
             return slot;
         }
     }
     return NULL;
 }
 
-ucc_status_t board_join(board_t *board, const tutti_task_t *task, bool may_pass, slot_t **slot)
+ucc_status_t control_join(control_t *control, const tutti_task_t *task, bool may_pass,
+                          slot_t **slot)
 {
-    if (!board_try_lock(board->header)) {
+    if (!control_try_lock(control->header)) {
         return UCC_INPROGRESS;
     }
     ucc_status_t status = UCC_OK;
-    unsigned lessons = atomic_load(&board->header->lessons);
+    unsigned gpu_facts = atomic_load(&control->header->gpu_facts);
 
-    /* Lessons apply only where no rank has opened a slot, so that all decide alike. */
-    *slot = slot_find(board, task->operation);
-    if (!*slot && may_pass && (lessons & LESSON_ONE_EACH)) {
+    /* These facts apply only where no rank has opened a slot, so that all decide alike. */
+    *slot = slot_find(control, task->operation);
+    if (!*slot && may_pass && (gpu_facts & GPUS_ONE_EACH)) {
         status = TUTTI_DEVICE_PASS;
-    } else if (!*slot && (lessons & LESSON_UNREACHABLE)) {
+    } else if (!*slot && (gpu_facts & GPUS_UNREACHABLE)) {
         status = TUTTI_DEVICE_TO_HOST;
     } else if (!*slot) {
-        *slot = slot_open(board, task);
+        *slot = slot_open(control, task);
         status = *slot ? UCC_OK : UCC_INPROGRESS;
     }
-    atomic_store(&board->header->locked, false);
+    atomic_store(&control->header->locked, false);
     return status;
 }
 
-void board_leave(board_t *board, slot_t *slot)
+void control_leave(control_t *control, slot_t *slot)
 {
-    size_t index = ((char *)slot - (char *)slot_at(board, 0)) / board->slot_bytes;
-    atomic_fetch_sub(&board->header->index[index].users, 1);
+    size_t index = ((char *)slot - (char *)slot_at(control, 0)) / control->slot_bytes;
+    atomic_fetch_sub(&control->header->index[index].users, 1);
 }

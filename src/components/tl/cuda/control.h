@@ -1,15 +1,15 @@
 /*
- * The board is a team's shared, pinned memory. Each collective in flight has a slot on it, where
- * the ranks describe their buffers and where their streams signal each other. All zeros is its
- * start.
+ * The control block is a team's shared, pinned memory. Each collective in flight has a slot in it,
+ * where the ranks describe their buffers and where their streams signal each other. It starts as
+ * all zeros.
  */
 #pragma once
 
 #include "plugin/device.h"
 #include "utils/common.h"
 
-#define BOARD_MAX_RANKS 32
-#define BOARD_SLOTS 256
+#define CONTROL_MAX_RANKS 32
+#define CONTROL_SLOTS 256
 
 enum { SIDE_SRC, SIDE_DST, SIDES };
 
@@ -27,11 +27,11 @@ typedef struct {
     tutti_block_t blocks[]; /* by side, then by rank; the offsets are addresses in that process */
 } member_t;
 
-/* slot_t.state. Once all have arrived, the count and the volunteers no longer change. */
+/* slot_t.state. Once all have arrived, the count and the candidates no longer change. */
 #define STATE_ARRIVALS UINT64_C(0xff)
 #define STATE_TO_HOST (UINT64_C(1) << 8)
 #define STATE_PASS (UINT64_C(1) << 9)
-#define STATE_VOLUNTEER(rank) (UINT64_C(1) << 32 << (rank)) /* is there to lead, if chosen */
+#define STATE_CANDIDATE(rank) (UINT64_C(1) << 32 << (rank)) /* is there to lead, if chosen */
 
 typedef struct {
     _Alignas(128) _Atomic uint64_t state;
@@ -45,36 +45,38 @@ typedef struct {
 } slot_t;
 
 /* What collectives have shown about the ranks' GPUs. */
-enum { LESSON_SEVERAL = 1, LESSON_ONE_EACH = 2, LESSON_UNREACHABLE = 4 };
+enum { GPUS_SEVERAL = 1, GPUS_ONE_EACH = 2, GPUS_UNREACHABLE = 4 };
 
 typedef struct {
-    atomic_uint lessons;
+    atomic_uint gpu_facts;
     atomic_uint attached; /* a bit for each rank of the team */
     _Alignas(128) atomic_bool locked;
     struct {
         uint64_t operation;
         atomic_uint users; /* the slot is free without any */
-    } index[BOARD_SLOTS];
-} board_header_t;
+    } index[CONTROL_SLOTS];
+} control_header_t;
 
 typedef struct {
-    board_header_t *header; /* NULL until it is attached */
+    control_header_t *header; /* NULL until it is attached */
     const tutti_group_t *group;
     size_t bytes, slot_bytes, member_bytes;
     int file;
     const tutti_mc_stream_ops_t *streams;
     int device;
-} board_t;
+} control_t;
 
-ucc_status_t board_attach(board_t *board, const tutti_group_t *group,
-                          const tutti_device_call_t *call);
-void board_detach(board_t *board);
+ucc_status_t control_attach(control_t *control, const tutti_group_t *group,
+                            const tutti_device_call_t *call);
+void control_detach(control_t *control);
 
 /* Finds or opens the task's slot. UCC_INPROGRESS while there is no room. */
-ucc_status_t board_join(board_t *board, const tutti_task_t *task, bool may_pass, slot_t **slot);
-void board_leave(board_t *board, slot_t *slot);
+ucc_status_t control_join(control_t *control, const tutti_task_t *task, bool may_pass,
+                          slot_t **slot);
+void control_leave(control_t *control, slot_t *slot);
 
-static inline member_t *board_member(const board_t *board, const slot_t *slot, tutti_rank_t rank)
+static inline member_t *control_member(const control_t *control, const slot_t *slot,
+                                       tutti_rank_t rank)
 {
-    return (member_t *)((char *)(slot + 1) + rank * board->member_bytes);
+    return (member_t *)((char *)(slot + 1) + rank * control->member_bytes);
 }

@@ -1,4 +1,4 @@
-#include "net/lifeline.h"
+#include "net/keepalive.h"
 
 #include "net/devices.h"
 #include "plugin/hash.h"
@@ -44,7 +44,7 @@ static void listeners_unlock(void)
 static void listeners_close_in_child(void)
 {
     tutti_list_for_each_safe(member, &listeners) {
-        lifeline_listener_t *listener = container_of(member, lifeline_listener_t, member);
+        keepalive_listener_t *listener = container_of(member, keepalive_listener_t, member);
         close(listener->fd);
         listener->fd = -1;
         tutti_list_remove(member);
@@ -75,7 +75,7 @@ static int socket_for(const struct in6_addr *ip, unsigned port, socket_address_t
     return socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
-uint64_t lifeline_network(void)
+uint64_t keepalive_network(void)
 {
     uint64_t machine = place_machine();
     struct stat space;
@@ -84,7 +84,7 @@ uint64_t lifeline_network(void)
 }
 
 /* IPv4 first, as it is the more often routed. */
-static bool address_find_ips(const char *devices, lifeline_address_t *address)
+static bool address_find_ips(const char *devices, keepalive_address_t *address)
 {
     struct ifaddrs *all;
     if (getifaddrs(&all) != 0) {
@@ -99,7 +99,7 @@ static bool address_find_ips(const char *devices, lifeline_address_t *address)
         for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
             const socket_address_t *ip = (const socket_address_t *)one->ifa_addr;
             if (interface_is_usable(one) && !(one->ifa_flags & IFF_LOOPBACK) &&
-                one->ifa_addr->sa_family == families[f] && address->n_ips < LIFELINE_MAX_IPS &&
+                one->ifa_addr->sa_family == families[f] && address->n_ips < KEEPALIVE_MAX_IPS &&
                 (!any_named || nic_is_named(devices, one->ifa_name))) {
                 address->ips[address->n_ips++] =
                     families[f] == AF_INET ? ip_from_v4(ip->v4.sin_addr.s_addr) : ip->v6.sin6_addr;
@@ -110,10 +110,10 @@ static bool address_find_ips(const char *devices, lifeline_address_t *address)
     return true;
 }
 
-bool lifeline_listen(const char *devices, lifeline_listener_t *listener)
+bool keepalive_listen(const char *devices, keepalive_listener_t *listener)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    lifeline_address_t address = {.network = lifeline_network()};
+    keepalive_address_t address = {.network = keepalive_network()};
     if (!address_find_ips(devices, &address)) {
         return false;
     }
@@ -135,7 +135,7 @@ bool lifeline_listen(const char *devices, lifeline_listener_t *listener)
         return false;
     }
     address.port = ntohs(bound.any.sa_family == AF_INET ? bound.v4.sin_port : bound.v6.sin6_port);
-    *listener = (lifeline_listener_t){.fd = fd, .address = address};
+    *listener = (keepalive_listener_t){.fd = fd, .address = address};
 
     pthread_once(&once, listeners_watch_forks);
     listeners_lock();
@@ -144,7 +144,7 @@ bool lifeline_listen(const char *devices, lifeline_listener_t *listener)
     return true;
 }
 
-void lifeline_unlisten(lifeline_listener_t *listener)
+void keepalive_unlisten(keepalive_listener_t *listener)
 {
     if (listener->fd >= 0) {
         listeners_lock();
@@ -161,7 +161,7 @@ static void socket_abort(int fd)
     close(fd);
 }
 
-void lifeline_sweep(const lifeline_listener_t *listener)
+void keepalive_sweep(const keepalive_listener_t *listener)
 {
     for (int fd;
          listener->fd >= 0 && (fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
@@ -169,21 +169,21 @@ void lifeline_sweep(const lifeline_listener_t *listener)
     }
 }
 
-static void lifeline_hang_up(lifeline_t *lifeline)
+static void keepalive_hang_up(keepalive_t *keepalive)
 {
-    while (lifeline->n_fds > 0) {
-        socket_abort(lifeline->fds[--lifeline->n_fds]);
+    while (keepalive->n_fds > 0) {
+        socket_abort(keepalive->fds[--keepalive->n_fds]);
     }
 }
 
-void lifeline_drop(lifeline_t *lifeline)
+void keepalive_drop(keepalive_t *keepalive)
 {
-    lifeline_hang_up(lifeline);
-    *lifeline = (lifeline_t){0};
+    keepalive_hang_up(keepalive);
+    *keepalive = (keepalive_t){0};
 }
 
 /* False if the fault is here, and so says nothing about the peer. */
-static bool lifeline_dial_one(lifeline_t *lifeline, const struct in6_addr *ip, unsigned port)
+static bool keepalive_dial_one(keepalive_t *keepalive, const struct in6_addr *ip, unsigned port)
 {
     socket_address_t address;
     int fd = socket_for(ip, port, &address);
@@ -195,15 +195,15 @@ static bool lifeline_dial_one(lifeline_t *lifeline, const struct in6_addr *ip, u
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){KEEPALIVE_SECONDS}, sizeof(int));
     int error = connect(fd, &address.any, sizeof address) == 0 ? EINPROGRESS : errno;
     if (error == EINPROGRESS) {
-        lifeline->fds[lifeline->n_fds++] = fd;
+        keepalive->fds[keepalive->n_fds++] = fd;
         return true;
     }
     close(fd);
-    lifeline->refused |= error == ECONNREFUSED;
+    keepalive->refused |= error == ECONNREFUSED;
     return error == ECONNREFUSED || error == ENETUNREACH || error == EHOSTUNREACH;
 }
 
-static bool address_has(const lifeline_address_t *address, const struct in6_addr *ip)
+static bool address_has(const keepalive_address_t *address, const struct in6_addr *ip)
 {
     for (unsigned i = 0; i < address->n_ips; i++) {
         if (IN6_ARE_ADDR_EQUAL(&address->ips[i], ip)) {
@@ -214,77 +214,77 @@ static bool address_has(const lifeline_address_t *address, const struct in6_addr
 }
 
 /* Connects to each of the peer's addresses. False if that says nothing about the peer. */
-static bool lifeline_dial(lifeline_t *lifeline, const lifeline_address_t *own,
-                          const lifeline_address_t *peer, uint64_t now)
+static bool keepalive_dial(keepalive_t *keepalive, const keepalive_address_t *own,
+                           const keepalive_address_t *peer, uint64_t now)
 {
-    lifeline_hang_up(lifeline);
-    lifeline->refused = false;
-    lifeline->dialled_at = now;
-    lifeline->answered_at = lifeline->answered_at ? lifeline->answered_at : now;
+    keepalive_hang_up(keepalive);
+    keepalive->refused = false;
+    keepalive->dialled_at = now;
+    keepalive->answered_at = keepalive->answered_at ? keepalive->answered_at : now;
     if (own->network != 0 && own->network == peer->network) {
         struct in6_addr loopback = ip_from_v4(htonl(INADDR_LOOPBACK));
-        return lifeline_dial_one(lifeline, &loopback, peer->port);
+        return keepalive_dial_one(keepalive, &loopback, peer->port);
     }
     bool dialled = false;
     for (unsigned i = 0; i < peer->n_ips; i++) {
         /* Many hosts have the same address on a private bridge. */
         if (!address_has(own, &peer->ips[i])) {
-            dialled |= lifeline_dial_one(lifeline, &peer->ips[i], peer->port);
+            dialled |= keepalive_dial_one(keepalive, &peer->ips[i], peer->port);
         }
     }
     return dialled;
 }
 
-/* Keeps only this connection. The kernel knows when the peer last answered a keep-alive. */
-static lifeline_state_t lifeline_hold(lifeline_t *lifeline, unsigned index, uint64_t now)
+/* Keeps only this connection. The kernel knows when the peer last answered a keepalive. */
+static keepalive_state_t keepalive_hold(keepalive_t *keepalive, unsigned index, uint64_t now)
 {
-    int fd = lifeline->fds[index];
-    lifeline->fds[index] = lifeline->fds[--lifeline->n_fds];
-    lifeline_hang_up(lifeline);
+    int fd = keepalive->fds[index];
+    keepalive->fds[index] = keepalive->fds[--keepalive->n_fds];
+    keepalive_hang_up(keepalive);
     struct tcp_info info = {0};
     getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
-    *lifeline = (lifeline_t){.fds = {fd},
-                             .n_fds = 1,
-                             .dialled_at = now,
-                             .answered_at = now - info.tcpi_last_ack_recv * NS_PER_MS};
-    return info.tcpi_last_ack_recv < SILENT_AFTER_MS ? LIFELINE_HELD : LIFELINE_SILENT;
+    *keepalive = (keepalive_t){.fds = {fd},
+                               .n_fds = 1,
+                               .dialled_at = now,
+                               .answered_at = now - info.tcpi_last_ack_recv * NS_PER_MS};
+    return info.tcpi_last_ack_recv < SILENT_AFTER_MS ? KEEPALIVE_ANSWERED : KEEPALIVE_SILENT;
 }
 
-lifeline_state_t lifeline_probe(lifeline_t *lifeline, const lifeline_address_t *own,
-                                const lifeline_address_t *peer, uint64_t now)
+keepalive_state_t keepalive_probe(keepalive_t *keepalive, const keepalive_address_t *own,
+                                  const keepalive_address_t *peer, uint64_t now)
 {
     if (own->port == 0 || peer->port == 0) {
-        return LIFELINE_UNKNOWN;
+        return KEEPALIVE_UNKNOWN;
     }
-    bool answered = false, redial = now - lifeline->dialled_at > REDIAL_NS;
-    for (unsigned i = lifeline->n_fds; i-- > 0;) {
-        struct pollfd event = {.fd = lifeline->fds[i], .events = POLLOUT | POLLRDHUP};
+    bool answered = false, redial = now - keepalive->dialled_at > REDIAL_NS;
+    for (unsigned i = keepalive->n_fds; i-- > 0;) {
+        struct pollfd event = {.fd = keepalive->fds[i], .events = POLLOUT | POLLRDHUP};
         if (poll(&event, 1, 0) <= 0) {
             continue;
         }
         if (event.revents == POLLOUT) {
-            return lifeline_hold(lifeline, i, now);
+            return keepalive_hold(keepalive, i, now);
         }
         int error = 0;
         getsockopt(event.fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
         socket_abort(event.fd);
-        lifeline->fds[i] = lifeline->fds[--lifeline->n_fds];
-        lifeline->refused |= error == ECONNREFUSED;
+        keepalive->fds[i] = keepalive->fds[--keepalive->n_fds];
+        keepalive->refused |= error == ECONNREFUSED;
         if (error == 0 || error == ECONNRESET || error == EPIPE) {
             /* Answered; or else swept or just ended, and the next call tells which. */
             answered = error == 0;
-            lifeline_drop(lifeline);
+            keepalive_drop(keepalive);
             redial = true;
             break;
         }
     }
-    if (lifeline->refused &&
-        (lifeline->n_fds == 0 || now - lifeline->dialled_at > REFUSAL_DOUBT_NS)) {
-        return LIFELINE_REFUSED;
+    if (keepalive->refused &&
+        (keepalive->n_fds == 0 || now - keepalive->dialled_at > REFUSAL_DOUBT_NS)) {
+        return KEEPALIVE_REFUSED;
     }
-    if ((redial || lifeline->n_fds == 0) && !lifeline_dial(lifeline, own, peer, now)) {
-        lifeline_drop(lifeline);
-        return LIFELINE_UNKNOWN;
+    if ((redial || keepalive->n_fds == 0) && !keepalive_dial(keepalive, own, peer, now)) {
+        keepalive_drop(keepalive);
+        return KEEPALIVE_UNKNOWN;
     }
-    return answered ? LIFELINE_HELD : LIFELINE_SILENT;
+    return answered ? KEEPALIVE_ANSWERED : KEEPALIVE_SILENT;
 }

@@ -1,0 +1,171 @@
+#include "schedule/bruckv.h"
+#include "schedule/mover.h"
+
+#define HEAD_BYTES 120
+#define TAILS_FIRST_SLOT (1U << 31)
+
+typedef struct {
+    uint64_t block_bytes;
+    char head[HEAD_BYTES];
+} packet_t;
+
+typedef struct {
+    enum { BRUCKV_PACKING, BRUCKV_HEADS, BRUCKV_UNPACKING, BRUCKV_TAILS } state;
+    mover_t mover;
+    tutti_coll_t heads_coll, tails_coll;
+    executor_t heads, tails;
+    packet_t packets[]; /* one for each rank; then the blocks of the tails' src, and of their dst */
+} bruckv_t;
+
+static bruckv_t *task_bruckv(const tutti_task_t *task)
+{
+    return *(bruckv_t *const *)task->state;
+}
+
+static size_t bruckv_bytes(tutti_rank_t size)
+{
+    return sizeof(bruckv_t) + size * (sizeof(packet_t) + 2 * sizeof(tutti_block_t));
+}
+
+static void keep_tails(tutti_coll_buffer_t *side, tutti_rank_t size, tutti_block_t *tails)
+{
+    for (tutti_rank_t i = 0; i < size; i++) {
+        size_t head = size_min(side->blocks[i].bytes, HEAD_BYTES);
+        tails[i] = (tutti_block_t){side->blocks[i].offset + head, side->blocks[i].bytes - head};
+    }
+    side->blocks = tails;
+}
+
+ucc_status_t bruckv_create(tutti_task_t *task, const executor_params_t *heads,
+                           const executor_params_t *tails)
+{
+    const tutti_coll_t *coll = &task->coll;
+    void *buffer;
+    ucc_status_t status =
+        tutti_services->scratch_alloc(task->group->context, bruckv_bytes(coll->size), &buffer);
+    if (status != UCC_OK) {
+        return status;
+    }
+    bruckv_t *bruckv = buffer;
+    mover_init(&bruckv->mover, tutti_coll_work_memory(coll));
+
+    tutti_coll_buffer_t side = {.base = (char *)bruckv->packets, .memory = TUTTI_MEMORY_HOST};
+    bruckv->heads_coll = (tutti_coll_t){.kind = TUTTI_COLL_ALLTOALL,
+                                        .in_place = true,
+                                        .rank = coll->rank,
+                                        .size = coll->size,
+                                        .bytes = sizeof(packet_t),
+                                        .element_size = 1,
+                                        .src = side,
+                                        .dst = side};
+    status = executor_prepare(&bruckv->heads, task, &bruckv->heads_coll, heads);
+    if (status != UCC_OK) {
+        goto free_bruckv;
+    }
+
+    tutti_block_t *blocks = (tutti_block_t *)&bruckv->packets[coll->size];
+    bruckv->tails_coll = *coll;
+    keep_tails(&bruckv->tails_coll.src, coll->size, blocks);
+    keep_tails(&bruckv->tails_coll.dst, coll->size, blocks + coll->size);
+    executor_params_t params = *tails;
+    params.first_slot = TAILS_FIRST_SLOT;
+    params.skips_empty = true;
+    status = executor_prepare(&bruckv->tails, task, &bruckv->tails_coll, &params);
+    if (status != UCC_OK) {
+        goto release_heads;
+    }
+    *(bruckv_t **)task->state = bruckv;
+    return UCC_OK;
+
+release_heads:
+    executor_release(&bruckv->heads);
+free_bruckv:
+    tutti_services->scratch_free(task->group->context, bruckv, bruckv_bytes(coll->size));
+    return status;
+}
+
+void bruckv_release(tutti_task_t *task)
+{
+    bruckv_t *bruckv = task_bruckv(task);
+    executor_release(&bruckv->tails);
+    executor_release(&bruckv->heads);
+    tutti_services->scratch_free(task->group->context, bruckv, bruckv_bytes(task->coll.size));
+}
+
+static ucc_status_t bruckv_unpack(tutti_task_t *task)
+{
+    bruckv_t *bruckv = task_bruckv(task);
+    const tutti_coll_buffer_t *dst = &task->coll.dst;
+    ucc_status_t status = UCC_OK;
+    for (tutti_rank_t i = 0; i < task->coll.size && status == UCC_OK; i++) {
+        tutti_block_t block = dst->blocks[i];
+        const packet_t *packet = &bruckv->packets[i];
+        if (packet->block_bytes != block.bytes) {
+            return tutti_services->task_wrong_length(task, tutti_task_peer(task, i),
+                                                     packet->block_bytes, block.bytes);
+        }
+        status = mover_copy(&bruckv->mover, tutti_coll_address(dst, block.offset), dst->memory,
+                            packet->head, TUTTI_MEMORY_HOST, size_min(block.bytes, HEAD_BYTES));
+    }
+    return status;
+}
+
+ucc_status_t bruckv_start(tutti_task_t *task)
+{
+    bruckv_t *bruckv = task_bruckv(task);
+    const tutti_coll_t *coll = &task->coll;
+    bruckv->state = BRUCKV_PACKING;
+    ucc_status_t status = UCC_OK;
+    for (tutti_rank_t i = 0; i < coll->size && status == UCC_OK; i++) {
+        tutti_block_t block = coll->src.blocks[i];
+        packet_t *packet = &bruckv->packets[i];
+        *packet = (packet_t){.block_bytes = block.bytes};
+        status = mover_copy(&bruckv->mover, packet->head, TUTTI_MEMORY_HOST,
+                            tutti_coll_address(&coll->src, block.offset), coll->src.memory,
+                            size_min(block.bytes, HEAD_BYTES));
+    }
+    return status == UCC_OK ? bruckv_advance(task) : status;
+}
+
+ucc_status_t bruckv_advance(tutti_task_t *task)
+{
+    bruckv_t *bruckv = task_bruckv(task);
+    ucc_status_t status = mover_test(&bruckv->mover);
+    if (status != UCC_OK) {
+        return status;
+    }
+    switch (bruckv->state) {
+    case BRUCKV_PACKING:
+        bruckv->state = BRUCKV_HEADS;
+        status = executor_start(&bruckv->heads);
+        break;
+    case BRUCKV_HEADS:
+        status = executor_advance(&bruckv->heads);
+        break;
+    case BRUCKV_UNPACKING:
+        bruckv->state = BRUCKV_TAILS;
+        return executor_start(&bruckv->tails);
+    case BRUCKV_TAILS:
+        return executor_advance(&bruckv->tails);
+    }
+    if (status == UCC_OK) {
+        bruckv->state = BRUCKV_UNPACKING;
+        status = bruckv_unpack(task);
+    }
+    return status == UCC_OK ? bruckv_advance(task) : status;
+}
+
+void bruckv_cancel(tutti_task_t *task)
+{
+    bruckv_t *bruckv = task_bruckv(task);
+    executor_cancel(&bruckv->heads);
+    executor_cancel(&bruckv->tails);
+    mover_drain(&bruckv->mover, true);
+}
+
+void bruckv_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
+{
+    bruckv_t *bruckv = task_bruckv(task);
+    executor_blockers(&bruckv->heads, visitor, visit);
+    executor_blockers(&bruckv->tails, visitor, visit);
+}
