@@ -1,3 +1,4 @@
-noinst_PROGRAMS += examples/allreduce examples/survivors
+noinst_PROGRAMS += examples/allreduce examples/messages examples/survivors
 examples_allreduce_LDADD = $(TOOL_LIBS)
+examples_messages_LDADD = $(TOOL_LIBS)
 examples_survivors_LDADD = $(TOOL_LIBS)

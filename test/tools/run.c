@@ -199,6 +199,13 @@ TEST(examples, allreduce_runs_on_64_ranks_under_256_descriptors)
     CHECK_EQ(test_count(out, "of 64: the sum is 2080\n"), 64);
 }
 
+TEST(examples, messages_arrive_with_their_sources_and_lengths)
+{
+    CHECK_STREQ(shell_ok("ucc_run -n 3 '%s' | sort", test_build_path("examples/messages")),
+                "rank 0 sent 5 bytes: hello\nrank 1 sent 6 bytes: hello!\n"
+                "rank 2 sent 7 bytes: hello!!\n");
+}
+
 TEST(examples, survivors_carry_on)
 {
     test_output_t result =
