@@ -46,6 +46,11 @@ class Rank:
         return torch.stack([self.values(seed + rank, *shape) for rank in self.all]).sum(0)
 
 
+def strided(tensor: torch.Tensor) -> torch.Tensor:
+    """An equal tensor that is not contiguous."""
+    return torch.stack([tensor, tensor], dim=-1)[..., 0]
+
+
 def same(got: object, expected: object) -> None:
     torch.testing.assert_close(got, expected, rtol=0, atol=0)
 

@@ -3,18 +3,14 @@
 import functools
 import itertools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import pytest
 import torch
 import torch.distributed as dist
-import tutti_torch
-from ranks import Rank, run, same
+from ranks import Rank, run, same, strided
 from torch.distributed.distributed_c10d import _coalescing_manager
 
-PLUGINS = Path(tutti_torch.__file__).parent / "tutti"
-NETWORKS = [name for name in ("ucp", "ofi") if (PLUGINS / f"libtutti_tl_{name}.so").exists()]
 Op = dist.ReduceOp
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
@@ -29,11 +25,6 @@ REDUCTIONS: list[tuple[Any, Callable[..., torch.Tensor], list[torch.dtype]]] = [
     (Op.BXOR, torch.bitwise_xor, [*INTEGERS, torch.bool]),
     (Op.AVG, torch.add, [*FLOATS, *COMPLEX]),
 ]
-
-
-def strided(tensor: torch.Tensor) -> torch.Tensor:
-    """An equal tensor that is not contiguous."""
-    return torch.stack([tensor, tensor], dim=-1)[..., 0]
 
 
 def each_collective(me: Rank, count: int, layout: Callable[..., Any], async_op: bool) -> None:
@@ -91,13 +82,9 @@ def test_collectives(size: int, device: str) -> None:
     run(body, size, device)
 
 
-@pytest.mark.parametrize("transport", NETWORKS)
-def test_over_a_network(transport: str, monkeypatch: pytest.MonkeyPatch) -> None:
-    for name, value in [("UCC_TLS", transport), ("UCX_TLS", "tcp"), ("UCC_NET_DEVICES", "lo")]:
-        monkeypatch.setenv(name, value)
+@pytest.mark.usefixtures("network")
+def test_over_a_network() -> None:
     test_collectives(2, "cpu")
-    test_messages("cpu")
-    test_receive_from_any_rank("cpu")
 
 
 def test_every_type_and_reduction(device: str) -> None:
@@ -250,62 +237,6 @@ def test_objects(device: str) -> None:
         elif me.index == 0:
             assert dist.recv_object_list(got := [None] * me.size, 2) == 2
             assert got == everyone
-
-    run(body, 3, device)
-
-
-def test_messages(device: str) -> None:
-    def body(me: Rank) -> None:
-        peers = [rank for rank in me.all if rank != me.index]
-        for count, layout in itertools.product([0, 5, 400_003], [torch.clone, strided]):
-            got = {peer: layout(me.poison(count)) for peer in peers}
-            sends = [layout(me.values(10 * me.index + peer, count)) for peer in peers]
-            batch = [
-                dist.P2POp(dist.isend, tensor, peer)
-                for tensor, peer in zip(sends, peers, strict=True)
-            ]
-            batch += [dist.P2POp(dist.irecv, got[peer], peer) for peer in reversed(peers)]
-            for work in dist.batch_isend_irecv(batch):
-                work.wait()
-            same(got, {peer: me.values(10 * peer + me.index, count) for peer in peers})
-
-        tags = [0, 7, 40_000, 2**31 - 1]
-        if me.index == 0:
-            for work in [dist.isend(me.values(tag, 100), 1, tag=tag) for tag in tags]:
-                work.wait()
-            dist.send(me.values(0, 1), 1, tag=5 + 2**15)
-        elif me.index == 1:
-            for tag in reversed(tags):
-                dist.recv(tensor := me.poison(100), 0, tag=tag)
-                same(tensor, me.values(tag, 100))
-            with pytest.raises(dist.DistBackendError, match="sent tag 32773 where tag 5"):
-                dist.recv(me.poison(1), 0, tag=5)
-
-    run(body, 3, device)
-
-
-def test_receive_from_any_rank(device: str) -> None:
-    def body(me: Rank) -> None:
-        if me.index == 0:
-            tensors = [strided(me.poison(50_000)) for _ in range(6)]
-            works = [dist.irecv(tensor, tag=3) for tensor in tensors[:3]]
-            senders = [work.wait() and work._source_rank() for work in works]
-            senders += [dist.recv(tensor, tag=3) for tensor in tensors[3:]]
-            for sender in (1, 2):
-                got = [
-                    tensor for tensor, rank in zip(tensors, senders, strict=True) if rank == sender
-                ]
-                same(got, [me.values(10 * sender + turn, 50_000) for turn in range(3)])
-        else:
-            for turn in range(3):
-                dist.send(me.values(10 * me.index + turn, 50_000), 0, tag=3)
-        dist.barrier()
-        if me.index == 0:
-            for sender in (2, 1):
-                dist.recv(tensor := me.poison(4), sender, tag=3)
-                same(tensor, me.values(sender, 4))
-        else:
-            dist.send(me.values(me.index, 4), 0, tag=3)
 
     run(body, 3, device)
 

@@ -7,8 +7,7 @@ namespace tutti
 Backend::Backend(std::string name, std::shared_ptr<Team> team, Seconds timeout)
     : c10d::Backend(static_cast<int>(uccx_team_rank(team->handle())),
                     static_cast<int>(uccx_team_size(team->handle()))),
-      group_(Group::create(std::move(name), std::move(team), timeout)),
-      mailbox_(std::make_shared<Mailbox>(group_, rank_, size_))
+      group_(Group::create(std::move(name), std::move(team), timeout))
 {
     init();
 }
@@ -89,10 +88,10 @@ Backend::Result Backend::barrier(const c10d::BarrierOptions &options)
         devices.push_back(*bound);
     }
     Call call(*group_, {c10d::OpType::BARRIER, "barrier"}, {}, {}, options);
-    for (Work::Ptr &earlier : group_->pending()) {
+    for (Work::Ptr &earlier : group_->pending_collectives()) {
         if (earlier->on_stream()) {
             earlier->join();
-        } else if (!earlier->is_message()) {
+        } else {
             call.work().include(std::move(earlier));
         }
     }
@@ -120,22 +119,6 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions &options, bool /*wait_
                          " timed out in monitoredBarrier. ", error.what_without_backtrace());
         throw;
     }
-}
-
-Backend::Result Backend::send(Tensors &tensors, int peer, int tag)
-{
-    return mailbox_->send(only(tensors), peer, tag);
-}
-
-Backend::Result Backend::recv(Tensors &tensors, int peer, int tag)
-{
-    group_->origin.check(); // before the mailbox takes its lock
-    return mailbox_->receive(only(tensors), peer, tag);
-}
-
-Backend::Result Backend::recvAnysource(Tensors &tensors, int tag)
-{
-    return mailbox_->receive_any(only(tensors), tag);
 }
 
 int64_t Backend::checked_root(int64_t root) const

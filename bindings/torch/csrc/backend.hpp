@@ -1,7 +1,7 @@
 // The c10d::Backend that PyTorch calls. It does so without the GIL.
 #pragma once
 
-#include "mailbox.hpp"
+#include "call.hpp"
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
@@ -35,6 +35,8 @@ class Backend final : public c10d::Backend
     void shutdown() override;
     Result barrier(const c10d::BarrierOptions &options) override;
     void monitoredBarrier(const c10d::BarrierOptions &options, bool wait_all_ranks) override;
+
+    // messages.cpp
     Result send(Tensors &tensors, int peer, int tag) override;
     Result recv(Tensors &tensors, int peer, int tag) override;
     Result recvAnysource(Tensors &tensors, int tag) override;
@@ -76,6 +78,7 @@ class Backend final : public c10d::Backend
 
   private:
     int64_t checked_root(int64_t root) const;
+    uint32_t checked_peer(int peer) const;
     // A tensor for each rank, of which this rank's is as long as `own`, and all have its type.
     void check_list(at::TensorList list, const at::Tensor &own) const;
     const Tensors &only_list(const TensorLists &lists, const at::Tensor &own) const;
@@ -91,7 +94,6 @@ class Backend final : public c10d::Backend
                           const c10d::AllgatherOptions &options);
 
     const std::shared_ptr<Group> group_;
-    const std::shared_ptr<Mailbox> mailbox_;
 };
 
 } // namespace tutti

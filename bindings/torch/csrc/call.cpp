@@ -4,6 +4,7 @@
 
 #include <ATen/MemoryOverlap.h>
 #include <ATen/record_function.h>
+#include <cstring>
 #include <numeric>
 #include <torch/csrc/autograd/graph_task.h>
 
@@ -62,6 +63,17 @@ std::pair<at::Tensor, std::vector<at::Tensor>> flat_like(at::TensorList tensors)
         offset += tensor.numel();
     }
     return {flat, parts};
+}
+
+// The first bytes of `head`, which is dense, and after them those of `rest`.
+at::Tensor completed(const at::Tensor &head, size_t bytes, const at::Tensor &rest)
+{
+    if (bytes == head.nbytes()) {
+        return head;
+    }
+    at::Tensor whole = at::empty_like(head).copy_(rest);
+    std::memcpy(whole.data_ptr(), head.const_data_ptr(), bytes);
+    return whole;
 }
 
 } // namespace
@@ -154,6 +166,20 @@ at::Tensor Call::output(const at::Tensor &tensor)
     return dense;
 }
 
+at::Tensor Call::partial_output(const at::Tensor &tensor)
+{
+    if (serves_as_is(tensor)) {
+        return tensor;
+    }
+    at::assert_no_internal_overlap(tensor);
+    at::Tensor dense = stand_in(tensor);
+    work_->keep(dense);
+    work_->add_last_step([tensor, dense, work = work_.get()] {
+        tensor.copy_(completed(dense, work->received_bytes(), tensor));
+    });
+    return dense;
+}
+
 at::Tensor Call::input_output(const at::Tensor &tensor)
 {
     const at::Tensor dense = output(tensor);
@@ -218,16 +244,23 @@ void Call::post(ucc_coll_args_t args)
         args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT;
         args.timeout = timeout_.count();
     }
-    post_untimed(args);
-}
-
-void Call::post_untimed(ucc_coll_args_t args)
-{
     const bool waits_here = !stream_ && mode_ == BLOCKING;
     if (waits_here) {
         args.flags |= UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY; // leaves the progress thread asleep
     }
     work_->post(args, !waits_here, engine_);
+}
+
+// A receive from any rank may stand for as long as it likes: only a wait for it is timed.
+void Call::post(uccx_message_t message)
+{
+    if (timeout_.count() > 0 && message.peer == UCCX_ANY_SOURCE) {
+        work_->limit_wait(timeout_);
+    } else if (timeout_.count() > 0) {
+        message.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT;
+        message.timeout = timeout_.count();
+    }
+    work_->post(message);
 }
 
 Work &Call::work()

@@ -44,6 +44,8 @@ class Call
     // Dense tensors that stand for the caller's. An input shares no memory with `written`.
     at::Tensor input(const at::Tensor &tensor, at::TensorList written = {});
     at::Tensor output(const at::Tensor &tensor);
+    // For a receive on the host: what a short message does not reach is left as it was.
+    at::Tensor partial_output(const at::Tensor &tensor);
     at::Tensor input_output(const at::Tensor &tensor);
     Blocks input_blocks(at::TensorList tensors, at::TensorList written);
     Blocks output_blocks(at::TensorList tensors);
@@ -51,8 +53,8 @@ class Call
     at::Tensor packed(at::TensorList tensors);
 
     void post(ucc_coll_args_t args);
-    // The request outlasts the group's timeout.
-    void post_untimed(ucc_coll_args_t args);
+    // A send or a receive, as the call's operation says.
+    void post(uccx_message_t message);
     Work &work();
     // Ends the building of a message, or of other work that is on no stream.
     Work::Ptr finish();

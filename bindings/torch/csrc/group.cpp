@@ -65,24 +65,30 @@ void Group::add(const Work::Ptr &work)
     if (ended) {
         return;
     }
-    if (pending_.size() >= prune_at_) {
-        std::erase_if(pending_, [](const auto &entry) { return entry.expired(); });
-        prune_at_ = 2 * pending_.size() + 1;
+    Pending &pending = work->is_message() ? messages_ : collectives_;
+    if (pending.works.size() >= pending.prune_at) {
+        std::erase_if(pending.works, [](const auto &entry) { return entry.expired(); });
+        pending.prune_at = 2 * pending.works.size() + 1;
     }
-    pending_.emplace_back(work);
+    pending.works.emplace_back(work);
 }
 
-std::vector<Work::Ptr> Group::pending()
+std::vector<Work::Ptr> Group::unfinished(Pending &pending)
 {
-    std::vector<Work::Ptr> works;
-    {
-        const std::lock_guard lock(mutex_);
-        for (const auto &entry : pending_) {
-            works.push_back(entry.lock());
+    std::vector<Work::Ptr> works, ended; // outlive the lock: dropping a work may take the GIL
+    const std::lock_guard lock(mutex_);
+    for (const auto &entry : pending.works) {
+        if (Work::Ptr work = entry.lock()) {
+            (work->ended() ? ended : works).push_back(std::move(work));
         }
     }
-    std::erase_if(works, [](const Work::Ptr &work) { return !work || work->ended(); });
+    pending.works = std::vector<c10::weak_intrusive_ptr<Work>>(works.begin(), works.end());
     return works;
+}
+
+std::vector<Work::Ptr> Group::pending_collectives()
+{
+    return unfinished(collectives_);
 }
 
 void Group::start_batch()
@@ -119,8 +125,11 @@ void Group::close(const char *abort_reason)
     if (abort_reason) {
         uccx_team_abort(team->handle(), abort_reason);
     }
-    for (const Work::Ptr &work : pending()) {
-        if (!work->join(work->is_message() ? message_grace : kNoTimeout)) {
+    for (const Work::Ptr &work : unfinished(collectives_)) {
+        work->join();
+    }
+    for (const Work::Ptr &work : unfinished(messages_)) {
+        if (!work->join(message_grace)) {
             uccx_team_abort(team->handle(), "the group was destroyed with a message unmatched");
             work->join();
         }

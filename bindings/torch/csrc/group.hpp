@@ -17,7 +17,7 @@ class Group
     std::shared_ptr<Team> team();
     c10::Stream side_stream(c10::Device device);
     void add(const Work::Ptr &work);
-    std::vector<Work::Ptr> pending();
+    std::vector<Work::Ptr> pending_collectives();
     // Between these two, every call's work is collected.
     void start_batch();
     std::vector<Work::Ptr> end_batch();
@@ -34,11 +34,18 @@ class Group
     std::atomic<uint64_t> calls = 0;
 
   private:
+    // Works in the order of their calls. Those that have ended are dropped now and then.
+    struct Pending {
+        std::vector<c10::weak_intrusive_ptr<Work>> works;
+        size_t prune_at = 0;
+    };
+
+    std::vector<Work::Ptr> unfinished(Pending &pending);
+
     std::mutex mutex_;
     std::shared_ptr<Team> team_;
     std::unordered_map<c10::Device, c10::Stream> side_streams_;
-    std::vector<c10::weak_intrusive_ptr<Work>> pending_;
-    size_t prune_at_ = 0;
+    Pending collectives_, messages_; // apart, since a barrier looks only at the former
     std::optional<std::vector<Work::Ptr>> batch_;
 };
 

@@ -42,18 +42,38 @@ void Work::post(ucc_coll_args_t &args, bool with_callback, ucc_ee_h engine)
     }
     requests_->handles.reserve(requests_->handles.size() + 1);
     ucc_coll_req_h request = nullptr;
-    ucc_status_t status = ucc_collective_init(&args, &request, team.handle());
-    if (status != UCC_OK) {
+    if (const auto status = ucc_collective_init(&args, &request, team.handle()); status != UCC_OK) {
         team.raise(name_, status, true);
     }
+    start(request, with_callback, engine);
+}
+
+void Work::post(uccx_message_t &message)
+{
+    const Team &team = *requests_->team;
+    const auto init =
+        opType_ == c10d::OpType::SEND ? uccx_message_send_init : uccx_message_recv_init;
+    message.cb = {on_request_end, this};
+    ucc_coll_req_h request = nullptr;
+    if (const ucc_status_t status = init(&message, &request, team.handle()); status != UCC_OK) {
+        team.raise(name_, status, true);
+    }
+    if (opType_ == c10d::OpType::RECV) {
+        source_rank_ = static_cast<int>(message.peer);
+    }
+    start(request, true, nullptr);
+}
+
+void Work::start(ucc_coll_req_h request, bool with_callback, ucc_ee_h engine)
+{
     holds_ += with_callback;
     ucc_ev_t trigger = {UCC_EVENT_COMPUTE_COMPLETE, nullptr, 0, request};
-    status =
+    const ucc_status_t status =
         engine ? ucc_collective_triggered_post(engine, &trigger) : ucc_collective_post(request);
     if (status < 0) {
         holds_ -= with_callback;
         ucc_collective_finalize(request);
-        team.raise(name_, status);
+        requests_->team->raise(name_, status);
     }
     requests_->handles.push_back(request);
     for (ucc_ev_t *event = nullptr; engine && ucc_ee_get_event(engine, &event) == UCC_OK;) {
@@ -97,10 +117,9 @@ std::vector<at::Tensor> Work::set_stream(c10::Stream stream, bool with_event)
     return std::exchange(results_, {});
 }
 
-void Work::hold(Seconds limit)
+void Work::limit_wait(Seconds limit)
 {
-    holds_++;
-    hold_limit_ = limit;
+    wait_limit_ = limit;
 }
 
 // The holds share one reference to the work, which goes to whoever releases the last.
@@ -175,6 +194,11 @@ std::exception_ptr Work::conclude(const Requests &requests)
             if (const ucc_status_t status = ucc_collective_test(request); status != UCC_OK) {
                 requests.team->raise(name_, status);
             }
+            if (is_message() && opType_ != c10d::OpType::SEND) {
+                uint32_t source = 0;
+                uccx_recv_result(request, &source, &received_bytes_);
+                source_rank_ = static_cast<int>(source);
+            }
         }
         if (!released_error_ && !last_steps_.empty()) {
             const at::AutoDispatchBelowADInplaceOrView no_autograd;
@@ -232,7 +256,7 @@ void Work::then(std::function<void()> next)
 
 bool Work::join(std::chrono::milliseconds timeout)
 {
-    if (timeout <= kNoTimeout && !hold_limit_) {
+    if (timeout <= kNoTimeout && !wait_limit_) {
         for (const Ptr &earlier : included()) {
             earlier->join();
         }
@@ -247,7 +271,7 @@ bool Work::join(std::chrono::milliseconds timeout)
     if (timeout > kNoTimeout) {
         return cv_.wait_for(lock, timeout, done);
     }
-    if (hold_limit_ && !cv_.wait_for(lock, *hold_limit_, done)) {
+    if (wait_limit_ && !cv_.wait_for(lock, *wait_limit_, done)) {
         const auto pending = requests_;
         lock.unlock();
         if (pending) {
@@ -293,12 +317,6 @@ void Work::synchronize()
     }
 }
 
-bool Work::withdraw()
-{
-    const auto pending = requests();
-    return pending && uccx_recv_cancel(pending->handles[0]) == UCC_OK;
-}
-
 int Work::rank() const
 {
     return rank_;
@@ -334,9 +352,9 @@ void Work::abort()
     }
 }
 
-void Work::set_source_rank(int rank)
+size_t Work::received_bytes() const
 {
-    source_rank_ = rank;
+    return received_bytes_;
 }
 
 int Work::sourceRank() const

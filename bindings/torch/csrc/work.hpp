@@ -16,7 +16,7 @@ struct Operation {
 };
 
 // A work ends when its last hold is released. Its builder has the first hold, and each request
-// with a callback, each earlier work that it includes and each hold() call has another.
+// with a callback and each earlier work that it includes has another.
 class Work final : public c10d::Work
 {
   public:
@@ -27,6 +27,7 @@ class Work final : public c10d::Work
 
     // For the builder, before it releases its hold.
     void post(ucc_coll_args_t &args, bool with_callback, ucc_ee_h engine);
+    void post(uccx_message_t &message);
     void include(Ptr earlier);
     void keep(std::any memory);
     void add_last_step(std::function<void()> step);
@@ -35,25 +36,22 @@ class Work final : public c10d::Work
     // The stream already has the whole operation. With an event, other streams can wait for it.
     // Returns the results, which the work from now on only keeps, like its other memory.
     std::vector<at::Tensor> set_stream(c10::Stream stream, bool with_event);
-    // A hold that no request ends. If it lasts longer than `limit`, wait() fails the team.
-    void hold(Seconds limit);
+    // If a wait without a timeout of its own lasts longer than this, it fails the team.
+    void limit_wait(Seconds limit);
 
     void release(std::exception_ptr error = nullptr);
     // Gives up what it keeps. Before the work has ended, a stream's order must protect that.
     void let_go();
     // Drives the requests on this thread until they have ended.
     void drive();
-    // Runs `next` once the work has ended, before the future's callbacks.
-    void then(std::function<void()> next);
     // Blocks this thread, for CUDA work too. False if the time ran out. Does not throw.
     bool join(std::chrono::milliseconds timeout = kNoTimeout);
-    // Takes back a work of one short receive. False if it has been matched.
-    bool withdraw();
     int rank() const;
     bool ended() const;
     bool is_message() const;
     bool on_stream() const;
-    void set_source_rank(int rank);
+    // For the last steps of a receive.
+    size_t received_bytes() const;
     void complete_future(c10::ivalue::Future &future, const std::vector<at::Tensor> &results) const;
 
     bool isCompleted() override;
@@ -80,6 +78,9 @@ class Work final : public c10d::Work
     };
 
     static void on_request_end(void *data, ucc_status_t status);
+    void start(ucc_coll_req_h request, bool with_callback, ucc_ee_h engine);
+    // Runs `next` once the work has ended, before the future's callbacks.
+    void then(std::function<void()> next);
     std::shared_ptr<Requests> requests() const;
     std::vector<Ptr> included() const;
     std::exception_ptr conclude(const Requests &requests);
@@ -90,13 +91,14 @@ class Work final : public c10d::Work
     std::atomic<int> holds_ = 1;
     std::atomic<int> source_rank_ = -1;
     std::atomic<bool> settling_ = false;
+    size_t received_bytes_ = 0;
 
     // Fixed once the builder is done.
     std::vector<at::Tensor> results_;
     std::vector<std::function<void()>> last_steps_;
     std::optional<c10::Stream> stream_;
     std::optional<c10::Event> event_;
-    std::optional<Seconds> hold_limit_;
+    std::optional<Seconds> wait_limit_;
 
     // Under mutex_, once the builder is done.
     std::vector<Ptr> included_; // until it ends, but for those on streams
