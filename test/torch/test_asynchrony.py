@@ -50,6 +50,22 @@ def test_callbacks_may_wait_for_collectives(device: str) -> None:
     run(body, 2, device)
 
 
+def test_many_callbacks_may_wait_for_each_other() -> None:
+    def body(me: Rank) -> None:
+        tags, together = range(50), threading.Barrier(50, timeout=30)
+        if me.index == 0:
+            futures = [dist.irecv(me.poison(1), 1, tag=tag).get_future() for tag in tags]
+            futures = [future.then(lambda _: together.wait()) for future in futures]
+        dist.barrier()
+        if me.index == 0:
+            assert sorted(torch.futures.wait_all(futures)) == list(tags)
+        else:
+            for tag in tags:
+                dist.send(me.values(tag, 1), 0, tag=tag)
+
+    run(body, 2)
+
+
 def test_waiting_releases_the_gil() -> None:
     def body(me: Rank) -> None:
         if me.index == 0:

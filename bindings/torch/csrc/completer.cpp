@@ -10,6 +10,8 @@ namespace tutti
 namespace
 {
 constexpr unsigned max_idle_threads = 2;
+constexpr unsigned prompt_threads = 4;
+constexpr std::chrono::milliseconds patience(1);
 thread_local bool inside_job = false;
 } // namespace
 
@@ -47,16 +49,30 @@ void Completer::wake_or_start_thread()
     }
 }
 
+// False if this thread should end instead.
+bool Completer::await_job(std::unique_lock<std::mutex> &lock)
+{
+    while (jobs_.empty() || (running_ >= prompt_threads && Clock::now() < last_start_ + patience)) {
+        if (idle_ > max_idle_threads || (closed_ && jobs_.empty())) {
+            wanted_.notify_one(); // this one may have been woken for a job
+            return false;
+        }
+        if (jobs_.empty()) {
+            wanted_.wait(lock);
+        } else {
+            wanted_.wait_until(lock, last_start_ + patience);
+        }
+    }
+    return true;
+}
+
 void Completer::serve()
 {
     pthread_setname_np(pthread_self(), "tutti_complete");
     inside_job = true;
     std::unique_lock lock(mutex_);
-    while (!jobs_.empty() || (!closed_ && idle_ <= max_idle_threads)) {
-        if (jobs_.empty()) {
-            wanted_.wait(lock);
-            continue;
-        }
+    while (await_job(lock)) {
+        const Clock::time_point start = last_start_ = Clock::now();
         auto job = std::move(jobs_.front());
         jobs_.pop_front();
         idle_--;
@@ -70,6 +86,9 @@ void Completer::serve()
         lock.lock();
         idle_++;
         running_--;
+        if (last_start_ == start) {
+            last_start_ = {};
+        }
         drained_.notify_all();
     }
     idle_--;
