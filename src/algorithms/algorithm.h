@@ -22,8 +22,7 @@ typedef enum { BUFFER_SRC, BUFFER_DST, BUFFER_SCRATCH, BUFFER_KINDS } buffer_t;
 /* Blocks first, first + 1, ... modulo n_blocks. A side with one block calls it by the own rank. */
 typedef struct {
     tutti_rank_t first, count;
-    tutti_rank_t
-        slot; /* in scratch: where the first block lies; `first` then only gives the lengths */
+    tutti_rank_t slot; /* where the first block lies in scratch; `first` then gives only lengths */
     uint8_t buffer;
     uint8_t comb;   /* unless 0: takes 2^(comb - 1) blocks, skips as many, and so on */
     bool backwards; /* first, first - 1, ...; not in scratch */

@@ -1,16 +1,5 @@
 #include "algorithms/grid.h"
 
-static void double_up(const shape_t *shape, unsigned index, span_t whole, steps_t *steps)
-{
-    grid_level_t level = grid_level(shape, index);
-    for (unsigned i = 1; i < level.radix; i++) {
-        unsigned digit = rank_after(level.digit, i, level.radix);
-        tutti_rank_t partner = grid_partner(shape, &level, digit);
-        steps_send(steps, partner, grid_part(whole, &level, level.digit));
-        steps_recv(steps, partner, grid_part(whole, &level, digit));
-    }
-}
-
 static bool sra_round(const shape_t *shape, unsigned round, steps_t *steps)
 {
     unsigned n_levels = shape->grid.n_levels;
@@ -27,7 +16,8 @@ static bool sra_round(const shape_t *shape, unsigned round, steps_t *steps)
     } else if (round <= n_levels) {
         grid_halve(shape, round - 1, whole, steps);
     } else {
-        double_up(shape, 2 * n_levels - round, whole, steps);
+        grid_level_t level = grid_level(shape, 2 * n_levels - round);
+        grid_double(shape, &level, level.radix, whole, steps);
     }
     return true;
 }

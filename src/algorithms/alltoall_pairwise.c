@@ -5,8 +5,7 @@ static void pairwise_plan(shape_t *shape)
     shape->n_scratch = shape->in_place ? shape->width : 0;
 }
 
-/* At turn t, ranks whose sum is t swap blocks; so in place, one block a peer has to be set aside.
- */
+/* At turn t, ranks whose sum is t swap blocks. In place, each arrives in scratch first. */
 static bool pairwise_round(const shape_t *shape, unsigned round, steps_t *steps)
 {
     tutti_rank_t rank = shape->rank, first = round * shape->width;

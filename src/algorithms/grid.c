@@ -112,3 +112,35 @@ void grid_halve(const shape_t *shape, unsigned index, span_t home, steps_t *step
     grid_combine(shape, &level, grid_part(sums, &level, level.digit), 0, steps);
     steps_reduce(steps, grid_part(home, &level, level.digit), index + 1 == shape->grid.n_levels);
 }
+
+void grid_double(const shape_t *shape, const grid_level_t *level, unsigned holder, span_t whole,
+                 steps_t *steps)
+{
+    for (unsigned i = 1; i < level->radix; i++) {
+        unsigned digit = rank_after(level->digit, i, level->radix);
+        tutti_rank_t partner = grid_partner(shape, level, digit);
+        if (digit != holder) {
+            steps_send(steps, partner, grid_part(whole, level, level->digit));
+        }
+        if (level->digit != holder) {
+            steps_recv(steps, partner, grid_part(whole, level, digit));
+        }
+    }
+}
+
+void grid_rooted(const shape_t *shape, const grid_level_t *level, bool to_root, span_t whole,
+                 steps_t *steps)
+{
+    unsigned holder = grid_root_digit(shape, level);
+    step_action_t action = (holder == level->digit) == to_root ? STEP_RECV : STEP_SEND;
+    if (holder == level->digit) {
+        for (unsigned i = 1; i < level->radix; i++) {
+            unsigned digit = rank_after(holder, i, level->radix);
+            steps_add(steps, action, grid_partner(shape, level, digit),
+                      grid_part(whole, level, digit));
+        }
+    } else if (holder < level->radix) {
+        steps_add(steps, action, grid_partner(shape, level, holder),
+                  grid_part(whole, level, level->digit));
+    }
+}

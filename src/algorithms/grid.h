@@ -30,6 +30,12 @@ void grid_combine(const shape_t *shape, const grid_level_t *level, span_t own, t
                   steps_t *steps);
 /* One level of a reduce-scatter that keeps its sums in `home`, a span of the whole vector. */
 void grid_halve(const shape_t *shape, unsigned index, span_t home, steps_t *steps);
+/* One level of an allgather. The partner with digit `holder`, if any, has all parts already. */
+void grid_double(const shape_t *shape, const grid_level_t *level, unsigned holder, span_t whole,
+                 steps_t *steps);
+/* One level of a scatter from the partner on the root's side, or of a gather to it. */
+void grid_rooted(const shape_t *shape, const grid_level_t *level, bool to_root, span_t whole,
+                 steps_t *steps);
 
 static inline tutti_rank_t grid_cell_of(const shape_t *shape, tutti_rank_t rank)
 {

@@ -7,23 +7,6 @@ static void srg_plan(shape_t *shape)
     shape->n_scratch += shape->rank == shape->root ? 0 : shape->n_blocks;
 }
 
-static void gather(const shape_t *shape, unsigned index, span_t home, steps_t *steps)
-{
-    grid_level_t level = grid_level(shape, index);
-    unsigned holder = grid_root_digit(shape, &level);
-    if (holder == level.digit) {
-        for (unsigned digit = 0; digit < level.radix; digit++) {
-            if (digit != holder) {
-                steps_recv(steps, grid_partner(shape, &level, digit),
-                           grid_part(home, &level, digit));
-            }
-        }
-    } else if (holder < level.radix) {
-        steps_send(steps, grid_partner(shape, &level, holder),
-                   grid_part(home, &level, level.digit));
-    }
-}
-
 static bool srg_round(const shape_t *shape, unsigned round, steps_t *steps)
 {
     unsigned n_levels = shape->grid.n_levels;
@@ -38,7 +21,8 @@ static bool srg_round(const shape_t *shape, unsigned round, steps_t *steps)
     } else if (round <= n_levels) {
         grid_halve(shape, round - 1, home, steps);
     } else {
-        gather(shape, 2 * n_levels - round, home, steps);
+        grid_level_t level = grid_level(shape, 2 * n_levels - round);
+        grid_rooted(shape, &level, true, home, steps);
     }
     return true;
 }

@@ -21,9 +21,8 @@ typedef struct {
     executor_params_t params;
     shape_t shape;
     cut_t cut;
-    tutti_coll_buffer_t
-        sides[2];          /* by buffer_t: the caller's buffers, or their mirrors on the host */
-    tutti_memory_t memory; /* of the scratch, and so of the reductions */
+    tutti_coll_buffer_t sides[2]; /* by buffer_t: the caller's, or their mirrors on the host */
+    tutti_memory_t memory;        /* of the scratch, and so of the reductions */
 
     struct lane *lanes;
     unsigned n_lanes;
@@ -34,8 +33,7 @@ typedef struct {
     struct mirror *mirror;
 } executor_t;
 
-/* These follow tutti_task_ops_t. The task names the messages and the peers; coll must outlive the
- * run. */
+/* As in tutti_task_ops_t. The task names the messages and peers; coll must outlive the run. */
 ucc_status_t executor_prepare(executor_t *run, const tutti_task_t *task, const tutti_coll_t *coll,
                               const executor_params_t *params);
 ucc_status_t executor_start(executor_t *run);

@@ -7,9 +7,9 @@ static size_t lanes_bytes(const pipeline_t *pipeline)
            (sizeof(pipeline_lane_t) + pipeline->params.n_blocks * sizeof(tutti_block_t));
 }
 
-ucc_status_t pipeline_prepare(pipeline_t *pipeline, const tutti_task_t *task,
-                              const pipeline_params_t *params)
+ucc_status_t pipeline_prepare(tutti_task_t *task, const pipeline_params_t *params)
 {
+    pipeline_t *pipeline = (pipeline_t *)task->state;
     pipeline->params = *params;
     pipeline->params.buffer_bytes = size_round_up(params->buffer_bytes, 64);
     pipeline->n_lanes = size_min(params->window, params->cut.n_fragments);
@@ -31,7 +31,7 @@ ucc_status_t pipeline_prepare(pipeline_t *pipeline, const tutti_task_t *task,
     for (unsigned i = 0; i < pipeline->n_lanes && params->buffer_bytes > 0; i++) {
         status = mover_alloc(&lanes[i].mover, task, false, pipeline->params.buffer_bytes, &memory);
         if (status != UCC_OK) {
-            pipeline_release(pipeline);
+            pipeline_release(task);
             return status;
         }
         lanes[i].buffer = memory;
@@ -39,9 +39,9 @@ ucc_status_t pipeline_prepare(pipeline_t *pipeline, const tutti_task_t *task,
     return UCC_OK;
 }
 
-void pipeline_release(pipeline_t *pipeline)
+void pipeline_release(tutti_task_t *task)
 {
-    const tutti_task_t *task = pipeline->lanes->task;
+    pipeline_t *pipeline = (pipeline_t *)task->state;
     for (unsigned i = 0; i < pipeline->n_lanes; i++) {
         pipeline_lane_t *lane = &pipeline->lanes[i];
         if (lane->buffer) {
@@ -120,8 +120,9 @@ static ucc_status_t lane_advance(pipeline_t *pipeline, pipeline_lane_t *lane)
     return status;
 }
 
-ucc_status_t pipeline_advance(pipeline_t *pipeline)
+ucc_status_t pipeline_advance(tutti_task_t *task)
 {
+    pipeline_t *pipeline = (pipeline_t *)task->state;
     ucc_status_t result = UCC_OK;
     for (unsigned i = 0; i < pipeline->n_lanes; i++) {
         ucc_status_t status = lane_advance(pipeline, &pipeline->lanes[i]);
@@ -133,14 +134,15 @@ ucc_status_t pipeline_advance(pipeline_t *pipeline)
     return result;
 }
 
-ucc_status_t pipeline_start(pipeline_t *pipeline)
+ucc_status_t pipeline_start(tutti_task_t *task)
 {
-    pipeline->next_fragment = 0;
-    return pipeline_advance(pipeline);
+    ((pipeline_t *)task->state)->next_fragment = 0;
+    return pipeline_advance(task);
 }
 
-void pipeline_cancel(pipeline_t *pipeline)
+void pipeline_cancel(tutti_task_t *task)
 {
+    pipeline_t *pipeline = (pipeline_t *)task->state;
     for (unsigned i = 0; i < pipeline->n_lanes; i++) {
         pipeline_lane_t *lane = &pipeline->lanes[i];
         if (lane->child) {
@@ -152,8 +154,9 @@ void pipeline_cancel(pipeline_t *pipeline)
     }
 }
 
-void pipeline_blockers(const pipeline_t *pipeline, tutti_blocker_visitor_t visitor, void *visit)
+void pipeline_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
 {
+    pipeline_t *pipeline = (pipeline_t *)task->state;
     for (unsigned i = 0; i < pipeline->n_lanes; i++) {
         if (pipeline->lanes[i].child) {
             tutti_task_blockers(pipeline->lanes[i].child, visitor, visit);

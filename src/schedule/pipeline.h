@@ -36,14 +36,13 @@ typedef struct {
     size_t next_fragment;
 } pipeline_t;
 
-/* These follow tutti_task_ops_t. */
-ucc_status_t pipeline_prepare(pipeline_t *pipeline, const tutti_task_t *task,
-                              const pipeline_params_t *params);
-ucc_status_t pipeline_start(pipeline_t *pipeline);
-ucc_status_t pipeline_advance(pipeline_t *pipeline);
-void pipeline_cancel(pipeline_t *pipeline);
-void pipeline_release(pipeline_t *pipeline);
-void pipeline_blockers(const pipeline_t *pipeline, tutti_blocker_visitor_t visitor, void *visit);
+/* The entries of a tutti_task_ops_t, for a task whose state begins with a pipeline_t. */
+ucc_status_t pipeline_prepare(tutti_task_t *task, const pipeline_params_t *params);
+ucc_status_t pipeline_start(tutti_task_t *task);
+ucc_status_t pipeline_advance(tutti_task_t *task);
+void pipeline_cancel(tutti_task_t *task);
+void pipeline_release(tutti_task_t *task);
+void pipeline_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit);
 
 /* Starts a collective as the lane's stage. A fragment may run one of each kind on a group. */
 ucc_status_t pipeline_run(pipeline_lane_t *lane, const tutti_group_t *group,

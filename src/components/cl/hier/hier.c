@@ -54,11 +54,6 @@ static const hier_method_t methods[] = {
      0},
 };
 
-static pipeline_t *task_pipeline(tutti_task_t *task)
-{
-    return &((hier_state_t *)task->state)->pipeline;
-}
-
 static ucc_status_t hier_prepare(tutti_task_t *task)
 {
     hier_team_t *team = task->offer->owner;
@@ -82,36 +77,11 @@ static ucc_status_t hier_prepare(tutti_task_t *task)
     pipeline_params_t params = {.plan = plan, .window = config->fragment_window};
     ucc_status_t status = method->planner(plan, config->fragment_size, &params);
     plan->slice = params.cut.slice;
-    return status == UCC_OK ? pipeline_prepare(task_pipeline(task), task, &params) : status;
+    return status == UCC_OK ? pipeline_prepare(task, &params) : status;
 }
 
-static ucc_status_t hier_start(tutti_task_t *task)
-{
-    return pipeline_start(task_pipeline(task));
-}
-
-static ucc_status_t hier_advance(tutti_task_t *task)
-{
-    return pipeline_advance(task_pipeline(task));
-}
-
-static void hier_cancel(tutti_task_t *task)
-{
-    pipeline_cancel(task_pipeline(task));
-}
-
-static void hier_release(tutti_task_t *task)
-{
-    pipeline_release(task_pipeline(task));
-}
-
-static void hier_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
-{
-    pipeline_blockers(task_pipeline(task), visitor, visit);
-}
-
-static const tutti_task_ops_t hier_ops = {hier_prepare, hier_start,   hier_advance,
-                                          hier_cancel,  hier_release, hier_blockers};
+static const tutti_task_ops_t hier_ops = {hier_prepare,    pipeline_start,   pipeline_advance,
+                                          pipeline_cancel, pipeline_release, pipeline_blockers};
 
 static ucc_status_t hier_team_create(const tutti_cl_params_t *params, void **result)
 {

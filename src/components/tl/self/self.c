@@ -1,36 +1,17 @@
 /* tl/self: with one rank, every collective is a copy or nothing. */
-#include "plugin/mc.h"
 #include "plugin/tl.h"
+#include "schedule/mover.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-static tutti_mc_fence_t **fence_of(tutti_task_t *task)
-{
-    return (tutti_mc_fence_t **)task->state;
-}
-
-static ucc_status_t self_test(tutti_task_t *task, bool block)
-{
-    tutti_mc_fence_t **fence = fence_of(task);
-
-    if (!*fence) {
-        return UCC_OK;
-    }
-    ucc_status_t status =
-        tutti_services->mc_find(tutti_coll_work_memory(&task->coll).type)->test(*fence, block);
-    *fence = status == UCC_INPROGRESS ? *fence : NULL;
-    return status;
-}
 
 static ucc_status_t self_advance(tutti_task_t *task)
 {
-    return self_test(task, false);
+    return mover_test((mover_t *)task->state);
 }
 
 static void self_cancel(tutti_task_t *task)
 {
-    self_test(task, true);
+    mover_drain((mover_t *)task->state, true);
 }
 
 static ucc_status_t self_start(tutti_task_t *task)
@@ -40,18 +21,17 @@ static ucc_status_t self_start(tutti_task_t *task)
                   to = tutti_coll_block(coll, &coll->dst, 0);
     const char *src = tutti_coll_address(&coll->src, from.offset);
     char *dst = tutti_coll_address(&coll->dst, to.offset);
-    tutti_memory_t memory = tutti_coll_work_memory(coll);
+    mover_t *mover = (mover_t *)task->state;
 
-    *fence_of(task) = NULL;
+    mover_init(mover, tutti_coll_work_memory(coll));
     if (src == dst || to.bytes == 0) {
         return UCC_OK;
     }
-    if (tutti_memory_is_host(memory)) {
+    if (tutti_memory_is_host(mover->memory)) {
         memmove(dst, src, to.bytes);
         return UCC_OK;
     }
-    ucc_status_t status =
-        tutti_services->mc_find(memory.type)->copy(memory, dst, src, to.bytes, fence_of(task));
+    ucc_status_t status = mover_copy_device(mover, dst, src, to.bytes);
     return status == UCC_OK ? self_advance(task) : status;
 }
 
