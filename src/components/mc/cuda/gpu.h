@@ -80,7 +80,7 @@ ucc_status_t pool_alloc(tutti_memory_t memory, bool staging, size_t bytes, void 
 void pool_free(tutti_memory_t memory, bool staging, size_t bytes, void *buffer);
 /* At once, or as soon as no stream is held. */
 void release_when_idle(int device, release_t kind, void *address, size_t bytes);
-/* Likewise for a list of holding_t from malloc, which it empties. */
-void releases_run(tutti_list_t *more);
+/* Likewise for a record from malloc, which it frees. With NULL it only catches up. */
+void releases_run(holding_t *another);
 void hold_begin(void);
 void hold_end(void);

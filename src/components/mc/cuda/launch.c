@@ -23,9 +23,7 @@ static ucc_status_t batch_flush(batch_t *batch)
     if (batch->n_jobs == 0) {
         return UCC_OK;
     }
-    /*
-     * Each job gets the blocks that its share of the bytes deserves; a short one leaves some idle.
-     */
+    /* Each job gets blocks for its share of the bytes; a short one leaves some idle. */
     double share = (double)batch->longest / (double)batch->total;
     size_t most = size_max(1, (size_t)(batch->kernel->max_blocks * share + 0.01));
     unsigned columns = size_min(size_div_up(batch->longest, BLOCK_BYTES), most);

@@ -25,8 +25,8 @@ static void pool_trim(size_t limit)
         tutti_list_append(&surplus, oldest);
     }
     pthread_mutex_unlock(&pool.lock);
-    if (!tutti_list_is_empty(&surplus)) {
-        releases_run(&surplus);
+    tutti_list_for_each_safe(link, &surplus) {
+        releases_run(container_of(link, holding_t, link));
     }
 }
 

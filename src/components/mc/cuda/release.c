@@ -11,9 +11,7 @@ static struct {
     unsigned holds;
 } releases = {PTHREAD_MUTEX_INITIALIZER, {&releases.waiting, &releases.waiting}, 0};
 
-/*
- * Failures are not logged: after a fault or a reset of the device there is nothing left to release.
- */
+/* Failures are not logged: after a fault or a reset of the device nothing is left to release. */
 static void release_now(const holding_t *holding)
 {
     if (cuCtxPushCurrent(gpus[holding->device].context) == CUDA_SUCCESS) {
@@ -34,13 +32,12 @@ static void release_now(const holding_t *holding)
     }
 }
 
-void releases_run(tutti_list_t *more)
+void releases_run(holding_t *another)
 {
     tutti_services->device_lock();
     pthread_mutex_lock(&releases.lock);
-    tutti_list_for_each_safe(link, more) {
-        tutti_list_remove(link);
-        tutti_list_append(&releases.waiting, link);
+    if (another) {
+        tutti_list_append(&releases.waiting, &another->link);
     }
     if (releases.holds == 0) {
         tutti_list_for_each_safe(link, &releases.waiting) {
@@ -57,16 +54,13 @@ void releases_run(tutti_list_t *more)
 void release_when_idle(int device, release_t kind, void *address, size_t bytes)
 {
     holding_t *holding = malloc(sizeof *holding);
-    tutti_list_t one;
 
     if (!holding) {
         log_warn("out of memory: %zu bytes that GPU %d uses cannot be released", bytes, device);
         return;
     }
     *holding = (holding_t){.address = address, .bytes = bytes, .device = device, .kind = kind};
-    tutti_list_init(&one);
-    tutti_list_append(&one, &holding->link);
-    releases_run(&one);
+    releases_run(holding);
 }
 
 void hold_begin(void)
@@ -82,8 +76,6 @@ void hold_end(void)
     bool due = --releases.holds == 0 && !tutti_list_is_empty(&releases.waiting);
     pthread_mutex_unlock(&releases.lock);
     if (due) {
-        tutti_list_t none;
-        tutti_list_init(&none);
-        releases_run(&none);
+        releases_run(NULL);
     }
 }

@@ -1,6 +1,9 @@
 #include "components/tl/cuda/plan.h"
 
 #define ANY_RANK UINT32_MAX
+#define COLLS_TO_ALL                                                                               \
+    (UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_BCAST | UCC_COLL_TYPE_ALLGATHER |                     \
+     UCC_COLL_TYPE_ALLGATHERV)
 #define CUT_BYTES (64 * KIB) /* a job that leaders share is cut at multiples of this */
 
 static bool gpu_reaches(const tutti_mc_identity_t *gpu, uint64_t other)
@@ -96,13 +99,6 @@ static void add_source(const plan_t *plan, tutti_rank_t rank, tutti_rank_t index
     job->bytes = block_of(plan, rank, SIDE_SRC, index).bytes;
 }
 
-static void add_all_sources(const plan_t *plan, tutti_rank_t index, tutti_mc_job_t *job)
-{
-    for (tutti_rank_t rank = 0; rank < plan->coll->size; rank++) {
-        add_source(plan, rank, index, job);
-    }
-}
-
 /* A copy leaves out the block that is in place already. */
 static void add_target(const plan_t *plan, tutti_rank_t rank, tutti_rank_t index,
                        tutti_mc_job_t *job)
@@ -112,13 +108,6 @@ static void add_target(const plan_t *plan, tutti_rank_t rank, tutti_rank_t index
     if (tutti_coll_kind_in(plan->coll->kind, TUTTI_COLLS_REDUCING) ||
         target != job->sources[job->n_sources - 1]) {
         job->targets[job->n_targets++] = target;
-    }
-}
-
-static void add_all_targets(const plan_t *plan, tutti_rank_t index, tutti_mc_job_t *job)
-{
-    for (tutti_rank_t rank = 0; rank < plan->coll->size; rank++) {
-        add_target(plan, rank, index, job);
     }
 }
 
@@ -141,58 +130,38 @@ static tutti_rank_t exchange_job(const plan_t *plan, tutti_rank_t from, tutti_ra
     return paired && (from + to) % 2 ? to : from;
 }
 
-/* Describes a job, and returns the rank whose GPU is best placed for it. */
+/*
+ * Describes a job, and returns the rank whose GPU is best placed for it. A collective on one vector
+ * is one job. In the others, job `index` moves that rank's block, or in an alltoall a pair's.
+ */
 static tutti_rank_t job_describe(const plan_t *plan, unsigned index, tutti_mc_job_t *job)
 {
     const tutti_coll_t *coll = plan->coll;
+    bool src_blocks = tutti_coll_kind_in(coll->kind, TUTTI_COLLS_SRC_BLOCKS);
+    bool dst_blocks = tutti_coll_kind_in(coll->kind, TUTTI_COLLS_DST_BLOCKS);
+    tutti_rank_t from = tutti_coll_kind_in(coll->kind, TUTTI_COLLS_FROM_ROOT) ? coll->root : index;
+    tutti_rank_t to = tutti_coll_kind_in(coll->kind, TUTTI_COLLS_TO_ROOT) ? coll->root : index;
 
-    switch (coll->kind) {
-    case TUTTI_COLL_ALLREDUCE:
-        add_all_sources(plan, 0, job);
-        add_all_targets(plan, 0, job);
-        return ANY_RANK;
-    case TUTTI_COLL_REDUCE:
-        add_all_sources(plan, 0, job);
-        add_target(plan, coll->root, 0, job);
-        return ANY_RANK;
-    case TUTTI_COLL_BCAST:
-        add_source(plan, coll->root, 0, job);
-        add_all_targets(plan, 0, job);
-        return ANY_RANK;
-    case TUTTI_COLL_REDUCE_SCATTER:
-    case TUTTI_COLL_REDUCE_SCATTERV:
-        add_all_sources(plan, index, job);
-        add_target(plan, index, 0, job);
-        return index;
-    case TUTTI_COLL_ALLGATHER:
-    case TUTTI_COLL_ALLGATHERV:
-        add_source(plan, index, 0, job);
-        add_all_targets(plan, index, job);
-        return index;
-    case TUTTI_COLL_GATHER:
-    case TUTTI_COLL_GATHERV:
-        add_source(plan, index, 0, job);
-        add_target(plan, coll->root, index, job);
-        return index;
-    case TUTTI_COLL_SCATTER:
-    case TUTTI_COLL_SCATTERV:
-        add_source(plan, coll->root, index, job);
-        add_target(plan, index, 0, job);
-        return index;
-    default:
+    if (src_blocks && dst_blocks) {
         return exchange_job(plan, index / coll->size, index % coll->size, job);
     }
+    for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
+        if (rank == from || tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING)) {
+            add_source(plan, rank, src_blocks ? index : 0, job);
+        }
+    }
+    for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
+        if (rank == to || tutti_coll_kind_in(coll->kind, COLLS_TO_ALL)) {
+            add_target(plan, rank, dst_blocks ? index : 0, job);
+        }
+    }
+    return src_blocks || dst_blocks ? index : ANY_RANK;
 }
 
 static unsigned job_count(const tutti_coll_t *coll)
 {
-    if (tutti_coll_kind_in(coll->kind,
-                           UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE | UCC_COLL_TYPE_BCAST)) {
-        return 1;
-    }
-    return tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV)
-               ? coll->size * coll->size
-               : coll->size;
+    return (tutti_coll_kind_in(coll->kind, TUTTI_COLLS_SRC_BLOCKS) ? coll->size : 1) *
+           (tutti_coll_kind_in(coll->kind, TUTTI_COLLS_DST_BLOCKS) ? coll->size : 1);
 }
 
 static void job_cut(const plan_t *plan, tutti_mc_job_t *job)
