@@ -37,32 +37,17 @@ static COLD net_link_t *link_create(net_context_t *context, uint64_t id)
     }
     link->context = context;
     link->base.context = &context->base;
-    link->id = id;
     link->credit = LINK_CREDIT_BYTES;
-    link->next = context->links[id % NET_LINK_BUCKETS];
-    context->links[id % NET_LINK_BUCKETS] = link;
+    table_insert(&context->links_by_id, &link->id, id);
+    tutti_list_append(&context->links, &link->member);
     return link;
 }
 
 /* A peer's first packet may arrive before its address does. */
 static net_link_t *link_get(net_context_t *context, uint64_t id)
 {
-    for (net_link_t *link = context->links[id % NET_LINK_BUCKETS]; link; link = link->next) {
-        if (link->id == id) {
-            return link;
-        }
-    }
-    return link_create(context, id);
-}
-
-net_link_t *net_link_next(const net_context_t *context, const net_link_t *link)
-{
-    net_link_t *next = link ? link->next : NULL;
-    for (size_t bucket = link ? link->id % NET_LINK_BUCKETS + 1 : 0;
-         !next && bucket < NET_LINK_BUCKETS; bucket++) {
-        next = context->links[bucket];
-    }
-    return next;
+    tutti_keyed_link_t *known = table_find(&context->links_by_id, id, NULL);
+    return known ? container_of(known, net_link_t, id) : link_create(context, id);
 }
 
 static void arrivals_destroy(net_context_t *context, tutti_list_t *arrivals)
@@ -90,7 +75,8 @@ static void link_destroy(net_link_t *link)
 void net_link_break(net_link_t *link, const char *reason)
 {
     if (!link->broken) {
-        log_debug("the connection to peer %016llx broke: %s", (unsigned long long)link->id, reason);
+        log_debug("the connection to peer %016llx broke: %s", (unsigned long long)link->id.key,
+                  reason);
         link->broken = reason;
         link_unwatch(link); /* what the keepalive knew is out of date */
     }
@@ -335,13 +321,14 @@ void net_context_init(net_context_t *context, const tutti_tl_params_t *params)
     context->config = params->config;
     context->matcher = params->matcher;
     table_init(&context->rendezvous);
+    table_init(&context->links_by_id);
     context->id = params->self->id;
     context->link_timeout =
         params->link_timeout > LINK_TIMEOUT_LEAST ? params->link_timeout : LINK_TIMEOUT_LEAST;
     context->wake_event = context->listener.fd = -1;
     context->listener.address.network = keepalive_network(); /* it may dial without listening */
     tutti_list_t *const lists[] = {&context->backlog, &context->streaming, &context->watched,
-                                   &context->notices, &context->ops};
+                                   &context->notices, &context->ops,       &context->links};
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
         tutti_list_init(lists[i]);
     }
@@ -403,21 +390,23 @@ static bool link_is_settled(const net_link_t *link)
 
 void net_context_leave(net_context_t *context)
 {
-    net_link_t *first = net_link_next(context, NULL);
     uint64_t deadline = clock_now() + LEAVE_NS;
-    while (first && net_progress(&context->base) && clock_now() < deadline) {
+    while (!tutti_list_is_empty(&context->links) && net_progress(&context->base) &&
+           clock_now() < deadline) {
         /* Learn who has left already. */
     }
-    for (net_link_t *link = first; link; link = net_link_next(context, link)) {
+    tutti_list_for_each(member, &context->links) {
+        net_link_t *link = container_of(member, net_link_t, member);
         if (link_is_open(link) && !link->left) {
             link->said_bye = link_send(link, PACKET_BYE, "", 0);
         }
     }
-    for (net_link_t *link = first; link && clock_now() < deadline;) {
-        if (link_is_settled(link)) {
-            link = net_link_next(context, link);
-        } else if (!net_progress(&context->base)) {
-            sched_yield();
+    tutti_list_for_each(member, &context->links) {
+        while (!link_is_settled(container_of(member, net_link_t, member)) &&
+               clock_now() < deadline) {
+            if (!net_progress(&context->base)) {
+                sched_yield();
+            }
         }
     }
     context->closing = true;
@@ -428,12 +417,12 @@ void net_context_cleanup(net_context_t *context)
     tutti_list_for_each_safe(member, &context->ops) {
         op_destroy(container_of(member, net_op_t, member));
     }
-    for (net_link_t *link = net_link_next(context, NULL), *next; link; link = next) {
-        next = net_link_next(context, link);
-        link_destroy(link);
+    tutti_list_for_each_safe(member, &context->links) {
+        link_destroy(container_of(member, net_link_t, member));
     }
     arrivals_destroy(context, &context->notices);
     table_clear(&context->rendezvous);
+    table_clear(&context->links_by_id);
     keepalive_unlisten(&context->listener);
     if (context->wake_event >= 0) {
         close(context->wake_event);

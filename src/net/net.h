@@ -15,7 +15,6 @@
 #include "utils/table.h"
 
 #define NET_PIECE_BYTES (4 * MIB)
-#define NET_LINK_BUCKETS 4096
 
 typedef struct {
     unsigned gpu_direct; /* a gpu_direct_setting_t */
@@ -30,11 +29,11 @@ extern TUTTI_HIDDEN const tutti_config_field_t net_config_fields[];
 typedef struct net_context net_context_t;
 
 /* The endpoint for one peer. */
-typedef struct net_link {
+typedef struct {
     tutti_tl_endpoint_t base;
     net_context_t *context;
-    struct net_link *next; /* in its bucket */
-    uint64_t id;
+    tutti_keyed_link_t id; /* the peer's, in the context's table */
+    tutti_list_t member;
     net_address_t address; /* zero until endpoint_create */
     bool connected;
     union {
@@ -82,6 +81,11 @@ typedef struct {
     tutti_list_t queue, member;
 } net_op_t;
 
+static inline bool net_op_is_send(const net_op_t *op)
+{
+    return op->action == NET_SEND_PACKET || op->action == NET_SEND_PIECE;
+}
+
 /* Nothing needs to arrive in order, except the pieces of one tag. */
 typedef struct {
     /* Sets link->handle from link->address. Returns the reason if it cannot. */
@@ -114,7 +118,6 @@ typedef struct {
     const char *interfaces; /* those that it uses, as a comma list */
     bool synchronous;       /* a send is done only when the peer has received it */
     gpu_decision_t gpu;
-    gpu_flush_t flush;
 } net_setup_t;
 
 /* The first member of a network transport's context. */
@@ -137,7 +140,8 @@ struct net_context {
     tutti_list_t backlog, streaming, watched, notices;
     tutti_list_t ops, pools[NET_POOLS];
     unsigned pool_sizes[NET_POOLS];
-    net_link_t *links[NET_LINK_BUCKETS];
+    tutti_list_t links;
+    table_t links_by_id;
 };
 
 /* Of this size, and zeroed. `start` calls net_context_start; `destroy` undoes a failure. */
@@ -150,12 +154,12 @@ ucc_status_t net_context_start(net_context_t *context, const net_setup_t *setup)
 void net_context_leave(net_context_t *context);
 void net_context_cleanup(net_context_t *context);
 
+/* Asks the GPU if that can matter. `takes` is whether the network library takes GPU memory. */
+gpu_decision_t net_gpu_decide(const net_config_t *config, bool takes, bool rdma);
 /* Logs the decision. An error if UCC_GPU_DIRECT=y cannot be met. */
 ucc_status_t net_gpu_accept(gpu_decision_t decision);
 void net_gpu_report(const char *question, gpu_decision_t decision, FILE *stream);
 
-/* NULL starts the walk, and ends it. */
-net_link_t *net_link_next(const net_context_t *context, const net_link_t *link);
 /* The reason is a static string. Transfers wait until net_check fails them. */
 void net_link_break(net_link_t *link, const char *reason);
 

@@ -41,20 +41,17 @@ static COLD net_op_t *op_create(net_context_t *context, net_pool_t pool, tutti_m
     *op = (net_op_t){
         .context = context, .pool = pool, .capacity = capacities[pool], .memory = memory};
     if (!op_alloc_data(op)) {
-        goto free_op;
+        free(op);
+        return NULL;
     }
     if (context->setup.wire->register_buffer && !context->setup.wire->register_buffer(op)) {
-        goto free_data;
+        op_free_data(op);
+        free(op);
+        return NULL;
     }
     tutti_list_init(&op->queue);
     tutti_list_append(&context->ops, &op->member);
     return op;
-
-free_data:
-    op_free_data(op);
-free_op:
-    free(op);
-    return NULL;
 }
 
 void op_destroy(net_op_t *op)
@@ -137,15 +134,10 @@ void op_put(net_op_t *op)
     tutti_list_append(&context->pools[op->pool], &op->queue);
 }
 
-static bool op_is_send(const net_op_t *op)
-{
-    return op->action == NET_SEND_PACKET || op->action == NET_SEND_PIECE;
-}
-
 void op_submit(net_op_t *op, net_action_t action)
 {
     op->action = action;
-    if (op_is_send(op)) {
+    if (net_op_is_send(op)) {
         op->link->n_ops++;
     }
     tutti_list_append(&op->context->backlog, &op->queue);
@@ -186,7 +178,7 @@ void net_op_done(net_op_t *op, const char *error)
         op_packet_received(op, error);
         return;
     }
-    if (op_is_send(op)) {
+    if (net_op_is_send(op)) {
         op->link->n_ops--;
         op->link->n_notices -= op->action == NET_SEND_PACKET && op->kind == PACKET_NOTICE;
     }
@@ -201,7 +193,7 @@ void net_op_done(net_op_t *op, const char *error)
     }
 }
 
-/* Why nothing more is sent on this link, or NULL. */
+/* Why nothing more is sent on this link, or NULL. Connects it on first use. */
 static const char *link_obstacle(net_link_t *link, const net_op_t *op)
 {
     if (link->broken) {
@@ -211,11 +203,6 @@ static const char *link_obstacle(net_link_t *link, const net_op_t *op)
     if (link->health != TUTTI_PEER_ALIVE || (link->left && !is_reply)) {
         return "the peer is gone";
     }
-    return NULL;
-}
-
-static const char *link_connect(net_link_t *link)
-{
     if (unlikely(!link->connected)) {
         const char *reason = link->context->setup.wire->connect(link);
         link->connected = !reason;
@@ -227,9 +214,9 @@ static const char *link_connect(net_link_t *link)
 static bool op_post(net_op_t *op)
 {
     net_context_t *context = op->context;
-    net_link_t *link = op_is_send(op) ? op->link : NULL;
+    net_link_t *link = net_op_is_send(op) ? op->link : NULL;
     const char *obstacle = link ? link_obstacle(link, op) : NULL;
-    if (unlikely(obstacle || (link && (obstacle = link_connect(link))))) {
+    if (unlikely(obstacle)) {
         net_op_done(op, obstacle);
         return true;
     }

@@ -41,6 +41,17 @@ const tutti_config_field_t net_config_fields[] = {
     {0},
 };
 
+gpu_decision_t net_gpu_decide(const net_config_t *config, bool takes, bool rdma)
+{
+    /* Over TCP, a library stages GPU memory itself, and more slowly than we do. */
+    takes &=
+        config->gpu_direct == GPU_DIRECT_YES || (rdma && config->gpu_direct == GPU_DIRECT_AUTO);
+    gpu_abilities_t gpu = takes ? gpu_abilities() : (gpu_abilities_t){0};
+    gpu_decision_t decision = gpu_direct_decide(config->gpu_direct, takes, gpu);
+    decision.flush = gpu_flush_decide(decision.direct && rdma, gpu);
+    return decision;
+}
+
 ucc_status_t net_gpu_accept(gpu_decision_t decision)
 {
     if (decision.unmet) {

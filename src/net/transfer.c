@@ -50,7 +50,7 @@ static void transfer_move(tutti_transfer_t *transfer, tutti_list_t *list)
 
 static uint64_t rendezvous_key(const net_link_t *link, uint32_t sequence, bool sends)
 {
-    return tutti_hash_mix(link->id, (uint64_t)sequence << 1 | sends);
+    return tutti_hash_mix(link->id.key, (uint64_t)sequence << 1 | sends);
 }
 
 static void rendezvous_begin(tutti_transfer_t *transfer, uint32_t sequence)
@@ -339,7 +339,8 @@ static uint64_t recv_start_pieces(tutti_transfer_t *transfer)
 static void recv_piece_done(tutti_transfer_t *transfer, net_op_t *op)
 {
     state_t *state = state_of(transfer);
-    bool flushes = !tutti_memory_is_host(op->memory) && op->context->setup.flush == GPU_FLUSH_HOST;
+    bool flushes =
+        !tutti_memory_is_host(op->memory) && op->context->setup.gpu.flush == GPU_FLUSH_HOST;
     if (op->bytes != recv_piece_bytes(transfer)) {
         transfer_fail(transfer, UCC_ERR_NO_MESSAGE, "it sent a piece of the wrong length");
     } else if (flushes && !gpu_flush(op->memory.device)) {

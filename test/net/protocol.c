@@ -227,7 +227,7 @@ TEST(protocol, stale_messages_are_dropped_and_others_kept)
     CHECK_OK(pair_finish(rig_recv(&sides[1].rig, 1, PACKET_BYTES, 3, TUTTI_MEMORY_HOST)));
     CHECK_EQ(rig_counts.scratch_bytes, 0);
     CHECK_OK(pair_finish(rig_send(&sides[1].rig, 2, 0, 0, TUTTI_MEMORY_HOST)));
-    const net_link_t *link = net_link_next(&sides[0].net, NULL);
+    const net_link_t *link = container_of(sides[0].net.links.next, net_link_t, member);
     CHECK_EQ(link->credit, 512 * KIB);
     pair_close();
 }

@@ -87,7 +87,7 @@ static bool wire_make_room(mpi_wire_t *wire)
 static int request_start(const mpi_wire_t *wire, const net_op_t *op, MPI_Request *request)
 {
     int bytes = (int)op->bytes;
-    if (op->action == NET_RECV_PACKET || op->action == NET_RECV_PIECE) {
+    if (!net_op_is_send(op)) {
         int tag = op->action == NET_RECV_PACKET ? wire->address.tag : (int)op->tag;
         return MPI_Irecv(op->data, bytes, MPI_BYTE, MPI_ANY_SOURCE, tag, wire->comm, request);
     }
@@ -124,7 +124,7 @@ static void wire_cancel(net_op_t *op)
 static void request_finish(net_op_t *op, MPI_Status *status, bool failed)
 {
     int cancelled = 0, bytes = 0;
-    if (!failed && (op->action == NET_RECV_PACKET || op->action == NET_RECV_PIECE)) {
+    if (!failed && !net_op_is_send(op)) {
         MPI_Test_cancelled(status, &cancelled);
         MPI_Get_count(status, MPI_BYTE, &bytes);
         op->bytes = bytes;

@@ -114,11 +114,8 @@ const char *provider_choose(const tutti_tl_params_t *params, provider_t *provide
     struct fi_info *gpu_offers = config->gpu_direct == GPU_DIRECT_NO ? NULL : offers_get(true);
     struct fi_info *with_gpu =
         offers_find(gpu_offers, NULL, chosen->fabric_attr->prov_name, offer_device(chosen));
-    bool takes = with_gpu && with_gpu->ep_attr->max_msg_size >= NET_PIECE_BYTES &&
-                 (offer_is_rdma(chosen) || config->gpu_direct == GPU_DIRECT_YES);
-    gpu_abilities_t gpu = takes ? gpu_abilities() : (gpu_abilities_t){0};
-    provider->gpu = gpu_direct_decide(config->gpu_direct, takes, gpu);
-    provider->flush = gpu_flush_decide(provider->gpu.direct && offer_is_rdma(chosen), gpu);
+    bool takes = with_gpu && with_gpu->ep_attr->max_msg_size >= NET_PIECE_BYTES;
+    provider->gpu = net_gpu_decide(config, takes, offer_is_rdma(chosen));
     provider->info = fi_dupinfo(provider->gpu.direct ? with_gpu : chosen);
     provider->device = provider->info ? offer_device(provider->info) : NULL;
     fi_freeinfo(gpu_offers);

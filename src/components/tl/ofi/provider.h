@@ -12,7 +12,6 @@ typedef struct {
     struct fi_info *info; /* for fi_freeinfo */
     const char *device;   /* in info */
     gpu_decision_t gpu;
-    gpu_flush_t flush;
 } provider_t;
 
 /* Returns the reason if there is none. */

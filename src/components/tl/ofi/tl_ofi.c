@@ -60,7 +60,7 @@ static bool wire_post(net_op_t *op)
 {
     ofi_wire_t *wire = wire_of(op->context);
     bool is_packet = op->action == NET_SEND_PACKET || op->action == NET_RECV_PACKET;
-    bool sends = op->action == NET_SEND_PACKET || op->action == NET_SEND_PIECE;
+    bool sends = net_op_is_send(op);
     void *descriptor = op->registration ? fi_mr_desc(op->registration) : NULL;
     struct fi_msg_tagged message = {.msg_iov = &(struct iovec){op->data, op->bytes},
                                     .desc = &descriptor,
@@ -90,7 +90,7 @@ static bool wire_progress(net_context_t *context)
     ssize_t count = fi_cq_read(wire->queue, entries, COMPLETION_BATCH);
     for (ssize_t i = 0; i < count; i++) {
         net_op_t *op = entries[i].op_context;
-        if (op->action == NET_RECV_PACKET || op->action == NET_RECV_PIECE) {
+        if (!net_op_is_send(op)) {
             op->bytes = size_min(entries[i].len, op->capacity);
         }
         net_op_done(op, NULL);
@@ -288,8 +288,7 @@ static ucc_status_t wire_start(net_context_t *context, const tutti_tl_params_t *
                          .n_receives = size_min(N_RECEIVES, size_div_up(info->rx_attr->size, 2)),
                          .wake_fd = -1,
                          .interfaces = wire->provider.device,
-                         .gpu = wire->provider.gpu,
-                         .flush = wire->provider.flush};
+                         .gpu = wire->provider.gpu};
     if (net_gpu_accept(setup.gpu) != UCC_OK || !endpoint_open(wire, params->may_sleep, &setup)) {
         return UCC_ERR_NO_RESOURCE;
     }

@@ -128,8 +128,7 @@ static void config_tune(ucp_config_t *config, const net_config_t *settings, cons
         return;
     }
     if (!transports_allow_tcp()) {
-        /* Only shared memory is left, which UCX otherwise denies to endpoints that handle errors.
-         */
+        /* Only shared memory is left, which UCX would deny to endpoints that handle errors. */
         config_default(config, "MM_ERROR_HANDLING", "y");
         return;
     }
@@ -153,21 +152,6 @@ static void config_tune(ucp_config_t *config, const net_config_t *settings, cons
     config_default(config, "ZCOPY_THRESH", "1");
 }
 
-static void gpu_decide(const net_config_t *settings, ucx_t *ucx)
-{
-    ucp_context_attr_t attr = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
-    /* Over TCP, UCX stages GPU memory itself, and more slowly than we do. */
-    bool takes = ucp_context_query(ucx->context, &attr) == UCS_OK &&
-                 (attr.memory_types >> UCS_MEMORY_TYPE_CUDA & 1) &&
-                 (ucx->rdma || settings->gpu_direct == GPU_DIRECT_YES);
-    gpu_abilities_t gpu = {0};
-    if (takes && settings->gpu_direct != GPU_DIRECT_NO) {
-        gpu = gpu_abilities();
-    }
-    ucx->gpu = gpu_direct_decide(settings->gpu_direct, takes, gpu);
-    ucx->flush = gpu_flush_decide(ucx->gpu.direct && ucx->rdma, gpu);
-}
-
 ucs_status_t ucx_open(const tutti_tl_params_t *params, ucx_t *ucx)
 {
     ucp_config_t *config;
@@ -184,7 +168,10 @@ ucs_status_t ucx_open(const tutti_tl_params_t *params, ucx_t *ucx)
     status = ucp_init(&ucp_params, config, &ucx->context);
     ucp_config_release(config);
     if (status == UCS_OK) {
-        gpu_decide(params->config, ucx);
+        ucp_context_attr_t attr = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
+        bool takes = ucp_context_query(ucx->context, &attr) == UCS_OK &&
+                     (attr.memory_types >> UCS_MEMORY_TYPE_CUDA & 1);
+        ucx->gpu = net_gpu_decide(params->config, takes, ucx->rdma);
     }
     return status;
 }

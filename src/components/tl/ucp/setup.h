@@ -12,7 +12,6 @@ typedef struct {
     char devices[UCX_SETTING_BYTES]; /* a comma list, or "all" */
     bool rdma;
     gpu_decision_t gpu;
-    gpu_flush_t flush;
 } ucx_t;
 
 ucs_status_t ucx_open(const tutti_tl_params_t *params, ucx_t *ucx);

@@ -167,8 +167,7 @@ static ucs_status_t worker_open(ucp_wire_t *wire, bool may_sleep, net_setup_t *s
                            .packet_bytes = wire->net.config->packet_bytes,
                            .wake_fd = -1,
                            .interfaces = wire->ucx.devices,
-                           .gpu = wire->ucx.gpu,
-                           .flush = wire->ucx.flush};
+                           .gpu = wire->ucx.gpu};
     ucs_status_t status = ucp_worker_create(wire->ucx.context, &params, &wire->worker);
     if (status == UCS_OK) {
         status = ucp_worker_set_am_recv_handler(wire->worker, &handler);
@@ -212,7 +211,8 @@ static void worker_close(ucp_wire_t *wire)
                                   .cb.send = on_closed,
                                   .user_data = wire};
     worker_discard_unexpected(wire);
-    for (net_link_t *link = NULL; (link = net_link_next(&wire->net, link));) {
+    tutti_list_for_each(member, &wire->net.links) {
+        const net_link_t *link = container_of(member, net_link_t, member);
         void *request = link->connected ? ucp_ep_close_nbx(link->handle.pointer, &params) : NULL;
         wire->n_closing += UCS_PTR_IS_PTR(request);
     }
