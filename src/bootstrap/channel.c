@@ -71,7 +71,7 @@ void channel_nap(uint64_t start)
     nanosleep(&(struct timespec){.tv_nsec = span < LONGEST_NAP ? span : LONGEST_NAP}, NULL);
 }
 
-static ucc_status_t alone_step(channel_t *channel)
+static ucc_status_t alone_finish(channel_t *channel)
 {
     return UCC_OK;
 }
@@ -89,7 +89,7 @@ static void alone_close(channel_t *channel)
 
 ucc_status_t channel_open_alone(channel_t **channel)
 {
-    static const channel_ops_t ops = {alone_step, alone_allgather, alone_step, alone_close};
+    static const channel_ops_t ops = {NULL, alone_allgather, alone_finish, alone_close};
     channel_t *alone = malloc(sizeof *alone);
     if (!alone) {
         return UCC_ERR_NO_MEMORY;

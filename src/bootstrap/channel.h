@@ -15,7 +15,7 @@ typedef struct {
 typedef struct channel channel_t;
 
 typedef struct {
-    ucc_status_t (*join)(channel_t *channel);
+    ucc_status_t (*join)(channel_t *channel); /* optional */
     ucc_status_t (*allgather)(channel_t *channel, const void *own, void *all, size_t size);
     /* Succeeds only if every rank got this far. */
     ucc_status_t (*finish)(channel_t *channel);
@@ -47,5 +47,7 @@ ucc_status_t channel_time_out(channel_t *channel, const char *predicate,
 /* Sleeps for a small share of the time since `start`. */
 void channel_nap(uint64_t start);
 
+/* Opens the right channel for the way that the job was started; see launch.c. */
+ucc_status_t launch_open_channel(const uccx_params_t *params, channel_t **channel);
 ucc_status_t channel_open_alone(channel_t **channel);
 ucc_status_t channel_open_pmix(channel_t **channel);

@@ -1,5 +1,5 @@
 /* uccx_init and uccx_finalize: a library, a context and a team, made and freed together. */
-#include "bootstrap/launch.h"
+#include "bootstrap/channel.h"
 #include "settings/settings.h"
 
 #include "utils/clock.h"
@@ -105,7 +105,7 @@ static ucc_status_t join(channel_t *channel, double timeout)
 {
     channel->timeout = timeout;
     channel->deadline = clock_after(clock_now(), timeout);
-    return channel->ops->join(channel);
+    return channel->ops->join ? channel->ops->join(channel) : UCC_OK;
 }
 
 static ucc_status_t make_context(job_t *job, const uccx_params_t *params, channel_t *channel)

@@ -1,5 +1,4 @@
-#include "bootstrap/launch.h"
-
+/* Finds out how the job was started. */
 #include "bootstrap/store.h"
 #include "plugin/hash.h"
 #include "utils/ascii.h"

@@ -203,11 +203,6 @@ static ucc_status_t pmix_allgather(channel_t *channel, const void *own, void *al
     return status;
 }
 
-static ucc_status_t pmix_join(channel_t *channel)
-{
-    return UCC_OK;
-}
-
 static ucc_status_t pmix_finish(channel_t *channel)
 {
     char nothing = 0;
@@ -229,7 +224,7 @@ static void pmix_close(channel_t *channel)
 
 ucc_status_t channel_open_pmix(channel_t **channel)
 {
-    static const channel_ops_t ops = {pmix_join, pmix_allgather, pmix_finish, pmix_close};
+    static const channel_ops_t ops = {NULL, pmix_allgather, pmix_finish, pmix_close};
 
     pthread_once(&pmix.once, connect_once);
     if (pmix.connected_pid != getpid() || pmix.self.rank >= pmix.size) {

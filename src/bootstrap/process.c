@@ -3,9 +3,9 @@
 #include "plugin/hash.h"
 #include "topo/place.h"
 #include "utils/clock.h"
+#include "utils/file.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -13,25 +13,13 @@
 #include <string.h>
 #include <unistd.h>
 
-static bool read_text(const char *path, char *text, size_t capacity)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        return false;
-    }
-    ssize_t length = read(fd, text, capacity - 1);
-    close(fd);
-    text[length > 0 ? length : 0] = '\0';
-    return length > 0;
-}
-
 static bool read_stat(int64_t pid, bool *has_exited, uint64_t *started)
 {
     char path[64], text[1024], state;
     unsigned threads;
 
     snprintf(path, sizeof path, "/proc/%" PRId64 "/stat", pid);
-    const char *fields = read_text(path, text, sizeof text) ? strrchr(text, ')') : NULL;
+    const char *fields = file_read_text(path, text, sizeof text) ? strrchr(text, ')') : NULL;
     if (!fields || sscanf(fields,
                           ") %c %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s "
                           "%u %*s %" SCNu64,

@@ -18,8 +18,7 @@ typedef struct {
 /* Takes the place of select_prepare() for such a task, a request's own or a child. */
 ucc_status_t device_prepare(tutti_task_t *task);
 
-/* The routes worth trying, whatever this rank's buffers are. `watched` is as in
- * tutti_device_call_t. */
+/* The routes worth trying, whatever the buffers are. `watched` is tutti_device_call_t's. */
 ucc_status_t routes_find(const tutti_task_t *task, ucc_memory_type_t type, bool watched,
                          routes_t *routes);
 

@@ -1,6 +1,7 @@
 #include "net/devices.h"
 
 #include "utils/ascii.h"
+#include "utils/file.h"
 
 #include <dirent.h>
 #include <ifaddrs.h>
@@ -38,14 +39,9 @@ void devices_add_interfaces(nic_list_t *list)
 
 static bool rdma_is_active(const char *name)
 {
-    char path[PATH_MAX];
+    char path[PATH_MAX], state[2];
     snprintf(path, sizeof path, RDMA_DIRECTORY "/%s/ports/1/state", name);
-    FILE *file = fopen(path, "re");
-    bool active = file && fgetc(file) == PORT_STATE_ACTIVE;
-    if (file) {
-        fclose(file);
-    }
-    return active;
+    return file_read_text(path, state, sizeof state) && state[0] == PORT_STATE_ACTIVE;
 }
 
 void devices_add_rdma(nic_list_t *list)

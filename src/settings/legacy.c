@@ -87,8 +87,7 @@ static ucc_status_t map_pipeline(settings_t *settings, const entry_t *entry, con
     return status;
 }
 
-/* The first row that matches counts. Both columns are patterns, and keys are set apart by blanks.
- */
+/* The first row that matches counts. Both columns are patterns; blanks separate keys. */
 static const struct {
     const char *component, *keys;
     mapping_t map;

@@ -146,8 +146,7 @@ const char *plugin_library_path(void)
     return plugin_scan() == UCC_OK ? library_path : "";
 }
 
-/* Network libraries take over SIGSEGV and more as they load, which the application never asked for.
- */
+/* Network libraries take over SIGSEGV and more as they load, without being asked to. */
 static void *open_keeping_signals(const char *path)
 {
     struct sigaction before[SIGSYS + 1] = {0}, after;

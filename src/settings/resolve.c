@@ -57,8 +57,7 @@ static const entry_t *find_entry(const settings_t *settings, const char *compone
     return best;
 }
 
-/* A bad value gets here before settings_check() has seen it, or for a plug-in that it left alone.
- */
+/* A value may be bad here: settings_check() has yet to see it, or did not load its plug-in. */
 static ucc_status_t find_value(const settings_t *settings, const plugin_t *plugin,
                                const tutti_config_field_t *field, config_value_t *value,
                                problem_t *problem)

@@ -116,12 +116,13 @@ static ucc_status_t check_entries(settings_t *settings)
     return UCC_OK;
 }
 
-static settings_t *settings_create(const char *prefix, const char *file)
+static settings_t *settings_create(const char *prefix, const char *file, bool file_given)
 {
     settings_t *settings = calloc(1, sizeof(*settings));
     if (!settings) {
         return NULL;
     }
+    settings->file_given = file_given;
     tutti_list_init(&settings->entries);
     tutti_list_init(&settings->resolved);
     if ((prefix && !(settings->prefix = strdup(prefix))) ||
@@ -136,8 +137,7 @@ static ucc_status_t gather_into(settings_t *settings)
 {
     static atomic_flag applied = ATOMIC_FLAG_INIT;
     ucc_status_t status = read_environment(settings);
-    /* For what is logged about the file. Later on, the file's own log settings must stay in force.
-     */
+    /* For what is logged about the file. Later, the file's own log settings must stay in force. */
     if (status == UCC_OK && !atomic_flag_test_and_set(&applied)) {
         apply_log_settings(settings);
     }
@@ -173,12 +173,8 @@ ucc_status_t settings_gather(const char *prefix, const char *file, const setting
     if (base && base->file_given && !file) {
         file = base->file;
     }
-    settings_t *made = settings_create(base ? base->prefix : prefix, file);
-    if (!made) {
-        return hand_over(NULL, UCC_ERR_NO_MEMORY, settings);
-    }
-    made->file_given = file != NULL;
-    ucc_status_t status = gather_into(made);
+    settings_t *made = settings_create(base ? base->prefix : prefix, file, file != NULL);
+    ucc_status_t status = made ? gather_into(made) : UCC_ERR_NO_MEMORY;
     if (status == UCC_OK && base) {
         status = copy_entries(made, base, SOURCE_MODIFY);
     }
@@ -192,12 +188,9 @@ ucc_status_t settings_read(const char *env_prefix, settings_t **settings)
 
 ucc_status_t settings_clone(const settings_t *settings, settings_t **copy)
 {
-    settings_t *made = settings_create(settings->prefix, settings->file);
-    if (!made) {
-        return hand_over(NULL, UCC_ERR_NO_MEMORY, copy);
-    }
-    made->file_given = settings->file_given;
-    return hand_over(made, copy_entries(made, settings, SOURCE_FILE), copy);
+    settings_t *made = settings_create(settings->prefix, settings->file, settings->file_given);
+    return hand_over(made, made ? copy_entries(made, settings, SOURCE_FILE) : UCC_ERR_NO_MEMORY,
+                     copy);
 }
 
 void settings_release(settings_t *settings)

@@ -19,11 +19,10 @@ typedef struct {
 
 typedef struct {
     bool has_score;
-    unsigned score; /* 0 disables */
-    const char
-        *algorithm; /* a tutti_method_t name, with UCC's names and indices resolved; or NULL */
-    bool one_sided; /* that was UCC's one-sided alltoallv, by name or index */
-    size_t until;   /* the result holds for sizes from the query's up to, not with, this */
+    unsigned score;        /* 0 disables */
+    const char *algorithm; /* the name of one of our methods, whatever the rule wrote; or NULL */
+    bool one_sided;        /* that was UCC's one-sided alltoallv, by name or index */
+    size_t until;          /* the result holds for sizes from the query's up to, not with, this */
 } tune_result_t;
 
 /* Of the rules that match, later ones override earlier ones. `tune` may be NULL. */

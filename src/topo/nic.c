@@ -1,6 +1,7 @@
 #include "topo/nic.h"
 
 #include "topo/gpu.h"
+#include "utils/file.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -64,14 +65,9 @@ static int nic_list_find(const nic_list_t *list, const char *name)
 
 static unsigned interface_speed(const char *name)
 {
-    char path[NIC_NAME_BYTES + 32], text[32] = "";
+    char path[NIC_NAME_BYTES + 32], text[32];
     snprintf(path, sizeof path, "/sys/class/net/%s/speed", name);
-    FILE *file = fopen(path, "re");
-    if (!file) {
-        return 0;
-    }
-    long speed = fgets(text, sizeof text, file) ? strtol(text, NULL, 10) : 0;
-    fclose(file);
+    long speed = file_read_text(path, text, sizeof text) ? strtol(text, NULL, 10) : 0;
     return speed > 0 ? (unsigned)speed : 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include "plugin/hash.h"
 #include "topo/gpu.h"
+#include "utils/file.h"
 
 #include <sched.h>
 #include <stdio.h>
@@ -19,14 +20,9 @@
 
 uint64_t place_machine(void)
 {
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    char boot_id[40] = "";
-
-    if (file) {
-        boot_id[fread(boot_id, 1, sizeof boot_id - 1, file)] = '\0';
-        fclose(file);
-    }
-    return *boot_id ? tutti_hash_text(0, boot_id) : 0;
+    char boot_id[40];
+    bool known = file_read_text("/proc/sys/kernel/random/boot_id", boot_id, sizeof boot_id);
+    return known ? tutti_hash_text(0, boot_id) : 0;
 }
 
 static uint64_t identify_host(const tutti_place_t *place)
@@ -39,11 +35,6 @@ static uint64_t identify_host(const tutti_place_t *place)
     return tutti_hash_mix(tutti_hash_mix(tutti_hash_mix(host, ipc.st_ino), shm.st_dev), geteuid());
 }
 
-static void allow_cpu(tutti_place_t *place, unsigned cpu)
-{
-    place->cpus[cpu % PLACE_CPUS / 64] |= UINT64_C(1) << cpu % 64;
-}
-
 static void read_affinity(tutti_place_t *place)
 {
     cpu_set_t allowed[8];
@@ -51,7 +42,7 @@ static void read_affinity(tutti_place_t *place)
 
     for (unsigned cpu = 0; cpu < 8 * sizeof allowed; cpu++) {
         if (!known || CPU_ISSET_S(cpu, sizeof allowed, allowed)) {
-            allow_cpu(place, cpu);
+            place->cpus[cpu % PLACE_CPUS / 64] |= UINT64_C(1) << cpu % 64;
         }
     }
 }

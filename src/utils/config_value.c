@@ -11,11 +11,6 @@
 
 static const char size_units[] = "KMGT";
 
-static bool is_word(const char *text, const char *word)
-{
-    return ascii_case_equal(text, word);
-}
-
 static const char *skip_blanks(const char *text)
 {
     return text + strspn(text, " \t");
@@ -38,7 +33,7 @@ static const char *parse_digits(const char *text, size_t *number)
 
 bool config_parse_size(const char *text, size_t *size)
 {
-    if (is_word(text, "inf")) {
+    if (ascii_case_equal(text, "inf")) {
         *size = SIZE_MAX;
         return true;
     }
@@ -52,9 +47,9 @@ bool config_parse_size(const char *text, size_t *size)
         if (__builtin_mul_overflow(number, UINT64_C(1024) << 10 * (unit - size_units), &number)) {
             return false;
         }
-        rest += is_word(rest + 1, "ib") ? 2 : 1;
+        rest += ascii_case_equal(rest + 1, "ib") ? 2 : 1;
     }
-    if ((*rest && !is_word(rest, "b")) || number >= TUTTI_CONFIG_SIZE_AUTO) {
+    if ((*rest && !ascii_case_equal(rest, "b")) || number >= TUTTI_CONFIG_SIZE_AUTO) {
         return false;
     }
     *size = number;
@@ -64,7 +59,7 @@ bool config_parse_size(const char *text, size_t *size)
 bool config_parse_uint(const char *text, unsigned infinity, unsigned *number)
 {
     size_t wide = infinity;
-    if (!is_word(text, "inf")) {
+    if (!ascii_case_equal(text, "inf")) {
         const char *rest = parse_digits(text, &wide);
         if (!rest || *rest || wide >= UINT32_MAX) {
             return false;
@@ -79,7 +74,7 @@ static bool parse_bool(const char *text, bool *flag)
     static const char *const words[] = {"n",  "y",     "no",   "yes", "off",
                                         "on", "false", "true", "0",   "1"};
     for (size_t i = 0; i < ARRAY_LENGTH(words); i++) {
-        if (is_word(text, words[i])) {
+        if (ascii_case_equal(text, words[i])) {
             *flag = i % 2;
             return true;
         }
@@ -109,7 +104,7 @@ static bool parse_seconds(const char *text, double *seconds)
     double number = strtod_l(text, &rest, locale);
     freelocale(locale);
     for (size_t i = 0; rest != text && number >= 0 && i < ARRAY_LENGTH(units); i++) {
-        if (is_word(skip_blanks(rest), units[i].name)) {
+        if (ascii_case_equal(skip_blanks(rest), units[i].name)) {
             *seconds = fabs(number) * units[i].times / units[i].over;
             return true;
         }
@@ -124,7 +119,7 @@ static ucc_status_t parse_choice(const tutti_config_field_t *field, const char *
     nearest_t nearest = {.word = text};
     for (unsigned i = 0; field->choices[i]; i++) {
         const char *choice = field->choices[i];
-        if (is_word(text, choice) ||
+        if (ascii_case_equal(text, choice) ||
             (is_bool && parse_bool(choice, &offered) && offered == wanted)) {
             *index = i;
             return UCC_OK;
@@ -148,10 +143,10 @@ ucc_status_t config_value_parse(const tutti_config_field_t *field, const char *t
         parse_choice(field, text, &value->number, problem) == UCC_OK) {
         return UCC_OK;
     }
-    if (field->type != TUTTI_CONFIG_TEXT && is_word(text, "auto")) {
+    if (field->type != TUTTI_CONFIG_TEXT && ascii_case_equal(text, "auto")) {
         text = field->fallback;
     }
-    bool automatic = is_word(text, "auto"), valid = true;
+    bool automatic = ascii_case_equal(text, "auto"), valid = true;
     switch (field->type) {
     case TUTTI_CONFIG_BOOL:
         valid = parse_bool(text, &value->flag);

@@ -239,8 +239,7 @@ static ucc_status_t take_pass(tutti_task_t *task, bool *moved)
     ucc_status_t status = UCC_OK;
 
     *moved = streamed->unsent && send_inputs(task);
-    /* Copying the own block fills the time that a piece travels; a root serves its peers first.
-     */
+    /* The own block is copied while a piece travels; a root serves its peers first. */
     bool keeps_in_step = !tutti_coll_kind_in(task->coll.kind, TUTTI_COLLS_ROOTED);
     *moved |= keeps_in_step && streamed->kept != SHM_DONE && keep_own_block(task);
     if (streamed->reduced != SHM_DONE) {
