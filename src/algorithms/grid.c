@@ -32,16 +32,6 @@ void grid_plan(shape_t *shape)
     grid->cell = grid_cell_of(shape, shape->rank);
 }
 
-void grid_plan_blocks(shape_t *shape)
-{
-    grid_plan(shape);
-    const grid_t *grid = &shape->grid;
-    tutti_rank_t part = grid->cells / grid->radixes[0];
-    shape->n_blocks = grid->cells;
-    shape->widest = grid->extras ? grid->cells : part;
-    shape->n_scratch = grid->extras ? grid->cells : grid->cells - part;
-}
-
 grid_level_t grid_level(const shape_t *shape, unsigned level)
 {
     const grid_t *grid = &shape->grid;
@@ -98,49 +88,5 @@ void grid_combine(const shape_t *shape, const grid_level_t *level, span_t own, t
     steps_wait(steps);
     for (unsigned digit = 0; digit < level->radix; digit++) {
         steps_source(steps, digit == level->digit ? own : grid_landing(level, own, slot, digit));
-    }
-}
-
-void grid_halve(const shape_t *shape, unsigned index, span_t home, steps_t *steps)
-{
-    grid_level_t level = grid_level(shape, index);
-    span_t sums = index > 0 || grid_is_paired(shape) ? home : span_src(0, shape->n_blocks);
-    for (unsigned i = 1; i < level.radix; i++) {
-        unsigned digit = rank_after(level.digit, i, level.radix);
-        steps_send(steps, grid_partner(shape, &level, digit), grid_part(sums, &level, digit));
-    }
-    grid_combine(shape, &level, grid_part(sums, &level, level.digit), 0, steps);
-    steps_reduce(steps, grid_part(home, &level, level.digit), index + 1 == shape->grid.n_levels);
-}
-
-void grid_double(const shape_t *shape, const grid_level_t *level, unsigned holder, span_t whole,
-                 steps_t *steps)
-{
-    for (unsigned i = 1; i < level->radix; i++) {
-        unsigned digit = rank_after(level->digit, i, level->radix);
-        tutti_rank_t partner = grid_partner(shape, level, digit);
-        if (digit != holder) {
-            steps_send(steps, partner, grid_part(whole, level, level->digit));
-        }
-        if (level->digit != holder) {
-            steps_recv(steps, partner, grid_part(whole, level, digit));
-        }
-    }
-}
-
-void grid_rooted(const shape_t *shape, const grid_level_t *level, bool to_root, span_t whole,
-                 steps_t *steps)
-{
-    unsigned holder = grid_root_digit(shape, level);
-    step_action_t action = (holder == level->digit) == to_root ? STEP_RECV : STEP_SEND;
-    if (holder == level->digit) {
-        for (unsigned i = 1; i < level->radix; i++) {
-            unsigned digit = rank_after(holder, i, level->radix);
-            steps_add(steps, action, grid_partner(shape, level, digit),
-                      grid_part(whole, level, digit));
-        }
-    } else if (holder < level->radix) {
-        steps_add(steps, action, grid_partner(shape, level, holder),
-                  grid_part(whole, level, level->digit));
     }
 }

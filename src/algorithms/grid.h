@@ -17,8 +17,6 @@ typedef struct {
 } grid_level_t;
 
 void grid_plan(shape_t *shape);
-/* Also cuts the vector into a block for each cell. */
-void grid_plan_blocks(shape_t *shape);
 grid_level_t grid_level(const shape_t *shape, unsigned level);
 
 /* The proxy combines its extra's input with its own. The scratch for it starts at slot 0. */
@@ -28,14 +26,6 @@ void grid_unfold(const shape_t *shape, steps_t *steps);
 /* Receives a partial sum from each partner, from `slot` on, and reduces them all in rank order. */
 void grid_combine(const shape_t *shape, const grid_level_t *level, span_t own, tutti_rank_t slot,
                   steps_t *steps);
-/* One level of a reduce-scatter that keeps its sums in `home`, a span of the whole vector. */
-void grid_halve(const shape_t *shape, unsigned index, span_t home, steps_t *steps);
-/* One level of an allgather. The partner with digit `holder`, if any, has all parts already. */
-void grid_double(const shape_t *shape, const grid_level_t *level, unsigned holder, span_t whole,
-                 steps_t *steps);
-/* One level of a scatter from the partner on the root's side, or of a gather to it. */
-void grid_rooted(const shape_t *shape, const grid_level_t *level, bool to_root, span_t whole,
-                 steps_t *steps);
 
 static inline tutti_rank_t grid_cell_of(const shape_t *shape, tutti_rank_t rank)
 {
