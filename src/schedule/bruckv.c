@@ -12,8 +12,7 @@ typedef struct {
 typedef struct {
     enum { BRUCKV_PACKING, BRUCKV_HEADS, BRUCKV_UNPACKING, BRUCKV_TAILS } state;
     mover_t mover;
-    tutti_coll_t heads_coll, tails_coll;
-    executor_t heads, tails;
+    tutti_task_t heads, tails; /* copies of the task, each with its own collective */
     packet_t packets[]; /* one for each rank; then the blocks of the tails' src, and of their dst */
 } bruckv_t;
 
@@ -50,7 +49,8 @@ ucc_status_t bruckv_create(tutti_task_t *task, const executor_params_t *heads,
     mover_init(&bruckv->mover, tutti_coll_work_memory(coll));
 
     tutti_coll_buffer_t side = {.base = (char *)bruckv->packets, .memory = TUTTI_MEMORY_HOST};
-    bruckv->heads_coll = (tutti_coll_t){.kind = TUTTI_COLL_ALLTOALL,
+    bruckv->heads = bruckv->tails = *task;
+    bruckv->heads.coll = (tutti_coll_t){.kind = TUTTI_COLL_ALLTOALL,
                                         .in_place = true,
                                         .rank = coll->rank,
                                         .size = coll->size,
@@ -58,30 +58,23 @@ ucc_status_t bruckv_create(tutti_task_t *task, const executor_params_t *heads,
                                         .element_size = 1,
                                         .src = side,
                                         .dst = side};
-    status = executor_prepare(&bruckv->heads, task, &bruckv->heads_coll, heads);
-    if (status != UCC_OK) {
-        goto free_bruckv;
-    }
-
     tutti_block_t *blocks = (tutti_block_t *)&bruckv->packets[coll->size];
-    bruckv->tails_coll = *coll;
-    keep_tails(&bruckv->tails_coll.src, coll->size, blocks);
-    keep_tails(&bruckv->tails_coll.dst, coll->size, blocks + coll->size);
+    keep_tails(&bruckv->tails.coll.src, coll->size, blocks);
+    keep_tails(&bruckv->tails.coll.dst, coll->size, blocks + coll->size);
     executor_params_t params = *tails;
     params.first_slot = TAILS_FIRST_SLOT;
     params.skips_empty = true;
-    status = executor_prepare(&bruckv->tails, task, &bruckv->tails_coll, &params);
+
+    status = executor_prepare(&bruckv->heads, heads);
+    if (status == UCC_OK && (status = executor_prepare(&bruckv->tails, &params)) != UCC_OK) {
+        executor_release(&bruckv->heads);
+    }
     if (status != UCC_OK) {
-        goto release_heads;
+        tutti_services->scratch_free(task->group->context, bruckv, bruckv_bytes(coll->size));
+        return status;
     }
     *(bruckv_t **)task->state = bruckv;
     return UCC_OK;
-
-release_heads:
-    executor_release(&bruckv->heads);
-free_bruckv:
-    tutti_services->scratch_free(task->group->context, bruckv, bruckv_bytes(coll->size));
-    return status;
 }
 
 void bruckv_release(tutti_task_t *task)
@@ -115,6 +108,7 @@ ucc_status_t bruckv_start(tutti_task_t *task)
     bruckv_t *bruckv = task_bruckv(task);
     const tutti_coll_t *coll = &task->coll;
     bruckv->state = BRUCKV_PACKING;
+    bruckv->heads.operation = bruckv->tails.operation = task->operation;
     ucc_status_t status = UCC_OK;
     for (tutti_rank_t i = 0; i < coll->size && status == UCC_OK; i++) {
         tutti_block_t block = coll->src.blocks[i];

@@ -90,9 +90,10 @@ static ucc_status_t lanes_create(executor_t *run)
     return status;
 }
 
-ucc_status_t executor_prepare(executor_t *run, const tutti_task_t *task, const tutti_coll_t *coll,
-                              const executor_params_t *params)
+ucc_status_t executor_prepare(tutti_task_t *task, const executor_params_t *params)
 {
+    executor_t *run = (executor_t *)task->state;
+    const tutti_coll_t *coll = &task->coll;
     run->task = task;
     run->coll = coll;
     run->params = *params;
@@ -124,13 +125,14 @@ ucc_status_t executor_prepare(executor_t *run, const tutti_task_t *task, const t
         status = lanes_create(run);
     }
     if (status != UCC_OK) {
-        executor_release(run);
+        executor_release(task);
     }
     return status;
 }
 
-void executor_release(executor_t *run)
+void executor_release(tutti_task_t *task)
 {
+    executor_t *run = (executor_t *)task->state;
     if (unlikely(run->device_scratch)) {
         mover_free(&run->lanes->mover, run->task, false, run->device_scratch_bytes,
                    run->device_scratch);
@@ -182,8 +184,9 @@ static ucc_status_t mirror_advance(executor_t *run)
     return status == UCC_OK ? mover_test(&mirror->mover) : status;
 }
 
-ucc_status_t executor_start(executor_t *run)
+ucc_status_t executor_start(tutti_task_t *task)
 {
+    executor_t *run = (executor_t *)task->state;
     run->next_fragment = 0;
     mirror_t *mirror = run->mirror;
     if (likely(!mirror)) {
@@ -196,13 +199,15 @@ ucc_status_t executor_start(executor_t *run)
     return status == UCC_OK ? mirror_advance(run) : status;
 }
 
-ucc_status_t executor_advance(executor_t *run)
+ucc_status_t executor_advance(tutti_task_t *task)
 {
+    executor_t *run = (executor_t *)task->state;
     return likely(!run->mirror) ? lanes_advance(run) : mirror_advance(run);
 }
 
-void executor_cancel(executor_t *run)
+void executor_cancel(tutti_task_t *task)
 {
+    executor_t *run = (executor_t *)task->state;
     for (unsigned i = 0; i < run->n_lanes; i++) {
         lane_cancel(&run->lanes[i]);
     }
@@ -211,8 +216,9 @@ void executor_cancel(executor_t *run)
     }
 }
 
-void executor_blockers(const executor_t *run, tutti_blocker_visitor_t visitor, void *visit)
+void executor_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
 {
+    const executor_t *run = (const executor_t *)task->state;
     for (const lane_t *lane = run->lanes; lane < run->lanes + run->n_lanes; lane++) {
         for (unsigned i = lane->n_complete; i < lane->n_messages; i++) {
             const tutti_transfer_t *transfer = &lane->messages[i].transfer;

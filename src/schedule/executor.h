@@ -33,11 +33,12 @@ typedef struct {
     struct mirror *mirror;
 } executor_t;
 
-/* As in tutti_task_ops_t. The task names the messages and peers; coll must outlive the run. */
-ucc_status_t executor_prepare(executor_t *run, const tutti_task_t *task, const tutti_coll_t *coll,
-                              const executor_params_t *params);
-ucc_status_t executor_start(executor_t *run);
-ucc_status_t executor_advance(executor_t *run);
-void executor_cancel(executor_t *run);
-void executor_release(executor_t *run);
-void executor_blockers(const executor_t *run, tutti_blocker_visitor_t visitor, void *visit);
+_Static_assert(sizeof(executor_t) <= TUTTI_TASK_STATE_BYTES, "the executor lives in the task");
+
+/* The entries of a tutti_task_ops_t. */
+ucc_status_t executor_prepare(tutti_task_t *task, const executor_params_t *params);
+ucc_status_t executor_start(tutti_task_t *task);
+ucc_status_t executor_advance(tutti_task_t *task);
+void executor_cancel(tutti_task_t *task);
+void executor_release(tutti_task_t *task);
+void executor_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit);

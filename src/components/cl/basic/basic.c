@@ -16,8 +16,6 @@ typedef struct {
     route_t routes[];
 } basic_team_t;
 
-_Static_assert(sizeof(executor_t) <= TUTTI_TASK_STATE_BYTES, "the executor lives in the task");
-
 static const tutti_method_t bruckv_method = {
     "bruck", UCC_COLL_TYPE_ALLTOALLV,
     "forwards short blocks in log2(size) rounds, and sends the rest directly"};
@@ -43,36 +41,11 @@ static ucc_status_t rounds_prepare(tutti_task_t *task)
         return UCC_ERR_NOT_SUPPORTED; /* a user's operation need not commute */
     }
     executor_params_t params = task_params(task, algorithm);
-    return executor_prepare((executor_t *)task->state, task, &task->coll, &params);
+    return executor_prepare(task, &params);
 }
 
-static ucc_status_t rounds_start(tutti_task_t *task)
-{
-    return executor_start((executor_t *)task->state);
-}
-
-static ucc_status_t rounds_advance(tutti_task_t *task)
-{
-    return executor_advance((executor_t *)task->state);
-}
-
-static void rounds_cancel(tutti_task_t *task)
-{
-    executor_cancel((executor_t *)task->state);
-}
-
-static void rounds_release(tutti_task_t *task)
-{
-    executor_release((executor_t *)task->state);
-}
-
-static void rounds_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
-{
-    executor_blockers((executor_t *)task->state, visitor, visit);
-}
-
-static const tutti_task_ops_t rounds_ops = {rounds_prepare, rounds_start,   rounds_advance,
-                                            rounds_cancel,  rounds_release, rounds_blockers};
+static const tutti_task_ops_t rounds_ops = {rounds_prepare,  executor_start,   executor_advance,
+                                            executor_cancel, executor_release, executor_blockers};
 
 static ucc_status_t bruckv_prepare(tutti_task_t *task)
 {

@@ -36,12 +36,8 @@ static const tutti_method_t *cuda_method(unsigned index)
 
 static void cuda_lib_attr(tutti_component_lib_attr_t *attr)
 {
-    if (attr->mask & TUTTI_COMPONENT_ATTR_COLL_TYPES) {
-        attr->coll_types = TUTTI_DEVICE_COLLS;
-    }
-    if (attr->mask & TUTTI_COMPONENT_ATTR_TEAM_SIZES) {
-        attr->max_team_size = CONTROL_MAX_RANKS;
-    }
+    attr->coll_types = TUTTI_DEVICE_COLLS;
+    attr->max_team_size = CONTROL_MAX_RANKS;
 }
 
 static ucc_status_t cuda_team_create(tutti_tl_context_t *context, const tutti_group_t *group,

@@ -70,9 +70,7 @@ static const tutti_method_t *nccl_method(unsigned index)
 
 static void nccl_lib_attr(tutti_component_lib_attr_t *attr)
 {
-    if (attr->mask & TUTTI_COMPONENT_ATTR_COLL_TYPES) {
-        attr->coll_types = TUTTI_DEVICE_COLLS;
-    }
+    attr->coll_types = TUTTI_DEVICE_COLLS;
 }
 
 static ucc_status_t nccl_team_create(tutti_tl_context_t *context, const tutti_group_t *group,

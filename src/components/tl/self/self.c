@@ -24,14 +24,7 @@ static ucc_status_t self_start(tutti_task_t *task)
     mover_t *mover = (mover_t *)task->state;
 
     mover_init(mover, tutti_coll_work_memory(coll));
-    if (src == dst || to.bytes == 0) {
-        return UCC_OK;
-    }
-    if (tutti_memory_is_host(mover->memory)) {
-        memmove(dst, src, to.bytes);
-        return UCC_OK;
-    }
-    ucc_status_t status = mover_copy_device(mover, dst, src, to.bytes);
+    ucc_status_t status = mover_copy(mover, dst, coll->dst.memory, src, coll->src.memory, to.bytes);
     return status == UCC_OK ? self_advance(task) : status;
 }
 
@@ -45,9 +38,7 @@ static const tutti_method_t *self_method(unsigned index)
 
 static void self_lib_attr(tutti_component_lib_attr_t *attr)
 {
-    if (attr->mask & TUTTI_COMPONENT_ATTR_TEAM_SIZES) {
-        attr->max_team_size = 1;
-    }
+    attr->max_team_size = 1;
 }
 
 static ucc_status_t self_context_create(const tutti_tl_params_t *params,

@@ -113,10 +113,10 @@ typedef struct {
     uint32_t bounce_bytes;
     uint32_t n_pairs;
     _Atomic bool left;
-    _Atomic int cpu;                                 /* where the owner last waited, plus 1 */
-    alignas(SHM_APART) _Atomic uint64_t canbounceed; /* by bounce buffer: its rendezvous is void */
-    alignas(SHM_APART) _Atomic uint32_t futex;    /* odd while the owner sleeps; any peer writes */
-    alignas(SHM_APART) _Atomic uint32_t doorbell; /* counts notices; any peer writes */
+    _Atomic int cpu;                               /* where the owner last waited, plus 1 */
+    alignas(SHM_APART) _Atomic uint64_t cancelled; /* by bounce buffer: its rendezvous is void */
+    alignas(SHM_APART) _Atomic uint32_t futex;     /* odd while the owner sleeps; any peer writes */
+    alignas(SHM_APART) _Atomic uint32_t doorbell;  /* counts notices; any peer writes */
     alignas(SHM_APART) _Atomic uint64_t guests[SHM_MAX_PEERS]; /* by pair; either end claims one */
 } shm_header_t;
 

@@ -179,10 +179,10 @@ ucc_status_t shm_peek(const shm_message_t *message, shm_endpoint_t *endpoint, si
     return UCC_OK;
 }
 
-static bool is_canbounceed(const shm_endpoint_t *endpoint, const shm_record_t *record)
+static bool is_cancelled(const shm_endpoint_t *endpoint, const shm_record_t *record)
 {
     atomic_thread_fence(memory_order_seq_cst);
-    return atomic_load(&endpoint->header->canbounceed) >> record->buffer & 1;
+    return atomic_load(&endpoint->header->cancelled) >> record->buffer & 1;
 }
 
 /* What was read counts only if the send was still not cancelled afterwards. */
@@ -193,12 +193,12 @@ static ucc_status_t pull(const shm_message_t *message, shm_endpoint_t *endpoint,
     struct iovec local = {message->data + cursor, size_min(*bytes, PULL_BYTES)};
     struct iovec remote = {address, local.iov_len};
     const tutti_peer_t *peer = endpoint->base.peer;
-    ssize_t got = is_canbounceed(endpoint, record)
+    ssize_t got = is_cancelled(endpoint, record)
                       ? 0
                       : process_vm_readv(peer->place.pid, &local, 1, &remote, 1, 0);
     int error = errno;
 
-    if (is_canbounceed(endpoint, record) || (got < 0 && error == ESRCH)) {
+    if (is_cancelled(endpoint, record) || (got < 0 && error == ESRCH)) {
         return UCC_INPROGRESS; /* the watchdog will find out what became of the sender */
     }
     if (got <= 0) {

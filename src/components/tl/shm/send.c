@@ -90,7 +90,7 @@ static void hand_over(shm_endpoint_t *endpoint, int bounce)
 
 void shm_cancel_send(shm_context_t *context, const shm_message_t *message)
 {
-    atomic_fetch_or(&context->header->canbounceed,
+    atomic_fetch_or(&context->header->cancelled,
                     bounces_of(context, context->busy, message_name(message)));
     atomic_thread_fence(memory_order_seq_cst); /* before the caller writes to the buffer again */
 }
@@ -222,9 +222,9 @@ static bool send_through_bounce(const shm_message_t *message, shm_endpoint_t *co
 
     if (!rendezvous) {
         memcpy(context->bounces + bounce * context->bounce_bytes, message->data + *cursor, bytes);
-    } else if (atomic_load_explicit(&context->header->canbounceed, memory_order_relaxed) >> bounce &
+    } else if (atomic_load_explicit(&context->header->cancelled, memory_order_relaxed) >> bounce &
                1) {
-        atomic_fetch_and(&context->header->canbounceed, ~(UINT64_C(1) << bounce));
+        atomic_fetch_and(&context->header->cancelled, ~(UINT64_C(1) << bounce));
     }
     for (unsigned i = 0; i < count; i++) {
         shm_record_t *record = shm_next_record(endpoints[i]);
