@@ -3,7 +3,6 @@
 #include "settings/store.h"
 #include "utils/ascii.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define DOC_COLUMNS 78
@@ -17,49 +16,33 @@ static ucc_status_t null_argument(const char *function)
 ucc_status_t ucc_lib_config_read(const char *env_prefix, const char *filename,
                                  ucc_lib_config_h *config)
 {
-    if (!config) {
-        return null_argument(__func__);
-    }
-    ucc_lib_config_h made = malloc(sizeof(*made));
-    ucc_status_t status =
-        made ? settings_gather(env_prefix, filename, NULL, &made->settings) : UCC_ERR_NO_MEMORY;
-    if (status != UCC_OK) {
-        free(made);
-        return status;
-    }
-    *config = made;
-    return UCC_OK;
+    return config ? settings_read(env_prefix, filename, NULL, config) : null_argument(__func__);
 }
 
 /* The environment is read again, as in UCC: programs set variables between the two calls. */
 ucc_status_t ucc_context_config_read(ucc_lib_h lib_handle, const char *filename,
                                      ucc_context_config_h *config)
 {
+    settings_t *settings;
+
     if (!lib_handle || !config) {
         return null_argument(__func__);
     }
-    ucc_context_config_h made = malloc(sizeof(*made));
-    ucc_status_t status =
-        made ? settings_gather(NULL, filename, lib_handle->settings, &made->settings)
-             : UCC_ERR_NO_MEMORY;
-    if (status != UCC_OK) {
-        free(made);
-        return status;
+    ucc_status_t status = settings_read(NULL, filename, lib_handle->settings, &settings);
+    if (status == UCC_OK) {
+        *config = (ucc_context_config_h)settings;
     }
-    *config = made;
-    return UCC_OK;
+    return status;
 }
 
 void ucc_lib_config_release(ucc_lib_config_h config)
 {
-    settings_release(config ? config->settings : NULL);
-    free(config);
+    settings_release(config);
 }
 
 void ucc_context_config_release(ucc_context_config_h config)
 {
-    settings_release(config ? config->settings : NULL);
-    free(config);
+    settings_release((settings_t *)config);
 }
 
 static ucc_status_t modify_one(settings_t *settings, const char *component, const char *key,
@@ -159,14 +142,13 @@ static ucc_status_t modify(settings_t *settings, const char *components, const c
 
 ucc_status_t ucc_lib_config_modify(ucc_lib_config_h config, const char *name, const char *value)
 {
-    return config && name && value ? modify(config->settings, NULL, name, value)
-                                   : null_argument(__func__);
+    return config && name && value ? modify(config, NULL, name, value) : null_argument(__func__);
 }
 
 ucc_status_t ucc_context_config_modify(ucc_context_config_h config, const char *component,
                                        const char *name, const char *value)
 {
-    return config && name && value ? modify(config->settings, component, name, value)
+    return config && name && value ? modify((settings_t *)config, component, name, value)
                                    : null_argument(__func__);
 }
 
@@ -239,7 +221,7 @@ void ucc_lib_config_print(const ucc_lib_config_h config, FILE *stream, const cha
         return;
     }
     print_title(stream, title, print_flags);
-    print_fields(config->settings, NULL, true, stream, print_flags);
+    print_fields(config, NULL, true, stream, print_flags);
 }
 
 void ucc_context_config_print(const ucc_context_config_h config, FILE *stream, const char *title,
@@ -250,12 +232,12 @@ void ucc_context_config_print(const ucc_context_config_h config, FILE *stream, c
         return;
     }
     print_title(stream, title, print_flags);
-    print_fields(config->settings, NULL, false, stream, print_flags);
+    print_fields((const settings_t *)config, NULL, false, stream, print_flags);
     plugin_t *plugin;
     for (unsigned i = 0; (print_flags & UCC_CONFIG_PRINT_CONFIG) && (plugin = plugin_at(i)); i++) {
-        if (settings_load(config->settings, plugin)) {
+        if (settings_load((const settings_t *)config, plugin)) {
             print_title(stream, plugin->name, print_flags);
-            print_fields(config->settings, plugin, false, stream, print_flags);
+            print_fields((const settings_t *)config, plugin, false, stream, print_flags);
         }
     }
 }

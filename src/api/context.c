@@ -48,7 +48,7 @@ ucc_status_t ucc_context_create(ucc_lib_h lib_handle, const ucc_context_params_t
     made->sync_type = params->mask & UCC_CONTEXT_PARAM_FIELD_SYNC_TYPE ? params->sync_type
                                                                        : lib_handle->sync_type;
     ucc_status_t status =
-        context_init(made, lib_handle, config ? config->settings : lib_handle->settings);
+        context_init(made, lib_handle, config ? (settings_t *)config : lib_handle->settings);
     status = status == UCC_OK ? start_context(made, params) : status;
     if (status != UCC_OK) {
         ucc_context_destroy(made);

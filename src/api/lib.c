@@ -6,7 +6,6 @@ ucc_status_t ucc_init_version(unsigned api_major_version, unsigned api_minor_ver
                               ucc_lib_h *lib_p)
 {
     uint64_t mask = params ? params->mask : 0;
-    ucc_status_t status;
 
     if (!lib_p || (mask & UCC_LIB_PARAM_FIELD_THREAD_MODE &&
                    (unsigned)params->thread_mode > UCC_THREAD_MULTIPLE)) {
@@ -23,14 +22,12 @@ ucc_status_t ucc_init_version(unsigned api_major_version, unsigned api_minor_ver
         mask & UCC_LIB_PARAM_FIELD_SYNC_TYPE ? params->sync_type : UCC_NO_SYNC_COLLECTIVES;
     lib->references = 1;
 
-    status = config ? settings_clone(config->settings, &lib->settings)
-                    : settings_read(NULL, &lib->settings);
-    if (status != UCC_OK) {
-        goto free_lib;
-    }
-    status = memory_open(lib->settings);
-    if (status != UCC_OK) {
-        goto release_settings;
+    ucc_status_t status = config ? settings_clone(config, &lib->settings)
+                                 : settings_read(NULL, NULL, NULL, &lib->settings);
+    if (status != UCC_OK || (status = memory_open(lib->settings)) != UCC_OK) {
+        settings_release(lib->settings);
+        free(lib);
+        return status;
     }
     if (api_major_version != UCC_API_MAJOR || api_minor_version > UCC_API_MINOR) {
         log_warn("the program was built for UCC %u.%u, and this library implements %s",
@@ -40,12 +37,6 @@ ucc_status_t ucc_init_version(unsigned api_major_version, unsigned api_minor_ver
              plugin_library_path());
     *lib_p = lib;
     return UCC_OK;
-
-release_settings:
-    settings_release(lib->settings);
-free_lib:
-    free(lib);
-    return status;
 }
 
 ucc_status_t ucc_finalize(ucc_lib_h lib_p)

@@ -12,19 +12,17 @@ static COLD ucc_status_t refuse(ucc_status_t status, const char *why)
 static ucc_status_t find_reduction(ucc_datatype_t datatype, ucc_reduction_op_t op,
                                    tutti_reduction_t *reduction, size_t *size)
 {
-    if ((datatype & UCC_DATATYPE_CLASS_MASK) == UCC_DATATYPE_GENERIC &&
-        generic_element_size(datatype, size) == UCC_OK) {
-        *reduction = (tutti_reduction_t){generic_kernel(datatype), generic_of(datatype), 1,
-                                         TUTTI_DATATYPE_GENERIC, UCC_OP_SUM};
-    } else if (!tutti_datatype_is_predefined(datatype) || (unsigned)op >= UCC_OP_LAST) {
+    bool predefined = tutti_datatype_is_predefined(datatype);
+    unsigned index = TUTTI_DATATYPE_INDEX(datatype);
+
+    if (datatype_size(datatype, size) != UCC_OK || (predefined && (unsigned)op >= UCC_OP_LAST)) {
         return refuse(UCC_ERR_INVALID_PARAM,
                       "op is no reduction, or datatype no contiguous datatype");
-    } else {
-        unsigned index = TUTTI_DATATYPE_INDEX(datatype);
-        *reduction =
-            (tutti_reduction_t){memory_registry.host_kernels[index][op], NULL, 1, index, op};
-        *size = tutti_datatype_info[index].size;
     }
+    *reduction = predefined ? (tutti_reduction_t){memory_registry.host_kernels[index][op], NULL, 1,
+                                                  index, op}
+                            : (tutti_reduction_t){generic_kernel(datatype), generic_of(datatype), 1,
+                                                  TUTTI_DATATYPE_GENERIC, UCC_OP_SUM};
     return reduction->host_kernel
                ? UCC_OK
                : refuse(UCC_ERR_NOT_SUPPORTED, "op has no meaning for the datatype");

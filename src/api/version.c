@@ -1,5 +1,8 @@
 /* The version, and the texts of statuses. */
 #include "ucc/api/ucc.h"
+#include "utils/common.h"
+
+#define STATUS_INDEX(status) (UCC_OPERATION_INITIALIZED - (unsigned)(status))
 
 void ucc_get_version(unsigned *major_version, unsigned *minor_version, unsigned *release_number)
 {
@@ -16,35 +19,25 @@ const char *ucc_get_version_string(void)
 /* Scripts match these texts, so they are part of the interface. */
 const char *ucc_status_string(ucc_status_t status)
 {
+    static const char *const texts[] = {
+        [STATUS_INDEX(UCC_OK)] = "Success",
+        [STATUS_INDEX(UCC_INPROGRESS)] = "Operation in progress",
+        [STATUS_INDEX(UCC_OPERATION_INITIALIZED)] = "Operation initialized",
+        [STATUS_INDEX(UCC_ERR_NOT_SUPPORTED)] = "Operation is not supported",
+        [STATUS_INDEX(UCC_ERR_NOT_IMPLEMENTED)] = "Not implemented",
+        [STATUS_INDEX(UCC_ERR_INVALID_PARAM)] = "Invalid parameter",
+        [STATUS_INDEX(UCC_ERR_NO_MEMORY)] = "Out of memory",
+        [STATUS_INDEX(UCC_ERR_NO_RESOURCE)] = "Resources are not available for the operation",
+        [STATUS_INDEX(UCC_ERR_NO_MESSAGE)] = "Unhandled error",
+        [STATUS_INDEX(UCC_ERR_NOT_FOUND)] = "Not found",
+        [STATUS_INDEX(UCC_ERR_TIMED_OUT)] = "Timeout expired",
+        [STATUS_INDEX(UCC_ERR_IO_ERROR)] = "Input or output error",
+    };
     static _Thread_local char unknown[32];
 
-    switch (status) {
-    case UCC_OK:
-        return "Success";
-    case UCC_INPROGRESS:
-        return "Operation in progress";
-    case UCC_OPERATION_INITIALIZED:
-        return "Operation initialized";
-    case UCC_ERR_NOT_SUPPORTED:
-        return "Operation is not supported";
-    case UCC_ERR_NOT_IMPLEMENTED:
-        return "Not implemented";
-    case UCC_ERR_INVALID_PARAM:
-        return "Invalid parameter";
-    case UCC_ERR_NO_MEMORY:
-        return "Out of memory";
-    case UCC_ERR_NO_RESOURCE:
-        return "Resources are not available for the operation";
-    case UCC_ERR_NO_MESSAGE:
-        return "Unhandled error";
-    case UCC_ERR_NOT_FOUND:
-        return "Not found";
-    case UCC_ERR_TIMED_OUT:
-        return "Timeout expired";
-    case UCC_ERR_IO_ERROR:
-        return "Input or output error";
-    default:
-        snprintf(unknown, sizeof unknown, "Unknown error %d", (int)status);
-        return unknown;
+    if (STATUS_INDEX(status) < ARRAY_LENGTH(texts) && texts[STATUS_INDEX(status)]) {
+        return texts[STATUS_INDEX(status)];
     }
+    snprintf(unknown, sizeof unknown, "Unknown error %d", (int)status);
+    return unknown;
 }

@@ -120,13 +120,11 @@ static ucc_status_t make_context(job_t *job, const uccx_params_t *params, channe
     ucc_status_t status = make_lib(params, &job->lib);
     status = status ? status : ucc_context_config_read(job->lib, NULL, &config);
     status = status ? status : apply_params(params, config);
-    status = status ? status : settings_core(config->settings, &core);
+    status = status ? status : settings_core((settings_t *)config, &core);
     status = status ? status : join(channel, core->connect_timeout);
     status = status ? status : ucc_context_create(job->lib, &context_params, config, &job->context);
     status = status ? status : channel->ops->finish(channel);
-    if (config) {
-        ucc_context_config_release(config);
-    }
+    ucc_context_config_release(config);
     return status == UCC_OK
                ? UCC_OK
                : channel_fail(channel, status, "rank %u failed to make its context: %s",

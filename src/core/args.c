@@ -111,9 +111,7 @@ static ALWAYS_INLINE bool is_ambiguous(const parser_t *parser, const side_t *sid
 static COLD ucc_status_t read_other_datatype(const ucc_coll_args_t *args, const char *name,
                                              ucc_datatype_t datatype, size_t *size)
 {
-    ucc_status_t status = (datatype & UCC_DATATYPE_CLASS_MASK) == UCC_DATATYPE_GENERIC
-                              ? generic_element_size(datatype, size)
-                              : UCC_ERR_INVALID_PARAM;
+    ucc_status_t status = datatype_size(datatype, size);
     return status >= UCC_OK
                ? status
                : args_refuse(status, args, "%s.datatype %#" PRIx64 " is not a datatype", name,

@@ -101,7 +101,7 @@ ucc_status_t context_init(context_t *context, lib_t *lib, const settings_t *sett
     ucc_status_t status;
 
     context->lib = lib;
-    lib_hold(lib);
+    lib->references++;
     place_detect(&self->place);
     tutti_list_init(&context->teams);
     tutti_list_init(&context->early_messages);
@@ -136,9 +136,7 @@ void context_release(context_t *context)
     free(context->spare_request);
     scratch_clear(&context->scratch);
     free(context->address);
-    if (context->settings) {
-        settings_release(context->settings);
-    }
+    settings_release(context->settings);
     lib_drop(context->lib);
     context->lib = NULL;
 }

@@ -98,10 +98,14 @@ void ucc_dt_destroy(ucc_datatype_t datatype)
     }
 }
 
-ucc_status_t generic_element_size(ucc_datatype_t datatype, size_t *size)
+ucc_status_t datatype_size(ucc_datatype_t datatype, size_t *size)
 {
     const ucc_dt_generic_t *type = generic_of(datatype);
 
+    if (tutti_datatype_is_predefined(datatype)) {
+        *size = tutti_datatype_info[TUTTI_DATATYPE_INDEX(datatype)].size;
+        return UCC_OK;
+    }
     pthread_mutex_lock(&live_types_lock);
     bool is_live = (datatype & UCC_DATATYPE_CLASS_MASK) == UCC_DATATYPE_GENERIC &&
                    tfind(type, &live_types, compare_addresses);

@@ -16,8 +16,8 @@ static inline const ucc_dt_generic_t *generic_of(ucc_datatype_t datatype)
     return (const ucc_dt_generic_t *)address; // NOLINT(performance-no-int-to-ptr)
 }
 
-/* UCC_OK, ARGS_NEED_PACKING, or UCC_ERR_INVALID_PARAM if it is no live generic datatype. */
-ucc_status_t generic_element_size(ucc_datatype_t datatype, size_t *size);
+/* UCC_OK, ARGS_NEED_PACKING, or UCC_ERR_INVALID_PARAM if it is no live datatype. */
+ucc_status_t datatype_size(ucc_datatype_t datatype, size_t *size);
 /* NULL if the datatype has no reduction. */
 tutti_reduce_kernel_t generic_kernel(ucc_datatype_t datatype);
 /* A contiguous datatype for the packed elements of another, with the same reduction. */

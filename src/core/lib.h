@@ -13,11 +13,6 @@ typedef struct ucc_lib_info {
     atomic_uint references; /* the caller's and each context's */
 } lib_t;
 
-static inline void lib_hold(lib_t *lib)
-{
-    atomic_fetch_add(&lib->references, 1);
-}
-
 static inline void lib_drop(lib_t *lib)
 {
     if (atomic_fetch_sub(&lib->references, 1) == 1) {

@@ -1,4 +1,5 @@
-#include "core/loopback.h"
+/* The way of a rank's messages to itself. A send is buffered, so it never waits for its receive. */
+#include "core/message.h"
 
 #include <string.h>
 

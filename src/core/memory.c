@@ -10,22 +10,13 @@ static struct {
     unsigned users;
     settings_t *settings; /* the first library's, which may end before the components do */
     const tutti_mc_iface_t *open[UCC_MEMORY_TYPE_LAST];
-    unsigned n_open, n_detectors;
+    unsigned n_open, n_detectors, types;
 } components = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static unsigned served_types(void)
-{
-    unsigned types = 0;
-
-    for (unsigned i = 0; i < components.n_open; i++) {
-        types |= components.open[i]->memory_types;
-    }
-    return types;
-}
 
 static void register_component(const tutti_mc_iface_t *mc)
 {
     components.open[components.n_open++] = mc;
+    components.types |= mc->memory_types;
     for (unsigned type = 0; type < UCC_MEMORY_TYPE_LAST; type++) {
         if (mc->memory_types >> type & 1) {
             memory_registry.by_type[type] = mc;
@@ -47,7 +38,7 @@ static void open_component(plugin_t *plugin)
     const tutti_mc_iface_t *mc = (const tutti_mc_iface_t *)plugin_load(plugin);
     const component_config_t *config;
 
-    if (mc && mc->memory_types && !(mc->memory_types & served_types()) &&
+    if (mc && mc->memory_types && !(mc->memory_types & components.types) &&
         components.n_open < UCC_MEMORY_TYPE_LAST - 1 &&
         settings_component(components.settings, plugin, &config) == UCC_OK &&
         (!mc->open || mc->open(config->values) == UCC_OK)) {
@@ -63,7 +54,7 @@ static void close_components(void)
             mc->close();
         }
     }
-    components.n_detectors = 0;
+    components.n_detectors = components.types = 0;
     memset(&memory_registry, 0, sizeof memory_registry);
     settings_release(components.settings);
 }

@@ -1,7 +1,5 @@
 #include "core/message.h"
 
-#include "core/loopback.h"
-
 _Static_assert(sizeof(tutti_transfer_t) <= TUTTI_TASK_STATE_BYTES,
                "the transfer lives in the task");
 

@@ -26,3 +26,4 @@ static inline bool message_is_with(const request_t *request, const tutti_peer_t 
 
 /* The transport to a member that does its own matching, and so knows no wildcard; or NULL. */
 const tutti_component_t *message_find_unmatched(const tutti_group_t *group, tutti_rank_t rank);
+tutti_tl_endpoint_t *loopback_endpoint(context_t *context);

@@ -1,5 +1,7 @@
 #include "core/overlap.h"
 
+#include "plugin/device.h"
+
 #include <stdlib.h>
 
 typedef struct {
@@ -7,16 +9,12 @@ typedef struct {
     bool is_dst;
 } range_t;
 
-/* How many blocks this rank's side has, taking a side without an array as one. */
-static tutti_rank_t count_blocks(const tutti_coll_t *coll, const tutti_coll_buffer_t *side)
+static range_t block_range(const tutti_coll_t *coll, const tutti_coll_buffer_t *side,
+                           tutti_rank_t index)
 {
-    return side->blocks ? coll->size : side->base != NULL;
-}
-
-static tutti_block_t side_block(const tutti_coll_t *coll, const tutti_coll_buffer_t *side,
-                                tutti_rank_t index)
-{
-    return side->blocks ? side->blocks[index] : (tutti_block_t){0, coll->bytes};
+    tutti_block_t block = tutti_coll_block(coll, side, index);
+    uintptr_t start = (uintptr_t)tutti_coll_address(side, block.offset);
+    return (range_t){start, start + block.bytes, side == &coll->dst};
 }
 
 /* From the side's first byte to its last. Also says whether its blocks follow each other. */
@@ -25,13 +23,12 @@ static range_t side_span(const tutti_coll_t *coll, const tutti_coll_buffer_t *si
     range_t span = {UINTPTR_MAX, 0, false};
 
     *ascending = true;
-    for (tutti_rank_t i = 0; i < count_blocks(coll, side); i++) {
-        tutti_block_t block = side_block(coll, side, i);
-        uintptr_t start = (uintptr_t)tutti_coll_address(side, block.offset);
-        if (block.bytes) {
-            *ascending &= start >= span.end;
-            span.start = size_min(span.start, start);
-            span.end = size_max(span.end, start + block.bytes);
+    for (tutti_rank_t i = 0; i < tutti_side_count(coll, side); i++) {
+        range_t block = block_range(coll, side, i);
+        if (block.end != block.start) {
+            *ascending &= block.start >= span.end;
+            span.start = size_min(span.start, block.start);
+            span.end = size_max(span.end, block.end);
         }
     }
     return span;
@@ -40,12 +37,9 @@ static range_t side_span(const tutti_coll_t *coll, const tutti_coll_buffer_t *si
 static range_t *list_ranges(const tutti_coll_t *coll, const tutti_coll_buffer_t *side,
                             range_t *next)
 {
-    for (tutti_rank_t i = 0; i < count_blocks(coll, side); i++) {
-        tutti_block_t block = side_block(coll, side, i);
-        uintptr_t start = (uintptr_t)tutti_coll_address(side, block.offset);
-        if (block.bytes) {
-            *next++ = (range_t){start, start + block.bytes, side == &coll->dst};
-        }
+    for (tutti_rank_t i = 0; i < tutti_side_count(coll, side); i++) {
+        *next = block_range(coll, side, i);
+        next += next->end != next->start;
     }
     return next;
 }

@@ -66,7 +66,7 @@ static inline void trigger_keep(trigger_t *trigger, staging_t *staging)
 
 /* The task has made the stream wait for it. */
 void trigger_placed(trigger_t *trigger);
-/* The task runs on the host: the stream is to fill `staging`, if any, and wait at a gate. */
+/* The task runs on the host: the stream is to fill `staging`, and wait at a gate. */
 void trigger_ask_gate(trigger_t *trigger, staging_t *staging);
 /* UCC_OK once the stream has come to that gate. */
 ucc_status_t trigger_at_gate(trigger_t *trigger);

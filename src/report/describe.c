@@ -7,18 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void describe_version(FILE *stream)
-{
-    fprintf(stream, "# UCC version=%s revision %s\n", UCC_VERSION_STRING, TUTTI_REVISION);
-    fprintf(stream, "# Configured with: %s\n", TUTTI_CONFIGURE_FLAGS);
-}
-
-/* MPICH's configure compiles this. */
-static void describe_build(FILE *stream)
-{
-    fprintf(stream, "#define TUTTI_VERSION \"%s\"\n%s", PACKAGE_VERSION, TUTTI_BUILD_SETTINGS);
-}
-
 static void describe_scores(const settings_t *settings, tutti_layer_t layer, FILE *stream)
 {
     fprintf(stream, "Default %s scores:", layer == TUTTI_LAYER_CL ? "CLs" : "TLs");
@@ -147,7 +135,7 @@ static ucc_status_t describe_environment(settings_t *settings, FILE *stream)
 static ucc_status_t describe_components(uccx_report_t topic, FILE *stream)
 {
     settings_t *settings;
-    ucc_status_t status = settings_read(NULL, &settings);
+    ucc_status_t status = settings_read(NULL, NULL, NULL, &settings);
     if (status != UCC_OK) {
         return status;
     }
@@ -178,9 +166,11 @@ ucc_status_t uccx_report(uccx_report_t topic, char **text)
     }
     ucc_status_t status = UCC_OK;
     if (topic == UCCX_REPORT_VERSION) {
-        describe_version(stream);
+        fprintf(stream, "# UCC version=%s revision %s\n", UCC_VERSION_STRING, TUTTI_REVISION);
+        fprintf(stream, "# Configured with: %s\n", TUTTI_CONFIGURE_FLAGS);
     } else if (topic == UCCX_REPORT_BUILD) {
-        describe_build(stream);
+        /* MPICH's configure compiles this. */
+        fprintf(stream, "#define TUTTI_VERSION \"%s\"\n%s", PACKAGE_VERSION, TUTTI_BUILD_SETTINGS);
     } else {
         status = describe_components(topic, stream);
     }

@@ -1,5 +1,4 @@
 /* Finds the fields that an assignment is for, and says what is wrong with its name or its value. */
-#include "settings/log_writer.h"
 #include "settings/store.h"
 #include "utils/ascii.h"
 

@@ -1,5 +1,4 @@
 /* The core's own settings, and those that it adds to every component's. */
-#include "settings/log_writer.h"
 #include "settings/store.h"
 #include "utils/ascii.h"
 
@@ -76,14 +75,9 @@ static const tutti_config_field_t common_fields[] = {
      .flags = FIELD_TLS | TUTTI_CONFIG_SHARED},
 };
 
-static unsigned count_common(const plugin_t *plugin)
+unsigned settings_count_common(const plugin_t *plugin)
 {
     return plugin->layer == TUTTI_LAYER_MC ? 1 : plugin->layer == TUTTI_LAYER_TL ? 2 : 3;
-}
-
-bool settings_field_is_common(const plugin_t *plugin, unsigned index)
-{
-    return !plugin || index < count_common(plugin);
 }
 
 const tutti_config_field_t *settings_field(const plugin_t *plugin, unsigned index)
@@ -91,11 +85,11 @@ const tutti_config_field_t *settings_field(const plugin_t *plugin, unsigned inde
     if (!plugin) {
         return index < ARRAY_LENGTH(core_fields) ? &core_fields[index] : NULL;
     }
-    if (index < count_common(plugin)) {
+    if (index < settings_count_common(plugin)) {
         return &common_fields[index];
     }
     const tutti_config_field_t *own = plugin->entry->component->config.fields;
-    index -= count_common(plugin);
+    index -= settings_count_common(plugin);
     return own && own[index].name ? &own[index] : NULL;
 }
 

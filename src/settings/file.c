@@ -1,5 +1,4 @@
 /* ucc.conf: NAME=value lines with full variable names. */
-#include "settings/log_writer.h"
 #include "settings/store.h"
 #include "utils/ascii.h"
 

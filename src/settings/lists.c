@@ -1,5 +1,4 @@
 /* Lists of components: "all", "shm,self", "^ucp", "tl_ucp,mc_cpu". */
-#include "settings/log_writer.h"
 #include "settings/store.h"
 #include "utils/ascii.h"
 
@@ -151,15 +150,6 @@ static ucc_status_t check_item(const tutti_config_field_t *field, const reader_t
     return nearest_explain(&nearest, what, problem);
 }
 
-static ucc_status_t check_form(const char *list, problem_t *problem)
-{
-    reader_t reader = list_open(list);
-    if (strchr(reader.rest, '^')) {
-        return problem_set(problem, "'^' goes once, at the start, and excludes the whole list");
-    }
-    return list_next(&reader) ? UCC_OK : problem_set(problem, "the list names nothing");
-}
-
 static bool is_known(const tutti_config_field_t *field, const reader_t *reader, problem_t *problem)
 {
     return strcmp(reader->item, "all") == 0 ||
@@ -170,19 +160,20 @@ static bool is_known(const tutti_config_field_t *field, const reader_t *reader, 
 ucc_status_t name_list_check(const tutti_config_field_t *field, const char *warning, char *list,
                              problem_t *problem)
 {
-    if (check_form(list, problem) != UCC_OK) {
-        return UCC_ERR_INVALID_PARAM;
+    reader_t reader = list_open(list);
+    char *start = list + (reader.rest - list), *end = start;
+    if (strchr(start, '^')) {
+        return problem_set(problem, "'^' goes once, at the start, and excludes the whole list");
     }
+    problem_set(problem, "the list names nothing");
     bool has_known = false;
-    for (reader_t reader = list_open(list); !has_known && list_next(&reader);) {
+    while (!has_known && list_next(&reader)) {
         has_known = is_known(field, &reader, problem);
     }
     if (!has_known) {
         return UCC_ERR_INVALID_PARAM;
     }
-    reader_t reader = list_open(list);
-    char *start = list + (reader.rest - list), *end = start;
-    while (list_next(&reader)) {
+    for (reader.rest = start; list_next(&reader);) {
         if (!is_known(field, &reader, problem)) {
             log_warn_once("%s: %s", warning, problem->text);
             continue;

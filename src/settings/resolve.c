@@ -1,5 +1,4 @@
 /* Decides which assignment counts for each field, and keeps the values. */
-#include "settings/log_writer.h"
 #include "settings/store.h"
 
 #include <pthread.h>
@@ -118,9 +117,8 @@ static ucc_status_t resolve_fields(const settings_t *settings, resolved_t *resol
                       field->name, problem.text);
             return UCC_ERR_INVALID_PARAM;
         }
-        config_value_store(field, value,
-                           settings_field_is_common(plugin, i) ? resolved
-                                                               : resolved->component.values);
+        bool is_own = plugin && i >= settings_count_common(plugin);
+        config_value_store(field, value, is_own ? resolved->component.values : resolved);
     }
     resolved->core.coll_trace = size_min(resolved->core.coll_trace, TUTTI_LOG_LEVEL_TRACE);
     static const tutti_component_t ucp = {.name = "tl/ucp", .flags = TUTTI_COMPONENT_FLAG_MESSAGES};

@@ -1,5 +1,4 @@
 /* Gathers assignments from the environment and the file. resolve.c makes values of them. */
-#include "settings/log_writer.h"
 #include "settings/store.h"
 #include "utils/ascii.h"
 
@@ -167,8 +166,8 @@ static ucc_status_t hand_over(settings_t *made, ucc_status_t status, settings_t 
     return status;
 }
 
-ucc_status_t settings_gather(const char *prefix, const char *file, const settings_t *base,
-                             settings_t **settings)
+ucc_status_t settings_read(const char *prefix, const char *file, const settings_t *base,
+                           settings_t **settings)
 {
     if (base && base->file_given && !file) {
         file = base->file;
@@ -179,11 +178,6 @@ ucc_status_t settings_gather(const char *prefix, const char *file, const setting
         status = copy_entries(made, base, SOURCE_MODIFY);
     }
     return hand_over(made, status, settings);
-}
-
-ucc_status_t settings_read(const char *env_prefix, settings_t **settings)
-{
-    return settings_gather(env_prefix, NULL, NULL, settings);
 }
 
 ucc_status_t settings_clone(const settings_t *settings, settings_t **copy)

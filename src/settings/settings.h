@@ -1,9 +1,11 @@
 /* Settings from the environment, the configuration file and the modify calls. */
 #pragma once
 
+#include "settings/log_writer.h"
 #include "settings/plugins.h"
 
-typedef struct settings settings_t;
+/* Both public configuration handles point to one of these. */
+typedef struct ucc_lib_config settings_t;
 typedef struct tune tune_t;
 
 typedef enum { WAIT_POLL, WAIT_SLEEP } wait_mode_t;
@@ -36,16 +38,12 @@ typedef struct {
     const tune_t *tune; /* its TUNE rules; NULL if there are none */
 } component_config_t;
 
-/* What both public configuration handles hold. */
-struct ucc_lib_config {
-    settings_t *settings;
-};
-struct ucc_context_config {
-    settings_t *settings;
-};
-
-/* Also applies the process's log settings, and warns once about each misspelt name or value. */
-ucc_status_t settings_read(const char *env_prefix, settings_t **settings);
+/*
+ * `file` may be NULL; `base` gives a prefix, a file and modifications, or is NULL. Also applies the
+ * process's log settings, and warns once about each misspelt name or value.
+ */
+ucc_status_t settings_read(const char *prefix, const char *file, const settings_t *base,
+                           settings_t **settings);
 ucc_status_t settings_clone(const settings_t *settings, settings_t **copy);
 void settings_release(settings_t *settings);
 

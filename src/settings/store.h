@@ -41,7 +41,7 @@ typedef struct {
     const char *hints[3]; /* from clients; only ever printed */
 } resolved_t;
 
-struct settings {
+struct ucc_lib_config {
     char *prefix;    /* the client's, or NULL */
     char *file;      /* the configuration file, or NULL */
     bool file_given; /* by the caller */
@@ -59,10 +59,7 @@ enum {
     FIELD_LIST = FIELD_CLS | FIELD_TLS | FIELD_MODULES,
 };
 
-/* settings.c. `file` may be NULL; `base` gives a prefix, a file and modifications, or is NULL. */
-ucc_status_t settings_gather(const char *prefix, const char *file, const settings_t *base,
-                             settings_t **settings);
-/* Trims the value. Logs why it fails. */
+/* settings.c. Trims the value. Logs why it fails. */
 ucc_status_t settings_add(settings_t *settings, origin_t origin, const char *name,
                           const char *value);
 void settings_remove(settings_t *settings, entry_t *entry);
@@ -74,7 +71,8 @@ const tutti_config_field_t *settings_field(const plugin_t *plugin, unsigned inde
 const tutti_config_field_t *settings_find_field(const plugin_t *plugin, const char *key);
 /* TLS and TUNE, which need no plug-in to be understood. */
 const tutti_config_field_t *settings_common_field(const char *key);
-bool settings_field_is_common(const plugin_t *plugin, unsigned index);
+/* How many of a plug-in's fields, from the first on, are the core's additions. */
+unsigned settings_count_common(const plugin_t *plugin);
 /* "TL_SHM_BOUNCE_SIZE", of a component's name or NULL. Returns `name`. */
 char *settings_full_name(const char *component, const char *key, char name[SETTING_NAME_BYTES]);
 

@@ -245,8 +245,7 @@ static ucc_status_t substitute(tutti_task_t *task, ucc_coll_args_t *args, int in
     ucc_datatype_t *datatype = vector ? &info_v->datatype : &info->datatype;
     size_t size;
 
-    if (!side_is_used(coll, args, index) ||
-        generic_element_size(*datatype, &size) != ARGS_NEED_PACKING) {
+    if (!side_is_used(coll, args, index) || datatype_size(*datatype, &size) != ARGS_NEED_PACKING) {
         return UCC_OK;
     }
     side->type = generic_of(*datatype);

@@ -45,27 +45,16 @@ static ucc_status_t prepare_transfer(tutti_task_t *task)
     return wrapper_make(task, &coll, &state->wrapper.inner);
 }
 
-/* 0 unless the datatype is contiguous. */
-static size_t element_size(ucc_datatype_t datatype)
-{
-    size_t size = 0;
-
-    if (tutti_datatype_is_predefined(datatype)) {
-        return tutti_datatype_info[TUTTI_DATATYPE_INDEX(datatype)].size;
-    }
-    return generic_element_size(datatype, &size) == UCC_OK ? size : 0;
-}
-
 /* The dst counts are not read. Parsed as those of src, dst's blocks are the places in the peers. */
 static ucc_status_t parse_places(request_t *request, const ucc_coll_args_t *args)
 {
-    size_t src_size = element_size(args->src.info_v.datatype);
-    size_t dst_size = element_size(args->dst.info_v.datatype);
+    size_t src_size, dst_size;
     ucc_coll_args_t changed = *args;
     static const wrapper_steps_t steps = {UINT64_C(0x706c61636573), prepare_transfer};
     tutti_task_t *task = &request->task;
 
-    if (!src_size || !dst_size) {
+    if (datatype_size(args->src.info_v.datatype, &src_size) != UCC_OK ||
+        datatype_size(args->dst.info_v.datatype, &dst_size) != UCC_OK) {
         return args_refuse(UCC_ERR_NOT_SUPPORTED, args,
                            "a one-sided call takes contiguous datatypes");
     }
