@@ -5,7 +5,6 @@
 
 #include <stdarg.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define LONGEST_NAP (20 * NS_PER_MS)
 #define SHORTEST_NAP UINT64_C(20000)
@@ -71,30 +70,18 @@ void channel_nap(uint64_t start)
     nanosleep(&(struct timespec){.tv_nsec = span < LONGEST_NAP ? span : LONGEST_NAP}, NULL);
 }
 
-static ucc_status_t alone_finish(channel_t *channel)
-{
-    return UCC_OK;
-}
-
-static ucc_status_t alone_allgather(channel_t *channel, const void *own, void *all, size_t size)
-{
-    memmove(all, own, size);
-    return UCC_OK;
-}
-
 static void alone_close(channel_t *channel)
 {
     free(channel);
 }
 
+/* A rank that is alone exchanges nothing. */
 ucc_status_t channel_open_alone(channel_t **channel)
 {
-    static const channel_ops_t ops = {NULL, alone_allgather, alone_finish, alone_close};
-    channel_t *alone = malloc(sizeof *alone);
-    if (!alone) {
+    static const channel_ops_t ops = {.close = alone_close};
+    if (!(*channel = malloc(sizeof **channel))) {
         return UCC_ERR_NO_MEMORY;
     }
-    *alone = (channel_t){.ops = &ops, .size = 1};
-    *channel = alone;
+    **channel = (channel_t){.ops = &ops, .size = 1};
     return UCC_OK;
 }

@@ -17,7 +17,7 @@ typedef struct channel channel_t;
 typedef struct {
     ucc_status_t (*join)(channel_t *channel); /* optional */
     ucc_status_t (*allgather)(channel_t *channel, const void *own, void *all, size_t size);
-    /* Succeeds only if every rank got this far. */
+    /* Optional. Succeeds only if every rank got this far. */
     ucc_status_t (*finish)(channel_t *channel);
     /* Tells the others of the failure, if there is one, and frees the channel. */
     void (*close)(channel_t *channel);

@@ -15,13 +15,13 @@
 
 #define READ_FLAGS (O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
 
-typedef struct {
+struct directory {
     int fd, held_fd;
     uint32_t size;
     uint64_t job_id;
     char prefix[32];
     char path[PATH_MAX - 2 * STORE_KEY_SIZE];
-} directory_t;
+};
 
 static ucc_status_t directory_error(const char *verb, const char *path)
 {
@@ -34,33 +34,22 @@ static void key_path(const directory_t *directory, const char *key, char path[PA
     snprintf(path, PATH_MAX, "%s/%s%s", directory->path, directory->prefix, key);
 }
 
-static bool write_all(int fd, const char *bytes, size_t size)
+static bool transfer_all(int fd, char *bytes, size_t size, bool writes)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes + done, size - done));
-        if (written < 0) {
+        ssize_t moved = TEMP_FAILURE_RETRY(writes ? write(fd, bytes + done, size - done)
+                                                  : read(fd, bytes + done, size - done));
+        if (moved <= 0) {
+            errno = moved == 0 ? EIO : errno;
             return false;
         }
-        done += written;
+        done += moved;
     }
     return true;
 }
 
-static bool read_all(int fd, char *bytes, size_t size)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t got = TEMP_FAILURE_RETRY(read(fd, bytes + done, size - done));
-        if (got <= 0) {
-            errno = got == 0 ? EIO : errno;
-            return false;
-        }
-        done += got;
-    }
-    return true;
-}
-
-static ucc_status_t directory_write(directory_t *directory, const char *key, const void *value,
-                                    size_t size, bool held)
+ucc_status_t directory_write(directory_t *directory, const char *key, const void *value,
+                             size_t size, bool held)
 {
     char draft[PATH_MAX], path[PATH_MAX];
 
@@ -75,7 +64,7 @@ static ucc_status_t directory_write(directory_t *directory, const char *key, con
         fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK});
     }
     /* Closing a descriptor is what sends the bytes to a network file system's server. */
-    int copy = write_all(fd, value, size) ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+    int copy = transfer_all(fd, (char *)value, size, true) ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
     if (copy < 0 || close(copy) != 0 || rename(draft, path) != 0) {
         ucc_status_t status = directory_error("write", path);
         unlink(draft);
@@ -93,11 +82,6 @@ static ucc_status_t directory_write(directory_t *directory, const char *key, con
 static ucc_status_t directory_set(void *data, const char *key, const void *value, size_t size)
 {
     return directory_write(data, key, value, size, false);
-}
-
-static ucc_status_t directory_set_held(void *data, const char *key, const void *value, size_t size)
-{
-    return directory_write(data, key, value, size, true);
 }
 
 /* Opening the directory also makes NFS forget that a file was missing. */
@@ -120,7 +104,8 @@ static ucc_status_t directory_get(void *data, const char *key, void *value, size
 
     key_path(data, key, path);
     int fd = open(path, READ_FLAGS);
-    if (fd >= 0 && fstat(fd, &file) == 0 && read_all(fd, value, size_min(capacity, file.st_size))) {
+    if (fd >= 0 && fstat(fd, &file) == 0 &&
+        transfer_all(fd, value, size_min(capacity, file.st_size), false)) {
         *size = file.st_size;
     } else if (errno == ENOENT || errno == ESTALE) {
         status = directory_key_is_absent(data);
@@ -133,12 +118,12 @@ static ucc_status_t directory_get(void *data, const char *key, void *value, size
     return status;
 }
 
-static hold_t directory_hold(void *data, const char *key)
+hold_t directory_hold(const directory_t *directory, const char *key)
 {
     char path[PATH_MAX];
     struct flock lock = {.l_type = F_RDLCK};
 
-    key_path(data, key, path);
+    key_path(directory, key, path);
     int fd = open(path, READ_FLAGS);
     if (fd < 0) {
         return HOLD_UNKNOWN;
@@ -148,9 +133,8 @@ static hold_t directory_hold(void *data, const char *key)
     return failed ? HOLD_UNKNOWN : lock.l_type == F_UNLCK ? HOLD_DROPPED : HOLD_KEPT;
 }
 
-static void directory_remove_all(void *data, const char *key_prefix)
+void directory_remove_all(const directory_t *directory, const char *key_prefix)
 {
-    const directory_t *directory = data;
     char start[sizeof directory->prefix + STORE_KEY_SIZE];
 
     int length = snprintf(start, sizeof start, "%s%s", directory->prefix, key_prefix);
@@ -176,16 +160,14 @@ static off_t failed_byte(const directory_t *directory, uint32_t rank)
     return (off_t)(directory->job_id >> 44 << 42 | (uint64_t)directory->size << 21 | rank);
 }
 
-static void directory_mark_failed(void *data, uint32_t rank)
+void directory_mark_failed(const directory_t *directory, uint32_t rank)
 {
-    const directory_t *directory = data;
     struct flock lock = {.l_type = F_RDLCK, .l_start = failed_byte(directory, rank), .l_len = 1};
     fcntl(directory->fd, F_OFD_SETLK, &lock);
 }
 
-static bool directory_find_failed(void *data, uint32_t *rank)
+bool directory_find_failed(const directory_t *directory, uint32_t *rank)
 {
-    const directory_t *directory = data;
     off_t first = failed_byte(directory, 0);
     struct flock lock = {.l_type = F_WRLCK, .l_start = first, .l_len = directory->size};
 
@@ -196,9 +178,11 @@ static bool directory_find_failed(void *data, uint32_t *rank)
     return lock.l_start >= first;
 }
 
-static void directory_close(void *data)
+void directory_close(directory_t *directory)
 {
-    directory_t *directory = data;
+    if (!directory) {
+        return;
+    }
     close(directory->fd);
     if (directory->held_fd >= 0) {
         close(directory->held_fd);
@@ -229,14 +213,6 @@ ucc_status_t store_open_directory(const char *path, uint64_t job_id, uint32_t si
     *directory = (directory_t){fd, -1, size, job_id};
     snprintf(directory->path, sizeof directory->path, "%s", path);
     snprintf(directory->prefix, sizeof directory->prefix, "tutti-%016" PRIx64 ".", job_id);
-    *store = (store_t){
-        .values = {directory_set, directory_get, directory},
-        .set_held = directory_set_held,
-        .hold = directory_hold,
-        .remove_all = directory_remove_all,
-        .mark_failed = directory_mark_failed,
-        .find_failed = directory_find_failed,
-        .close = directory_close,
-    };
+    *store = (store_t){{directory_set, directory_get, directory}, directory};
     return UCC_OK;
 }

@@ -11,14 +11,14 @@
 
 #define SPIN_BEFORE_NAPS (2 * NS_PER_MS)
 
-typedef struct job {
-    struct job *next;
+typedef struct {
+    tutti_list_t link;
     ucc_lib_h lib;
     ucc_context_h context;
     ucc_team_h team;
 } job_t;
 
-static job_t *jobs;
+static tutti_list_t jobs = {&jobs, &jobs};
 static pthread_mutex_t jobs_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static const char *env_prefix(const uccx_params_t *params)
@@ -123,7 +123,7 @@ static ucc_status_t make_context(job_t *job, const uccx_params_t *params, channe
     status = status ? status : settings_core((settings_t *)config, &core);
     status = status ? status : join(channel, core->connect_timeout);
     status = status ? status : ucc_context_create(job->lib, &context_params, config, &job->context);
-    status = status ? status : channel->ops->finish(channel);
+    status = status || !channel->ops->finish ? status : channel->ops->finish(channel);
     ucc_context_config_release(config);
     return status == UCC_OK
                ? UCC_OK
@@ -189,8 +189,7 @@ ucc_status_t uccx_init_with(const uccx_params_t *params, ucc_team_h *team)
         return status;
     }
     pthread_mutex_lock(&jobs_lock);
-    job->next = jobs;
-    jobs = job;
+    tutti_list_append(&jobs, &job->link);
     pthread_mutex_unlock(&jobs_lock);
     *team = job->team;
     return UCC_OK;
@@ -204,18 +203,15 @@ ucc_status_t uccx_init(ucc_team_h *team)
 ucc_status_t uccx_finalize(ucc_team_h team)
 {
     pthread_mutex_lock(&jobs_lock);
-    job_t **link = &jobs;
-    while (*link && (*link)->team != team) {
-        link = &(*link)->next;
-    }
-    job_t *job = *link;
-    if (job) {
-        *link = job->next;
+    tutti_list_for_each(link, &jobs) {
+        job_t *job = container_of(link, job_t, link);
+        if (job->team == team) {
+            tutti_list_remove(link);
+            pthread_mutex_unlock(&jobs_lock);
+            return job_destroy(job);
+        }
     }
     pthread_mutex_unlock(&jobs_lock);
-    if (!job) {
-        log_error("uccx_finalize: this team did not come from uccx_init, or is finalized already");
-        return UCC_ERR_INVALID_PARAM;
-    }
-    return job_destroy(job);
+    log_error("uccx_finalize: this team did not come from uccx_init, or is finalized already");
+    return UCC_ERR_INVALID_PARAM;
 }

@@ -93,7 +93,7 @@ static ucc_status_t poll_admission(meeting_t *meeting)
     }
     if (meeting->own.leader_nonce != leader->nonce) {
         meeting->own.leader_nonce = leader->nonce;
-        if (store_is_reusable(meeting) && presence_post_join(meeting) != UCC_OK) {
+        if (meeting->store.directory && presence_post_join(meeting) != UCC_OK) {
             return channel->failure.status;
         }
     }
@@ -190,13 +190,12 @@ static ucc_status_t meeting_allgather(channel_t *channel, const void *own, void 
 static ucc_status_t meeting_finish(channel_t *channel)
 {
     meeting_t *meeting = container_of(channel, meeting_t, channel);
-    const store_t *store = &meeting->store;
-    bool cleans = channel->rank == 0 && store_is_reusable(meeting);
+    bool cleans = channel->rank == 0 && meeting->store.directory;
     char nothing = 0, own_keys[24];
 
     ucc_status_t status = gather(meeting, &nothing, &nothing, 0);
     if (status == UCC_OK && cleans) {
-        store->remove_all(store->values.data, "");
+        directory_remove_all(meeting->store.directory, "");
     }
     if (status != UCC_OK || (status = spread(meeting)) != UCC_OK) {
         return status;
@@ -204,7 +203,7 @@ static ucc_status_t meeting_finish(channel_t *channel)
     status = gather(meeting, &nothing, &nothing, 0);
     if (status == UCC_OK && cleans) {
         snprintf(own_keys, sizeof own_keys, "%016" PRIx64 ".", meeting->own.nonce);
-        store->remove_all(store->values.data, own_keys);
+        directory_remove_all(meeting->store.directory, own_keys);
     }
     return status;
 }
@@ -216,9 +215,7 @@ static void meeting_close(channel_t *channel)
     if (channel->failure.status != UCC_OK) {
         presence_leave(meeting);
     }
-    if (meeting->store.close) {
-        meeting->store.close(meeting->store.values.data);
-    }
+    directory_close(meeting->store.directory);
     free(meeting->watches);
     free(meeting->joins);
     free(meeting);
@@ -240,9 +237,7 @@ ucc_status_t channel_open_store(const store_t *store, uint32_t rank, uint32_t si
                                       meeting_close};
     meeting_t *meeting = malloc(sizeof *meeting);
     if (!meeting) {
-        if (store->close) {
-            store->close(store->values.data);
-        }
+        directory_close(store->directory);
         return UCC_ERR_NO_MEMORY;
     }
     *meeting = (meeting_t){

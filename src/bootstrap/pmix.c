@@ -33,13 +33,11 @@ static struct {
     atomic_bool in_use;
     unsigned round;
     atomic_int fence_status;
-} pmix = {.once = PTHREAD_ONCE_INIT};
-
-typedef struct {
+    /* For the one start-up that has it in use. */
     channel_t channel;
     bool others_know; /* of the failure */
     char key[32];
-} pmix_channel_t;
+} pmix = {.once = PTHREAD_ONCE_INIT};
 
 static pmix_info_t info_flag(const char *key)
 {
@@ -112,8 +110,7 @@ static bool has_published(channel_t *channel, uint32_t rank)
 {
     pmix_info_t immediate = info_flag(PMIX_IMMEDIATE);
     pmix_value_t *value;
-    if (get_value(rank, container_of(channel, pmix_channel_t, channel)->key, &immediate, &value) !=
-        PMIX_SUCCESS) {
+    if (get_value(rank, pmix.key, &immediate, &value) != PMIX_SUCCESS) {
         return false;
     }
     release_value(value);
@@ -142,9 +139,8 @@ static ucc_status_t fence(channel_t *channel)
 }
 
 /* A value is a status, and then the caller's bytes or the text of a failure. */
-static ucc_status_t publish(pmix_channel_t *self, const void *bytes, size_t size)
+static ucc_status_t publish(channel_t *channel, const void *bytes, size_t size)
 {
-    channel_t *channel = &self->channel;
     const int32_t *status = &channel->failure.status;
     pmix_value_t value = {.type = PMIX_BYTE_OBJECT};
 
@@ -155,8 +151,8 @@ static ucc_status_t publish(pmix_channel_t *self, const void *bytes, size_t size
     }
     memcpy(value.data.bo.bytes, status, sizeof *status);
     memcpy(value.data.bo.bytes + sizeof *status, bytes, size);
-    snprintf(self->key, sizeof self->key, "tutti.%u", pmix.round++);
-    pmix_status_t result = pmix.Put(PMIX_GLOBAL, self->key, &value);
+    snprintf(pmix.key, sizeof pmix.key, "tutti.%u", pmix.round++);
+    pmix_status_t result = pmix.Put(PMIX_GLOBAL, pmix.key, &value);
     free(value.data.bo.bytes);
     if (result != PMIX_SUCCESS || (result = pmix.Commit()) != PMIX_SUCCESS) {
         return call_failed(channel, "PMIx_Put", result);
@@ -164,13 +160,12 @@ static ucc_status_t publish(pmix_channel_t *self, const void *bytes, size_t size
     return fence(channel);
 }
 
-static ucc_status_t take(pmix_channel_t *self, uint32_t rank, void *bytes, size_t size)
+static ucc_status_t take(channel_t *channel, uint32_t rank, void *bytes, size_t size)
 {
-    channel_t *channel = &self->channel;
     start_failure_t failure = {0};
     pmix_value_t *value;
 
-    pmix_status_t result = get_value(rank, self->key, NULL, &value);
+    pmix_status_t result = get_value(rank, pmix.key, NULL, &value);
     if (result != PMIX_SUCCESS) {
         return call_failed(channel, "PMIx_Get", result);
     }
@@ -179,10 +174,10 @@ static ucc_status_t take(pmix_channel_t *self, uint32_t rank, void *bytes, size_
         memcpy(&failure, value->data.bo.bytes, size_min(found, sizeof failure));
     }
     if (failure.status != UCC_OK) {
-        self->others_know = true;
+        pmix.others_know = true;
         channel_adopt_failure(channel, rank, &failure);
     } else if (found != sizeof failure.status + size) {
-        self->others_know = true;
+        pmix.others_know = true;
         channel_fail(channel, UCC_ERR_INVALID_PARAM,
                      "rank %u published %zu bytes, where rank %u expects %zu", rank, found,
                      channel->rank, sizeof failure.status + size);
@@ -195,10 +190,9 @@ static ucc_status_t take(pmix_channel_t *self, uint32_t rank, void *bytes, size_
 
 static ucc_status_t pmix_allgather(channel_t *channel, const void *own, void *all, size_t size)
 {
-    pmix_channel_t *self = container_of(channel, pmix_channel_t, channel);
-    ucc_status_t status = publish(self, own, size);
+    ucc_status_t status = publish(channel, own, size);
     for (uint32_t rank = 0; rank < channel->size && status == UCC_OK; rank++) {
-        status = take(self, rank, (char *)all + rank * size, size);
+        status = take(channel, rank, (char *)all + rank * size, size);
     }
     return status;
 }
@@ -211,14 +205,11 @@ static ucc_status_t pmix_finish(channel_t *channel)
 
 static void pmix_close(channel_t *channel)
 {
-    pmix_channel_t *self = container_of(channel, pmix_channel_t, channel);
-
-    if (channel->failure.status != UCC_OK && !self->others_know &&
+    if (channel->failure.status != UCC_OK && !pmix.others_know &&
         atomic_load(&pmix.fence_status) == PMIX_SUCCESS) {
         channel->deadline = clock_after(clock_now(), CHANNEL_LEAVE_SECONDS);
-        publish(self, channel->failure.text, sizeof channel->failure.text);
+        publish(channel, channel->failure.text, sizeof channel->failure.text);
     }
-    free(self);
     atomic_store(&pmix.in_use, false);
 }
 
@@ -230,17 +221,13 @@ ucc_status_t channel_open_pmix(channel_t **channel)
     if (pmix.connected_pid != getpid() || pmix.self.rank >= pmix.size) {
         return UCC_ERR_NO_RESOURCE;
     }
-    pmix_channel_t *self = malloc(sizeof *self);
-    if (!self) {
-        return UCC_ERR_NO_MEMORY;
-    }
     if (atomic_load(&pmix.fence_status) == FENCE_PENDING || atomic_exchange(&pmix.in_use, true)) {
         log_error("an earlier start-up over PMIx has not ended");
-        free(self);
         return UCC_ERR_NO_RESOURCE;
     }
-    *self = (pmix_channel_t){.channel = {.ops = &ops, .rank = pmix.self.rank, .size = pmix.size}};
-    *channel = &self->channel;
+    pmix.channel = (channel_t){.ops = &ops, .rank = pmix.self.rank, .size = pmix.size};
+    pmix.others_know = false;
+    *channel = &pmix.channel;
     return UCC_OK;
 }
 

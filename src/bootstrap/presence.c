@@ -79,8 +79,8 @@ static bool is_running(const meeting_t *meeting, uint32_t rank, const join_t *jo
     const store_t *store = &meeting->store;
     process_state_t state = join_state(meeting, join);
     return state == PROCESS_RUNS ||
-           (state == PROCESS_UNKNOWN && store->hold &&
-            store->hold(store->values.data, rank_key(meeting, "join", rank).text) == HOLD_KEPT);
+           (state == PROCESS_UNKNOWN && store->directory &&
+            directory_hold(store->directory, rank_key(meeting, "join", rank).text) == HOLD_KEPT);
 }
 
 static ucc_status_t rank_is_taken(meeting_t *meeting, uint32_t rank, const join_t *join)
@@ -111,19 +111,21 @@ static ucc_status_t check_own_join(meeting_t *meeting)
 ucc_status_t presence_post_join(meeting_t *meeting)
 {
     const store_t *store = &meeting->store;
+    const join_t *own = &meeting->own;
     store_key_t key = rank_key(meeting, "join", meeting->channel.rank);
-    if (store_is_reusable(meeting) && check_own_join(meeting) < 0) {
+    if (store->directory && check_own_join(meeting) < 0) {
         return meeting->channel.failure.status;
     }
-    ucc_status_t status = (store->set_held ? store->set_held : store->values.set)(
-        store->values.data, key.text, &meeting->own, sizeof meeting->own);
+    ucc_status_t status = store->directory
+                              ? directory_write(store->directory, key.text, own, sizeof *own, true)
+                              : store->values.set(store->values.data, key.text, own, sizeof *own);
     meeting->has_posted |= status == UCC_OK;
     return status == UCC_OK ? UCC_OK : store_failed(meeting, status);
 }
 
 static bool is_of_this_meeting(const meeting_t *meeting, const join_t *join)
 {
-    return !store_is_reusable(meeting) ||
+    return !meeting->store.directory ||
            (meeting->watches[0].present && join->leader_nonce == meeting->joins[0].nonce);
 }
 
@@ -151,7 +153,7 @@ bool presence_meet(meeting_t *meeting, uint32_t rank)
             rank_is_taken(meeting, rank, &join);
             return false;
         }
-        if (store_is_reusable(meeting) &&
+        if (meeting->store.directory &&
             (may_be_stale(meeting, &join) || (join.leader_nonce != meeting->own.nonce &&
                                               (join_state(meeting, &join) == PROCESS_GONE ||
                                                has_left(meeting, rank, &join, &leave))))) {
@@ -169,10 +171,11 @@ static bool is_gone(meeting_t *meeting, uint32_t rank)
     watch_t *watch = &meeting->watches[rank];
     process_state_t state = join_state(meeting, &meeting->joins[rank]);
 
-    if (state != PROCESS_UNKNOWN || !store->hold || (rank != 0 && meeting->channel.rank != 0)) {
+    if (state != PROCESS_UNKNOWN || !store->directory ||
+        (rank != 0 && meeting->channel.rank != 0)) {
         return state == PROCESS_GONE;
     }
-    hold_t hold = store->hold(store->values.data, rank_key(meeting, "join", rank).text);
+    hold_t hold = directory_hold(store->directory, rank_key(meeting, "join", rank).text);
     watch->held |= hold == HOLD_KEPT;
     /* One drop may be a join record that was being replaced. */
     watch->drops = watch->held && hold == HOLD_DROPPED ? watch->drops + 1 : 0;
@@ -207,7 +210,7 @@ static void look_at_directory(meeting_t *meeting)
 {
     uint32_t rank;
 
-    if (meeting->store.find_failed(meeting->store.values.data, &rank)) {
+    if (directory_find_failed(meeting->store.directory, &rank)) {
         channel_fail(&meeting->channel, UCC_ERR_NO_MESSAGE,
                      "rank %u failed during start-up: it has exited, or cannot write in UCC_STORE",
                      rank);
@@ -229,7 +232,7 @@ void presence_check(meeting_t *meeting)
     for (uint32_t rank = first; rank < end && channel->failure.status == UCC_OK; rank++) {
         look_at(meeting, rank);
     }
-    if (store_is_reusable(meeting) && channel->failure.status == UCC_OK) {
+    if (meeting->store.directory && channel->failure.status == UCC_OK) {
         look_at_directory(meeting);
     }
     meeting->next_check = start + CHECK_PERIOD + 4 * (clock_now() - start);
@@ -267,7 +270,7 @@ ucc_status_t presence_claim_rank(meeting_t *meeting)
 {
     meeting->has_claimed = meeting->may_be_unseen = true;
     meeting->arrival = clock_now();
-    ucc_status_t status = store_is_reusable(meeting) ? UCC_OK : choose_generation(meeting);
+    ucc_status_t status = meeting->store.directory ? UCC_OK : choose_generation(meeting);
     return status == UCC_OK ? presence_post_join(meeting) : status;
 }
 
@@ -295,8 +298,8 @@ void presence_leave(meeting_t *meeting)
             return;
         }
     }
-    if (meeting->store_has_failed && store->mark_failed) {
-        store->mark_failed(store->values.data, rank);
+    if (meeting->store_has_failed && store->directory) {
+        directory_mark_failed(store->directory, rank);
         stay_to_be_seen();
     }
 }
