@@ -165,10 +165,10 @@ static COLD ucc_status_t refuse_post(request_t *request)
 
     request_name(request, name);
     if (request->handle.status == UCC_INPROGRESS || team->status == UCC_OK) {
-        log_error("%s cannot be posted: %s", name,
-                  request->handle.status == UCC_INPROGRESS ? "it is in progress"
-                                                           : "it has run, and is not persistent");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("%s cannot be posted: %s", name,
+                           request->handle.status == UCC_INPROGRESS
+                               ? "it is in progress"
+                               : "it has run, and is not persistent");
     }
     tutti_log_at(team->health->failure ? TUTTI_LOG_LEVEL_DEBUG : TUTTI_LOG_LEVEL_ERROR,
                  "%s cannot be posted: %s", name, team_failure_reason(team));
@@ -236,8 +236,7 @@ ucc_status_t ucc_collective_post(ucc_coll_req_h request)
     ucc_status_t outcome = UCC_INPROGRESS;
 
     if (unlikely(!request)) {
-        log_error("ucc_collective_post: the request is NULL");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_collective_post: the request is NULL");
     }
     request_t *posted = request_of(request);
     context_t *context = posted->team->context;
@@ -269,8 +268,8 @@ ucc_status_t uccx_wait(ucc_coll_req_h request)
     ucc_status_t status = request ? ucc_collective_test(request) : UCC_OPERATION_INITIALIZED;
 
     if (status == UCC_OPERATION_INITIALIZED) {
-        log_error("uccx_wait: the request %s", request ? "has not been posted" : "is NULL");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("uccx_wait: the request %s",
+                           request ? "has not been posted" : "is NULL");
     }
     if (status != UCC_INPROGRESS) {
         return status;
@@ -284,8 +283,8 @@ ucc_status_t uccx_wait(ucc_coll_req_h request)
 ucc_status_t ucc_collective_finalize(ucc_coll_req_h request)
 {
     if (unlikely(!request || ucc_collective_test(request) == UCC_INPROGRESS)) {
-        log_error("ucc_collective_finalize: the request is %s", request ? "in progress" : "NULL");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_collective_finalize: the request is %s",
+                           request ? "in progress" : "NULL");
     }
     request_t *ended = request_of(request);
     team_t *team = ended->team;

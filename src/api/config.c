@@ -9,8 +9,7 @@
 
 static ucc_status_t null_argument(const char *function)
 {
-    log_error("%s: an argument is NULL", function);
-    return UCC_ERR_INVALID_PARAM;
+    return log_invalid("%s: an argument is NULL", function);
 }
 
 ucc_status_t ucc_lib_config_read(const char *env_prefix, const char *filename,
@@ -70,8 +69,7 @@ static ucc_status_t modify_named(settings_t *settings, const char *name, size_t 
     snprintf(component, sizeof(component), "%.*s", (int)length, name);
     bool all = ascii_case_equal(component, "all"), found = false;
     if (!all && (length < sizeof("tl/") || component[2] != '/')) {
-        log_error("'%s' is not a component: write all, cl/NAME or tl/NAME", component);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("'%s' is not a component: write all, cl/NAME or tl/NAME", component);
     }
     plugin_t *plugin;
     for (unsigned i = 0; (plugin = plugin_at(i)); i++) {
@@ -102,8 +100,7 @@ static ucc_status_t modify_each(settings_t *settings, const char *components, co
             return status;
         }
         if (*name != ',') {
-            log_error("'%.100s' lacks a comma between components", components);
-            return UCC_ERR_INVALID_PARAM;
+            return log_invalid("'%.100s' lacks a comma between components", components);
         }
     }
 }

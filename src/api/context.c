@@ -37,8 +37,7 @@ ucc_status_t ucc_context_create(ucc_lib_h lib_handle, const ucc_context_params_t
                             ? wireup_check_channel(&params->oob)
                             : NULL;
     if (fault) {
-        log_error("ucc_context_create: %s", fault);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_context_create: %s", fault);
     }
     context_t *made = membership_new_context();
     if (!made) {
@@ -61,8 +60,7 @@ ucc_status_t ucc_context_create(ucc_lib_h lib_handle, const ucc_context_params_t
 ucc_status_t ucc_context_destroy(ucc_context_h context)
 {
     if (!context) {
-        log_error("ucc_context_destroy: the context is NULL");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_context_destroy: the context is NULL");
     }
     if (!context_is_inherited(context)) {
         membership_end_context(context);
@@ -77,8 +75,8 @@ ucc_status_t ucc_context_get_attr(ucc_context_h context, ucc_context_attr_t *con
     ucc_status_t status = UCC_OK;
 
     if (!context || !context_attr) {
-        log_error("ucc_context_get_attr: %s is NULL", context ? "context_attr" : "the context");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_context_get_attr: %s is NULL",
+                           context ? "context_attr" : "the context");
     }
     attr_clear(context_attr, sizeof *context_attr);
     if (context_attr->mask & UCC_CONTEXT_ATTR_FIELD_TYPE) {

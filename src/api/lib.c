@@ -9,8 +9,8 @@ ucc_status_t ucc_init_version(unsigned api_major_version, unsigned api_minor_ver
 
     if (!lib_p || (mask & UCC_LIB_PARAM_FIELD_THREAD_MODE &&
                    (unsigned)params->thread_mode > UCC_THREAD_MULTIPLE)) {
-        log_error("ucc_init: %s", lib_p ? "thread_mode is not a thread mode" : "lib_p is NULL");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_init: %s",
+                           lib_p ? "thread_mode is not a thread mode" : "lib_p is NULL");
     }
     lib_t *lib = calloc(1, sizeof *lib);
     if (!lib) {
@@ -42,8 +42,7 @@ ucc_status_t ucc_init_version(unsigned api_major_version, unsigned api_minor_ver
 ucc_status_t ucc_finalize(ucc_lib_h lib_p)
 {
     if (!lib_p) {
-        log_error("ucc_finalize: the library handle is NULL");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_finalize: the library handle is NULL");
     }
     lib_drop(lib_p);
     return UCC_OK;
@@ -64,8 +63,8 @@ static uint64_t supported_reductions(void)
 ucc_status_t ucc_lib_get_attr(ucc_lib_h lib_p, ucc_lib_attr_t *lib_attr)
 {
     if (!lib_p || !lib_attr) {
-        log_error("ucc_lib_get_attr: %s is NULL", lib_p ? "lib_attr" : "the library handle");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_lib_get_attr: %s is NULL",
+                           lib_p ? "lib_attr" : "the library handle");
     }
     attr_clear(lib_attr, sizeof *lib_attr);
     if (lib_attr->mask & UCC_LIB_ATTR_FIELD_THREAD_MODE) {

@@ -125,8 +125,7 @@ ucc_status_t uccx_recv_result(ucc_coll_req_h request, uint32_t *source, size_t *
 
     if (!receive || receive->task.coll.kind != TUTTI_COLL_RECV ||
         ucc_collective_test(request) != UCC_OK) {
-        log_error("uccx_recv_result: that is not a receive that has ended with UCC_OK");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("uccx_recv_result: that is not a receive that has ended with UCC_OK");
     }
     if (source) {
         *source = receive->message.source;
@@ -147,10 +146,9 @@ static ucc_status_t cancel_locked(request_t *request, tutti_list_t *ended)
     }
     if (request->trigger || (task->coll.bytes > UNMATCHED_CANCEL_BYTES && peer != RANK_NONE &&
                              message_find_unmatched(task->group, peer))) {
-        log_error("uccx_recv_cancel: %s", request->trigger
-                                              ? "a stream is waiting for that receive"
-                                              : "its transport cancels no more than 64 bytes");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("uccx_recv_cancel: %s",
+                           request->trigger ? "a stream is waiting for that receive"
+                                            : "its transport cancels no more than 64 bytes");
     }
     if (progress_advance(request, ended) || request->team->status < 0 ||
         request->flags & REQUEST_MATCHED || request->message.source != RANK_NONE) {
@@ -166,8 +164,7 @@ ucc_status_t uccx_recv_cancel(ucc_coll_req_h request)
     tutti_list_t ended;
 
     if (!request || request_of(request)->task.coll.kind != TUTTI_COLL_RECV) {
-        log_error("uccx_recv_cancel: that is not a receive");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("uccx_recv_cancel: that is not a receive");
     }
     context_t *context = request_of(request)->team->context;
     if (!context_enter(context)) {

@@ -13,8 +13,7 @@ ucc_status_t ucc_team_create_post(ucc_context_h *contexts, uint32_t num_contexts
         return UCC_ERR_NOT_SUPPORTED;
     }
     if (num_contexts == 0 || !contexts || !contexts[0] || !team_params || !new_team) {
-        log_error("ucc_team_create_post: contexts, team_params or new_team is missing");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_team_create_post: contexts, team_params or new_team is missing");
     }
     if (!context_enter(contexts[0])) {
         return context_refuse_child(__func__);
@@ -33,9 +32,8 @@ ucc_status_t ucc_team_create_post(ucc_context_h *contexts, uint32_t num_contexts
 ucc_status_t ucc_team_create_test(ucc_team_h team)
 {
     if (!team || team->context->destroyed) {
-        log_error("ucc_team_create_test: %s",
-                  team ? "the team's context has been destroyed" : "the team is NULL");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_team_create_test: %s",
+                           team ? "the team's context has been destroyed" : "the team is NULL");
     }
     return team->context->inherited ? context_refuse_child(__func__) : team_advance(team);
 }
@@ -47,10 +45,7 @@ static ucc_status_t team_check_parent(const char *call, const team_t *parent, co
                         : parent->context->destroyed ? "the team's context has been destroyed"
                         : !parent->group             ? "the team has no members"
                                                      : NULL;
-    if (fault) {
-        log_error("%s: %s", call, fault);
-    }
-    return fault ? UCC_ERR_INVALID_PARAM : UCC_OK;
+    return fault ? log_invalid("%s: %s", call, fault) : UCC_OK;
 }
 
 ucc_status_t ucc_team_create_from_parent(uint64_t my_ep, uint32_t included, ucc_team_h parent_team,
@@ -62,8 +57,7 @@ ucc_status_t ucc_team_create_from_parent(uint64_t my_ep, uint32_t included, ucc_
         return status;
     }
     if (!parent_team->ready) {
-        log_error("ucc_team_create_from_parent: the parent is not ready");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_team_create_from_parent: the parent is not ready");
     }
     context_lock(parent_team->context);
     team_t *team = team_new_child(parent_team);
@@ -86,8 +80,7 @@ ucc_status_t uccx_team_shrink(ucc_team_h team, ucc_team_h *survivors)
 ucc_status_t ucc_team_destroy(ucc_team_h team)
 {
     if (!team) {
-        log_error("ucc_team_destroy: the team is NULL");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_team_destroy: the team is NULL");
     }
     if (!context_is_inherited(team->context)) {
         engines_drain(team);
@@ -113,11 +106,10 @@ static ucc_status_t list_endpoints(team_t *team)
 ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t *team_attr)
 {
     if (!team || !team_attr || team->context->destroyed || !team->ready) {
-        log_error("ucc_team_get_attr: %s", !team || !team_attr ? "an argument is NULL"
-                                           : team->context->destroyed
-                                               ? "the team's context has been destroyed"
-                                               : "the team is not ready");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_team_get_attr: %s", !team || !team_attr ? "an argument is NULL"
+                                                    : team->context->destroyed
+                                                        ? "the team's context has been destroyed"
+                                                        : "the team is not ready");
     }
     uint64_t mask = team_attr->mask;
     if (mask & UCC_TEAM_ATTR_FIELD_EPS) {
@@ -185,8 +177,7 @@ ucc_status_t uccx_team_abort(ucc_team_h team, const char *reason)
     tutti_list_t ended;
 
     if (!team) {
-        log_error("uccx_team_abort: the team is NULL");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("uccx_team_abort: the team is NULL");
     }
     tutti_list_init(&ended);
     if (!context_enter(team->context)) {
@@ -207,8 +198,8 @@ ucc_status_t uccx_team_failed_ranks(ucc_team_h team, uint32_t *ranks, uint32_t c
     uint32_t found = 0;
 
     if (!team || !team->group || !count || (capacity && !ranks)) {
-        log_error("uccx_team_failed_ranks needs a team with a context, and room for its results");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid(
+            "uccx_team_failed_ranks needs a team with a context, and room for its results");
     }
     if (!context_enter(team->context)) {
         return context_refuse_child(__func__);

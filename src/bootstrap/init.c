@@ -49,8 +49,7 @@ static ucc_status_t apply_setting(ucc_context_config_h config, const char *prefi
     char *variable;
 
     if (!equals) {
-        log_error("the setting '%.80s' is not of the form NAME=value", setting);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("the setting '%.80s' is not of the form NAME=value", setting);
     }
     prefix = prefix ? prefix : "";
     if (asprintf(&variable, "%s_UCC_%.*s", prefix, (int)(equals - setting), setting) < 0) {
@@ -77,8 +76,8 @@ static ucc_status_t apply_params(const uccx_params_t *params, ucc_context_config
     if (status == UCC_OK && params->mask & UCCX_PARAM_FIELD_CONNECT_TIMEOUT) {
         char text[32] = "inf";
         if (!(params->connect_timeout > 0)) {
-            log_error("connect_timeout is %g, and must be above 0", params->connect_timeout);
-            return UCC_ERR_INVALID_PARAM;
+            return log_invalid("connect_timeout is %g, and must be above 0",
+                               params->connect_timeout);
         }
         if (params->connect_timeout < 1e9) { /* with no decimal point, which locales change */
             snprintf(text, sizeof text, "%zums",
@@ -172,8 +171,7 @@ ucc_status_t uccx_init_with(const uccx_params_t *params, ucc_team_h *team)
     channel_t *channel;
 
     if (!params || !team) {
-        log_error("uccx_init: %s is NULL", params ? "team" : "params");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("uccx_init: %s is NULL", params ? "team" : "params");
     }
     job_t *job = calloc(1, sizeof *job);
     ucc_status_t status = job ? launch_open_channel(params, &channel) : UCC_ERR_NO_MEMORY;
@@ -212,6 +210,6 @@ ucc_status_t uccx_finalize(ucc_team_h team)
         }
     }
     pthread_mutex_unlock(&jobs_lock);
-    log_error("uccx_finalize: this team did not come from uccx_init, or is finalized already");
-    return UCC_ERR_INVALID_PARAM;
+    return log_invalid(
+        "uccx_finalize: this team did not come from uccx_init, or is finalized already");
 }

@@ -1,8 +1,8 @@
 /* Finds out how the job was started. */
 #include "bootstrap/store.h"
 #include "plugin/hash.h"
+#include "settings/log_writer.h"
 #include "utils/ascii.h"
-#include "utils/common.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -36,8 +36,7 @@ static ucc_status_t read_number(const char *name, uint32_t *number)
     char *end;
 
     if (!text) {
-        log_error("%s is not set; a job needs UCC_RANK, UCC_SIZE and UCC_STORE", name);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("%s is not set; a job needs UCC_RANK, UCC_SIZE and UCC_STORE", name);
     }
     long long value = strtoll(text, &end, 10);
     bool has_digits = end != text;
@@ -45,8 +44,8 @@ static ucc_status_t read_number(const char *name, uint32_t *number)
         end++;
     }
     if (!has_digits || *end || value < 0 || value > CHANNEL_MAX_RANKS) {
-        log_error("%s is '%.40s', not a number from 0 to %u", name, text, CHANNEL_MAX_RANKS);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("%s is '%.40s', not a number from 0 to %u", name, text,
+                           CHANNEL_MAX_RANKS);
     }
     *number = (uint32_t)value;
     return UCC_OK;
@@ -81,13 +80,11 @@ static ucc_status_t read_place(const uccx_params_t *params, const launcher_t *la
         return UCC_ERR_INVALID_PARAM;
     }
     if (*size > CHANNEL_MAX_RANKS) {
-        log_error("a job has at most %u ranks, not %u", CHANNEL_MAX_RANKS, *size);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("a job has at most %u ranks, not %u", CHANNEL_MAX_RANKS, *size);
     }
     if (*rank >= *size) {
-        log_error("the rank (%s) is %u, and must be below the size (%s), %u", launcher->rank, *rank,
-                  launcher->size, *size);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("the rank (%s) is %u, and must be below the size (%s), %u",
+                           launcher->rank, *rank, launcher->size, *size);
     }
     return UCC_OK;
 }
@@ -126,15 +123,14 @@ static ucc_status_t open_store(const uccx_params_t *params, uint32_t size, store
 
     if (params->mask & UCCX_PARAM_FIELD_STORE) {
         if (!params->store.set || !params->store.get) {
-            log_error("the store needs both a set and a get function");
-            return UCC_ERR_INVALID_PARAM;
+            return log_invalid("the store needs both a set and a get function");
         }
         *store = (store_t){.values = params->store};
         return UCC_OK;
     }
     if (!path) {
-        log_error("UCC_STORE is not set; it names a directory that all ranks can write in");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid(
+            "UCC_STORE is not set; it names a directory that all ranks can write in");
     }
     return open_directory(path, size, store);
 }
@@ -145,12 +141,11 @@ static ucc_status_t start_without_store(const launcher_t *launcher, channel_t **
     const char *tasks = variable("SLURM_STEP_NUM_TASKS");
 
     if (launcher && tasks && strcmp(tasks, "1") != 0) {
-        log_error(
+        return log_invalid(
             "srun started %.20s tasks without PMIx, so they cannot meet: use srun --mpi=pmix, "
             "or set UCC_STORE to a directory that all of them can write in "
             "(or UCC_RANK=0 UCC_SIZE=1 to run each alone)",
             tasks);
-        return UCC_ERR_INVALID_PARAM;
     }
     if (launcher) {
         log_warn("%s is %.20s, but the launcher offers no PMIx, so this rank is alone; set "

@@ -43,8 +43,7 @@ bool context_is_inherited(const context_t *context)
 
 ucc_status_t context_refuse_child(const char *call)
 {
-    log_error("%s: " FORKED_CHILD, call);
-    return UCC_ERR_INVALID_PARAM;
+    return log_invalid("%s: " FORKED_CHILD, call);
 }
 
 const open_component_t *context_find_component(const context_t *context,

@@ -59,16 +59,14 @@ ucc_status_t ucc_dt_create_generic(const ucc_generic_dt_ops_t *ops, void *contex
                                    ucc_datatype_t *datatype_p)
 {
     if (!ops || !datatype_p) {
-        log_error("ucc_dt_create_generic: %s is NULL", ops ? "datatype_p" : "ops");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_dt_create_generic: %s is NULL", ops ? "datatype_p" : "ops");
     }
     ucc_dt_generic_t model = {*ops, context, NULL};
 
     model.ops.flags = ops->mask & UCC_GENERIC_DT_OPS_FIELD_FLAGS ? ops->flags : 0;
     const char *problem = find_problem(ops, model.ops.flags);
     if (problem) {
-        log_error("ucc_dt_create_generic: %s", problem);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_dt_create_generic: %s", problem);
     }
     return add_type(&model, datatype_p);
 }

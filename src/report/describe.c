@@ -155,8 +155,8 @@ static ucc_status_t describe_components(uccx_report_t topic, FILE *stream)
 ucc_status_t uccx_report(uccx_report_t topic, char **text)
 {
     if (!text || (unsigned)topic > UCCX_REPORT_NICS) {
-        log_error("uccx_report: %s", text ? "the topic is not a uccx_report_t" : "text is NULL");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("uccx_report: %s",
+                           text ? "the topic is not a uccx_report_t" : "text is NULL");
     }
     char *made = NULL;
     size_t length;

@@ -42,8 +42,8 @@ ucc_status_t uccx_team_algorithms(ucc_team_h team, ucc_coll_type_t coll_type,
     size_t last;
 
     if (!team || team->status != UCC_OK || !is_one_kind(coll_type) || !visit) {
-        log_error("uccx_team_algorithms needs a ready team, one collective and a function");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid(
+            "uccx_team_algorithms needs a ready team, one collective and a function");
     }
     context_lock(team->context);
     ucc_status_t status = select_rank(&team->group->group, __builtin_ctz(coll_type),
@@ -191,9 +191,9 @@ ucc_status_t uccx_explain(ucc_coll_type_t coll_type, ucc_memory_type_t mem_type,
 
     if (!text || !is_one_kind(coll_type) || (unsigned)mem_type >= UCC_MEMORY_TYPE_LAST ||
         nodes == 0 || nodes > ranks || ranks > EXPLAIN_MAX_RANKS) {
-        log_error("uccx_explain needs one collective, a memory type, and 1 <= nodes <= ranks <= %u",
-                  EXPLAIN_MAX_RANKS);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid(
+            "uccx_explain needs one collective, a memory type, and 1 <= nodes <= ranks <= %u",
+            EXPLAIN_MAX_RANKS);
     }
     tutti_coll_kind_t kind = __builtin_ctz(coll_type);
     bool sized = !tutti_coll_kind_in(kind, TUTTI_COLLS_WITHOUT_DATA | TUTTI_COLLS_PAIRWISE_SIZES);

@@ -160,13 +160,11 @@ static int on_setting(void *user, const char *section, const char *name, const c
 static ucc_status_t parse_text(settings_t *settings, char *text, size_t length)
 {
     if (length > SETTINGS_FILE_MAX_BYTES) {
-        log_error("%s is larger than the limit of %zu bytes", settings->file,
-                  SETTINGS_FILE_MAX_BYTES);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("%s is larger than the limit of %zu bytes", settings->file,
+                           SETTINGS_FILE_MAX_BYTES);
     }
     if (memchr(text, '\0', length)) {
-        log_error("%s has zero bytes in it: save it as UTF-8 text", settings->file);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("%s has zero bytes in it: save it as UTF-8 text", settings->file);
     }
     text[length] = '\0';
     parser_t parser = {settings, .rest = text + (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0)};

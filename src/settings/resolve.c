@@ -113,9 +113,8 @@ static ucc_status_t resolve_fields(const settings_t *settings, resolved_t *resol
         config_value_t value = {0};
         problem_t problem;
         if (find_value(settings, plugin, field, &value, &problem) != UCC_OK) {
-            log_error("%s has a bad default for %s: %s", plugin ? plugin->name : "the core",
-                      field->name, problem.text);
-            return UCC_ERR_INVALID_PARAM;
+            return log_invalid("%s has a bad default for %s: %s",
+                               plugin ? plugin->name : "the core", field->name, problem.text);
         }
         bool is_own = plugin && i >= settings_count_common(plugin);
         config_value_store(field, value, is_own ? resolved->component.values : resolved);

@@ -14,13 +14,12 @@ ucc_status_t settings_add(settings_t *settings, origin_t origin, const char *nam
     value += strspn(value, " \t");
     size_t length = strnlen(value, SETTING_VALUE_MAX_BYTES + 1);
     if (length > SETTING_VALUE_MAX_BYTES) {
-        log_error("the value of UCC_%.*s is longer than the limit of %zu bytes", name_length, name,
-                  SETTING_VALUE_MAX_BYTES);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("the value of UCC_%.*s is longer than the limit of %zu bytes",
+                           name_length, name, SETTING_VALUE_MAX_BYTES);
     }
     if (settings->n_entries == SETTINGS_MAX) {
-        log_error("UCC_%.*s is beyond the limit of %d settings", name_length, name, SETTINGS_MAX);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("UCC_%.*s is beyond the limit of %d settings", name_length, name,
+                           SETTINGS_MAX);
     }
     while (length > 0 && ascii_is_space(value[length - 1])) {
         length--;

@@ -21,32 +21,29 @@ typedef struct {
     ucc_mem_map_t range;
 } handle_t;
 
-static bool segments_are_valid(const char *call, const ucc_mem_map_params_t *params)
+static ucc_status_t check_segments(const char *call, const ucc_mem_map_params_t *params)
 {
     if (params->n_segments > MAX_SEGMENTS) {
-        log_error("%s: %" PRIu64 " segments are more than the limit of %d", call,
-                  params->n_segments, MAX_SEGMENTS);
-        return false;
+        return log_invalid("%s: %" PRIu64 " segments are more than the limit of %d", call,
+                           params->n_segments, MAX_SEGMENTS);
     }
     if (params->n_segments > 0 && !params->segments) {
-        log_error("%s: segments is NULL", call);
-        return false;
+        return log_invalid("%s: segments is NULL", call);
     }
     for (size_t i = 0; i < params->n_segments; i++) {
         ucc_mem_map_t range = params->segments[i];
         if (range.len > 0 &&
             (!range.address || range.len > UINTPTR_MAX - (uintptr_t)range.address)) {
-            log_error("%s: segment %zu, %zu bytes at %p, is not a range of memory", call, i,
-                      range.len, range.address);
-            return false;
+            return log_invalid("%s: segment %zu, %zu bytes at %p, is not a range of memory", call,
+                               i, range.len, range.address);
         }
     }
-    return true;
+    return UCC_OK;
 }
 
 ucc_status_t segments_create(context_t *context, const ucc_mem_map_params_t *params)
 {
-    if (!segments_are_valid("ucc_context_create", params)) {
+    if (check_segments("ucc_context_create", params) != UCC_OK) {
         return UCC_ERR_INVALID_PARAM;
     }
     context->segments =
@@ -72,10 +69,9 @@ static ucc_status_t export_handle(const context_t *context, const ucc_mem_map_pa
                                   size_t *memh_size, ucc_mem_map_mem_h *memh)
 {
     if (!params || params->n_segments != 1 || !memh_size) {
-        log_error("ucc_mem_map: an export takes params with one segment, and memh_size");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_mem_map: an export takes params with one segment, and memh_size");
     }
-    if (!segments_are_valid("ucc_mem_map", params)) {
+    if (check_segments("ucc_mem_map", params) != UCC_OK) {
         return UCC_ERR_INVALID_PARAM;
     }
     handle_t *handle = malloc(sizeof *handle);
@@ -91,8 +87,8 @@ static ucc_status_t export_handle(const context_t *context, const ucc_mem_map_pa
 static ucc_status_t import_handle(size_t *memh_size, const void *memh)
 {
     if (!is_handle(memh)) {
-        log_error("ucc_mem_map: what is to be imported is not a copy of an exported handle");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid(
+            "ucc_mem_map: what is to be imported is not a copy of an exported handle");
     }
     if (memh_size) {
         *memh_size = 0;
@@ -105,8 +101,7 @@ ucc_status_t ucc_mem_map(ucc_context_h context, ucc_mem_map_mode_t mode,
                          ucc_mem_map_mem_h *memh)
 {
     if (!context || !memh) {
-        log_error("ucc_mem_map: %s is NULL", context ? "memh" : "context");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_mem_map: %s is NULL", context ? "memh" : "context");
     }
     switch (mode) {
     case UCC_MEM_MAP_MODE_EXPORT:
@@ -116,16 +111,14 @@ ucc_status_t ucc_mem_map(ucc_context_h context, ucc_mem_map_mode_t mode,
     case UCC_MEM_MAP_MODE_IMPORT_OFFLOAD:
         return import_handle(memh_size, *memh);
     default:
-        log_error("ucc_mem_map: %d is not a mode", (int)mode);
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_mem_map: %d is not a mode", (int)mode);
     }
 }
 
 ucc_status_t ucc_mem_unmap(ucc_mem_map_mem_h *memh)
 {
     if (!memh || !is_handle(*memh)) {
-        log_error("ucc_mem_unmap: that is not a handle from ucc_mem_map");
-        return UCC_ERR_INVALID_PARAM;
+        return log_invalid("ucc_mem_unmap: that is not a handle from ucc_mem_map");
     }
     explicit_bzero(*memh, sizeof(handle_t));
     free(*memh);
