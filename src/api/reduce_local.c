@@ -3,11 +3,7 @@
 #include "core/memory.h"
 #include "core/overlap.h"
 
-static COLD ucc_status_t refuse(ucc_status_t status, const char *why)
-{
-    log_error("uccx_reduce_local: %s", why);
-    return status;
-}
+#define REFUSE(status, why) log_failure(status, "uccx_reduce_local: " why)
 
 static ucc_status_t find_reduction(ucc_datatype_t datatype, ucc_reduction_op_t op,
                                    tutti_reduction_t *reduction, size_t *size)
@@ -16,7 +12,7 @@ static ucc_status_t find_reduction(ucc_datatype_t datatype, ucc_reduction_op_t o
     unsigned index = TUTTI_DATATYPE_INDEX(datatype);
 
     if (datatype_size(datatype, size) != UCC_OK || (predefined && (unsigned)op >= UCC_OP_LAST)) {
-        return refuse(UCC_ERR_INVALID_PARAM,
+        return REFUSE(UCC_ERR_INVALID_PARAM,
                       "op is no reduction, or datatype no contiguous datatype");
     }
     *reduction = predefined ? (tutti_reduction_t){memory_registry.host_kernels[index][op], NULL, 1,
@@ -25,7 +21,7 @@ static ucc_status_t find_reduction(ucc_datatype_t datatype, ucc_reduction_op_t o
                                                   TUTTI_DATATYPE_GENERIC, UCC_OP_SUM};
     return reduction->host_kernel
                ? UCC_OK
-               : refuse(UCC_ERR_NOT_SUPPORTED, "op has no meaning for the datatype");
+               : REFUSE(UCC_ERR_NOT_SUPPORTED, "op has no meaning for the datatype");
 }
 
 ucc_status_t uccx_reduce_local(const ucc_coll_buffer_info_t *dst, const void *const *sources,
@@ -36,10 +32,10 @@ ucc_status_t uccx_reduce_local(const ucc_coll_buffer_info_t *dst, const void *co
     tutti_mc_fence_t *fence = NULL;
 
     if (!memory_component(UCC_MEMORY_TYPE_HOST)) {
-        return refuse(UCC_ERR_NO_RESOURCE, "no library is live; call ucc_init first");
+        return REFUSE(UCC_ERR_NO_RESOURCE, "no library is live; call ucc_init first");
     }
     if (!dst || !sources || n_sources == 0 || n_sources > TUTTI_REDUCE_MAX_SOURCES) {
-        return refuse(UCC_ERR_INVALID_PARAM, "it needs dst, and 1 to 64 sources");
+        return REFUSE(UCC_ERR_INVALID_PARAM, "it needs dst, and 1 to 64 sources");
     }
     ucc_status_t status = find_reduction(dst->datatype, op, &reduction, &element_size);
     if (status != UCC_OK || dst->count == 0) {
@@ -52,16 +48,16 @@ ucc_status_t uccx_reduce_local(const ucc_coll_buffer_info_t *dst, const void *co
         if (!dst->buffer || !sources[i] ||
             tutti_memory_is_host(own) != tutti_memory_is_host(memory) ||
             own.device != memory.device) {
-            return refuse(UCC_ERR_INVALID_PARAM,
+            return REFUSE(UCC_ERR_INVALID_PARAM,
                           "a buffer is NULL, or not in the same memory as dst");
         }
         if (overlap_is_partial(dst->buffer, sources[i], dst->count * element_size)) {
-            return refuse(UCC_ERR_INVALID_PARAM, "dst overlaps a source without being that source");
+            return REFUSE(UCC_ERR_INVALID_PARAM, "dst overlaps a source without being that source");
         }
     }
     const tutti_mc_iface_t *mc = memory_component(memory.type);
     if (!mc->can_reduce(&reduction)) {
-        return refuse(UCC_ERR_NOT_SUPPORTED, "a GPU cannot reduce this datatype");
+        return REFUSE(UCC_ERR_NOT_SUPPORTED, "a GPU cannot reduce this datatype");
     }
     unsigned divisor = reduction.op == UCC_OP_AVG ? n_sources : 1;
     status = mc->reduce(&(tutti_mc_reduce_t){dst->buffer, sources, n_sources, dst->count, divisor,

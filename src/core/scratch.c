@@ -21,10 +21,10 @@ void *scratch_get(scratch_pool_t *pool, size_t bytes)
     void *buffer;
 
     if (size_class < SCRATCH_CLASSES) {
-        scratch_link_t *spare = pool->spare[size_class];
+        void **spare = pool->spare[size_class];
         bytes = class_bytes(size_class);
         if (spare) {
-            pool->spare[size_class] = spare->next;
+            pool->spare[size_class] = *spare;
             pool->spare_bytes -= bytes;
             return spare;
         }
@@ -35,14 +35,14 @@ void *scratch_get(scratch_pool_t *pool, size_t bytes)
 void scratch_put(scratch_pool_t *pool, void *buffer, size_t bytes)
 {
     unsigned size_class = class_of(bytes);
-    scratch_link_t *spare = buffer;
+    void **spare = buffer;
 
     if (!buffer || size_class >= SCRATCH_CLASSES ||
         pool->spare_bytes + class_bytes(size_class) > SPARE_MAX_BYTES) {
         free(buffer);
         return;
     }
-    spare->next = pool->spare[size_class];
+    *spare = pool->spare[size_class];
     pool->spare[size_class] = spare;
     pool->spare_bytes += class_bytes(size_class);
 }
@@ -51,8 +51,8 @@ void scratch_clear(scratch_pool_t *pool)
 {
     for (unsigned size_class = 0; size_class < SCRATCH_CLASSES; size_class++) {
         while (pool->spare[size_class]) {
-            scratch_link_t *spare = pool->spare[size_class];
-            pool->spare[size_class] = spare->next;
+            void **spare = pool->spare[size_class];
+            pool->spare[size_class] = *spare;
             free(spare);
         }
     }

@@ -6,12 +6,8 @@
 #define SCRATCH_MIN_SHIFT 6
 #define SCRATCH_CLASSES 19 /* powers of two, up to 16 MiB */
 
-typedef struct scratch_link {
-    struct scratch_link *next;
-} scratch_link_t;
-
 typedef struct {
-    scratch_link_t *spare[SCRATCH_CLASSES];
+    void *spare[SCRATCH_CLASSES]; /* each spare buffer begins with the address of the next */
     size_t spare_bytes;
 } scratch_pool_t;
 

@@ -89,12 +89,7 @@ void transports_open_local(context_t *context, const neighbours_t *local)
 /* Only cl/basic has every collective, so its list decides what a job needs. */
 static bool basic_layer_allows(const context_t *context, const plugin_t *plugin)
 {
-    for (unsigned i = 0; i < context->n_cls; i++) {
-        if (strcmp(context->cls[i].plugin->name, "cl/basic") == 0) {
-            return name_list_allows(context->cls[i].config->tls, plugin_short_name(plugin));
-        }
-    }
-    return true;
+    return name_list_allows(context->cls[0].config->tls, plugin_short_name(plugin));
 }
 
 /* Lower goes first. The order of the built-in ones is known without loading them. */

@@ -18,13 +18,8 @@ typedef struct {
     tutti_list_t link;
 } queued_event_t;
 
-static COLD ucc_status_t refuse(ucc_status_t status, const char *function, const char *why)
-{
-    log_error("%s: %s", function, why);
-    return status;
-}
-
-#define REFUSE(why) refuse(UCC_ERR_INVALID_PARAM, __func__, why)
+#define FAIL(status, why) log_failure(status, "%s: " why, __func__)
+#define REFUSE(why) FAIL(UCC_ERR_INVALID_PARAM, why)
 
 /* Under the lock, which it gives up meanwhile. */
 static void make_progress(context_t *context)
@@ -104,9 +99,7 @@ ucc_status_t ucc_ee_set_event(ucc_ee_h ee, ucc_ev_t *ev)
         taken = event_push(context, &ee->incoming, &ee->n_incoming, ev);
     }
     context_unlock(context);
-    return taken
-               ? UCC_OK
-               : refuse(UCC_ERR_NO_RESOURCE, __func__, "too many events wait for a triggered post");
+    return taken ? UCC_OK : FAIL(UCC_ERR_NO_RESOURCE, "too many events wait for a triggered post");
 }
 
 ucc_status_t ucc_ee_get_event(ucc_ee_h ee, ucc_ev_t **ev)
@@ -166,9 +159,7 @@ ucc_status_t ucc_ee_wait(ucc_ee_h ee, ucc_ev_t *ev)
         event_free(context, queued);
     }
     context_unlock(context);
-    return found
-               ? UCC_OK
-               : refuse(UCC_ERR_NOT_FOUND, __func__, "the engine has no event, and none can come");
+    return found ? UCC_OK : FAIL(UCC_ERR_NOT_FOUND, "the engine has no event, and none can come");
 }
 
 /* ---- Posting ---- */
@@ -192,8 +183,10 @@ static ucc_status_t find_stream(const engine_t *engine, const tutti_coll_t *coll
         engine->mc->streams->adopt(engine->params.ee_context, device < 0 ? 0 : device, stream);
 
     return status == UCC_ERR_NOT_SUPPORTED
-               ? refuse(status, "ucc_collective_triggered_post",
-                        "the stream is being captured, and a CUDA graph cannot replay a collective")
+               ? log_failure(
+                     status,
+                     "ucc_collective_triggered_post: "
+                     "the stream is being captured, and a CUDA graph cannot replay a collective")
                : status;
 }
 
@@ -203,8 +196,8 @@ ucc_status_t ucc_collective_triggered_post(ucc_ee_h ee, ucc_ev_t *ee_event)
         return REFUSE("it needs an engine, and an event that names a request");
     }
     if (ee_event->ev_type != UCC_EVENT_COMPUTE_COMPLETE) {
-        return refuse(UCC_ERR_NOT_IMPLEMENTED, __func__,
-                      "only UCC_EVENT_COMPUTE_COMPLETE can trigger a collective");
+        return FAIL(UCC_ERR_NOT_IMPLEMENTED,
+                    "only UCC_EVENT_COMPUTE_COMPLETE can trigger a collective");
     }
     request_t *request = request_of(ee_event->req);
     context_t *context = ee->team->context;
@@ -256,8 +249,8 @@ ucc_status_t ucc_ee_create(ucc_team_h team, const ucc_ee_params_t *params, ucc_e
     const tutti_mc_iface_t *mc =
         params->ee_type == UCC_EE_CUDA_STREAM ? memory_component(UCC_MEMORY_TYPE_CUDA) : NULL;
     if (params->ee_type != UCC_EE_CPU_THREAD && !mc) {
-        return refuse(UCC_ERR_NOT_SUPPORTED, __func__,
-                      "no component for that kind of stream is usable here (see ucc_info --env)");
+        return FAIL(UCC_ERR_NOT_SUPPORTED,
+                    "no component for that kind of stream is usable here (see ucc_info --env)");
     }
     if (mc) {
         /* Loading the kernels waits for the device, which a post must not. It may be too early. */

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define REFUSE(...) (log_error("ucc_team_create_post: " __VA_ARGS__), UCC_ERR_INVALID_PARAM)
+#define REFUSE(...) log_invalid("ucc_team_create_post: " __VA_ARGS__)
 
 static bool has(const ucc_team_params_t *params, uint64_t field)
 {

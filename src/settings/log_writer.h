@@ -10,7 +10,8 @@ extern TUTTI_HIDDEN const char *const log_level_names[];
 void log_set_level(tutti_log_channel_t *channel, unsigned level);
 /* "stderr" or empty, "stdout", or a path in which %h is the host and %p the process. */
 void log_set_file(const char *pattern);
-/* Logs why a caller's input is refused, and gives the status for that. */
-#define log_invalid(...) (log_error(__VA_ARGS__), UCC_ERR_INVALID_PARAM)
+/* These log why a call fails, and give its status. */
+#define log_failure(status, ...) (log_error(__VA_ARGS__), (status))
+#define log_invalid(...) log_failure(UCC_ERR_INVALID_PARAM, __VA_ARGS__)
 /* A process logs each distinct text once, however often it reads its settings. */
 void log_warn_once(const char *format, ...) TUTTI_PRINTF_LIKE(1);

@@ -119,17 +119,19 @@ static ucc_status_t resolve_fields(const settings_t *settings, resolved_t *resol
         bool is_own = plugin && i >= settings_count_common(plugin);
         config_value_store(field, value, is_own ? resolved->component.values : resolved);
     }
+    const char *prefix = settings->prefix ? settings->prefix : "";
+    resolved->core.client = strcmp(prefix, "OMPI") == 0     ? CLIENT_OPEN_MPI
+                            : strcmp(prefix, "OSHMEM") == 0 ? CLIENT_OPEN_SHMEM
+                                                            : CLIENT_OTHER;
     resolved->core.coll_trace = size_min(resolved->core.coll_trace, TUTTI_LOG_LEVEL_TRACE);
     static const tutti_component_t ucp = {.name = "tl/ucp", .flags = TUTTI_COMPONENT_FLAG_MESSAGES};
-    ucc_status_t status =
-        resolve_tune(settings, plugin ? plugin->entry->component : &ucp, &resolved->tune);
-    resolved->component.tune = resolved->tune;
-    return status;
+    return resolve_tune(settings, plugin ? plugin->entry->component : &ucp,
+                        &resolved->component.tune);
 }
 
 static void resolved_free(resolved_t *resolved)
 {
-    free(resolved->tune);
+    free(resolved->component.tune);
     free(resolved->component.values);
     free(resolved);
 }
@@ -184,13 +186,7 @@ ucc_status_t settings_core(settings_t *settings, const core_config_t **config)
 {
     resolved_t *resolved;
     ucc_status_t status = resolve(settings, NULL, &resolved);
-    if (status == UCC_OK) {
-        const char *prefix = settings->prefix ? settings->prefix : "";
-        resolved->core.client = strcmp(prefix, "OMPI") == 0     ? CLIENT_OPEN_MPI
-                                : strcmp(prefix, "OSHMEM") == 0 ? CLIENT_OPEN_SHMEM
-                                                                : CLIENT_OTHER;
-        *config = &resolved->core;
-    }
+    *config = status == UCC_OK ? &resolved->core : NULL;
     return status;
 }
 
@@ -199,9 +195,7 @@ ucc_status_t settings_component(settings_t *settings, const plugin_t *plugin,
 {
     resolved_t *resolved;
     ucc_status_t status = resolve(settings, plugin, &resolved);
-    if (status == UCC_OK) {
-        *config = &resolved->component;
-    }
+    *config = status == UCC_OK ? &resolved->component : NULL;
     return status;
 }
 
@@ -214,7 +208,8 @@ bool settings_tunes(const settings_t *settings, const plugin_t *plugin)
 bool tune_selects_one_sided(settings_t *settings, const tune_query_t *query)
 {
     resolved_t *core;
-    return resolve(settings, NULL, &core) == UCC_OK && tune_evaluate(core->tune, query).one_sided;
+    return resolve(settings, NULL, &core) == UCC_OK &&
+           tune_evaluate(core->component.tune, query).one_sided;
 }
 
 void settings_visit_shared(settings_t *settings, const plugin_t *plugin, setting_visitor_t visitor,

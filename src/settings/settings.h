@@ -33,9 +33,9 @@ typedef struct {
 
 /* One component's settings. */
 typedef struct {
-    void *values;       /* the struct that its config table describes */
-    const char *tls;    /* a CL's TLS list */
-    const tune_t *tune; /* its TUNE rules; NULL if there are none */
+    void *values;    /* the struct that its config table describes */
+    const char *tls; /* a CL's TLS list */
+    tune_t *tune;    /* its TUNE rules; NULL if there are none */
 } component_config_t;
 
 /*

@@ -34,8 +34,7 @@ typedef struct {
     const plugin_t *plugin;
     tutti_list_t link;
     core_config_t core;
-    component_config_t component;
-    tune_t *tune; /* the core has tl/ucp's, for tune_selects_one_sided() */
+    component_config_t component; /* the core has tl/ucp's rules, for tune_selects_one_sided() */
     unsigned log_level;
     const char *log_file, *config_file, *rules;
     const char *hints[3]; /* from clients; only ever printed */

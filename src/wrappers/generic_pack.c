@@ -5,6 +5,7 @@
  */
 #include "core/generic.h"
 #include "health/failure.h"
+#include "plugin/device.h"
 #include "wrappers/wrapper.h"
 
 enum { SRC, DST, SIDES };
@@ -89,8 +90,9 @@ static const packed_side_t *find_packed_side(const packing_t *packing,
 }
 
 /* Packs what the collective reads, or unpacks what it has written, and nothing between blocks. */
-static ucc_status_t convert(tutti_task_t *task, bool packs)
+static ucc_status_t convert(tutti_task_t *task)
 {
+    bool packs = wrapper_of(task)->stage == WRAPPER_BEFORE;
     const tutti_coll_t *coll = &task->coll;
     const tutti_coll_buffer_t *buffer = packs ? &coll->src : &coll->dst;
     const packed_side_t *side = find_packed_side(packing_of(task), buffer);
@@ -107,11 +109,7 @@ static ucc_status_t convert(tutti_task_t *task, bool packs)
             task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
                       "the datatype's packed_size is %zu, and was %zu at init", bytes, side->bytes);
     }
-    tutti_rank_t n_blocks =
-        tutti_coll_kind_in(coll->kind, packs ? TUTTI_COLLS_SRC_BLOCKS : TUTTI_COLLS_DST_BLOCKS)
-            ? coll->size
-            : 1;
-    for (tutti_rank_t i = 0; i < n_blocks && status == UCC_OK; i++) {
+    for (tutti_rank_t i = 0; i < tutti_side_count(coll, buffer) && status == UCC_OK; i++) {
         tutti_block_t range = tutti_coll_block(coll, buffer, i);
         range.offset += buffer->base - side->packed;
         range.bytes =
@@ -120,16 +118,6 @@ static ucc_status_t convert(tutti_task_t *task, bool packs)
     }
     side->type->ops.finish(state);
     return status;
-}
-
-static ucc_status_t pack_src(tutti_task_t *task)
-{
-    return convert(task, true);
-}
-
-static ucc_status_t unpack_dst(tutti_task_t *task)
-{
-    return convert(task, false);
 }
 
 static void packing_release(tutti_task_t *task)
@@ -286,7 +274,7 @@ static ucc_status_t prepare_inner(request_t *request, const ucc_coll_args_t *arg
 
 ucc_status_t generic_build_packed(request_t *request, const ucc_coll_args_t *args)
 {
-    static const wrapper_steps_t steps = {0, pack_src, unpack_dst, NULL, packing_release};
+    static const wrapper_steps_t steps = {0, convert, convert, NULL, packing_release};
     tutti_task_t *task = &request->task;
     ucc_coll_args_t packed = *args;
 

@@ -84,18 +84,6 @@ static ucc_status_t export_handle(const context_t *context, const ucc_mem_map_pa
     return UCC_OK;
 }
 
-static ucc_status_t import_handle(size_t *memh_size, const void *memh)
-{
-    if (!is_handle(memh)) {
-        return log_invalid(
-            "ucc_mem_map: what is to be imported is not a copy of an exported handle");
-    }
-    if (memh_size) {
-        *memh_size = 0;
-    }
-    return UCC_OK;
-}
-
 ucc_status_t ucc_mem_map(ucc_context_h context, ucc_mem_map_mode_t mode,
                          const ucc_mem_map_params_t *params, size_t *memh_size,
                          ucc_mem_map_mem_h *memh)
@@ -103,16 +91,20 @@ ucc_status_t ucc_mem_map(ucc_context_h context, ucc_mem_map_mode_t mode,
     if (!context || !memh) {
         return log_invalid("ucc_mem_map: %s is NULL", context ? "memh" : "context");
     }
-    switch (mode) {
-    case UCC_MEM_MAP_MODE_EXPORT:
-    case UCC_MEM_MAP_MODE_EXPORT_OFFLOAD:
+    if (mode == UCC_MEM_MAP_MODE_EXPORT || mode == UCC_MEM_MAP_MODE_EXPORT_OFFLOAD) {
         return export_handle(context, params, memh_size, memh);
-    case UCC_MEM_MAP_MODE_IMPORT:
-    case UCC_MEM_MAP_MODE_IMPORT_OFFLOAD:
-        return import_handle(memh_size, *memh);
-    default:
+    }
+    if (mode != UCC_MEM_MAP_MODE_IMPORT && mode != UCC_MEM_MAP_MODE_IMPORT_OFFLOAD) {
         return log_invalid("ucc_mem_map: %d is not a mode", (int)mode);
     }
+    if (!is_handle(*memh)) {
+        return log_invalid(
+            "ucc_mem_map: what is to be imported is not a copy of an exported handle");
+    }
+    if (memh_size) {
+        *memh_size = 0;
+    }
+    return UCC_OK;
 }
 
 ucc_status_t ucc_mem_unmap(ucc_mem_map_mem_h *memh)

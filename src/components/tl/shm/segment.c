@@ -122,9 +122,7 @@ ucc_status_t shm_context_attr(tutti_tl_context_t *tl, tutti_component_context_at
                              (uintptr_t)&context->self->id, context->may_sleep,
                              context->config->single_copy,  {0}};
 
-    if (attr->mask & TUTTI_COMPONENT_ATTR_ADDRESS_BYTES) {
-        attr->address_bytes = sizeof address;
-    }
+    attr->address_bytes = sizeof address;
     if (attr->mask & TUTTI_COMPONENT_ATTR_ADDRESS) {
         memcpy(attr->address, &address, sizeof address);
     }
