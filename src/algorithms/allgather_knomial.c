@@ -1,12 +1,5 @@
 #include "algorithms/grid.h"
 
-static void knomial_plan(shape_t *shape)
-{
-    grid_plan(shape);
-    const grid_t *grid = &shape->grid;
-    shape->widest = grid->extras ? shape->size : shape->size / grid->radixes[grid->n_levels - 1];
-}
-
 static void exchange(const shape_t *shape, unsigned index, steps_t *steps)
 {
     grid_level_t level = grid_level(shape, index);
@@ -45,6 +38,6 @@ const algorithm_t allgather_knomial = {
     .method = {"knomial", UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV,
                "recursive doubling, with any radix"},
     .round = knomial_round,
-    .plan = knomial_plan,
+    .plan = grid_plan,
     .width = WIDTH_RADIX,
 };

@@ -30,6 +30,10 @@ void grid_plan(shape_t *shape)
     }
     grid->extras = shape->size - grid->cells;
     grid->cell = grid_cell_of(shape, shape->rank);
+    if (shape->n_blocks > 1) {
+        shape->widest =
+            grid->extras ? shape->size : shape->size / grid->radixes[grid->n_levels - 1];
+    }
 }
 
 grid_level_t grid_level(const shape_t *shape, unsigned level)

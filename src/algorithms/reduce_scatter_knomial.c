@@ -5,7 +5,6 @@ static void knomial_plan(shape_t *shape)
 {
     grid_plan(shape);
     const grid_t *grid = &shape->grid;
-    shape->widest = grid->extras ? shape->size : shape->size / grid->radixes[grid->n_levels - 1];
     shape->n_scratch = shape->size + (grid->extras ? 2 * grid->cells : grid->cells);
 }
 

@@ -57,13 +57,8 @@ static void group_destroy(tutti_group_t *group)
 
 static ucc_status_t scratch_alloc(ucc_context_h context, size_t bytes, void **buffer)
 {
-    void *memory = scratch_get(&context->scratch, bytes);
-
-    if (!memory) {
-        return UCC_ERR_NO_MEMORY;
-    }
-    *buffer = memory;
-    return UCC_OK;
+    *buffer = scratch_get(&context->scratch, bytes);
+    return *buffer ? UCC_OK : UCC_ERR_NO_MEMORY;
 }
 
 static void scratch_free(ucc_context_h context, void *buffer, size_t bytes)

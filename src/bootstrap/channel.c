@@ -1,7 +1,6 @@
 #include "bootstrap/channel.h"
 
 #include "utils/clock.h"
-#include "utils/common.h"
 
 #include <stdarg.h>
 #include <stdlib.h>

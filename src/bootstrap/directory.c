@@ -1,8 +1,6 @@
 /* A store with one file for each key. A value appears whole, by rename. */
 #include "bootstrap/store.h"
 
-#include "utils/common.h"
-
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>

@@ -3,7 +3,6 @@
 #include "settings/settings.h"
 
 #include "utils/clock.h"
-#include "utils/common.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -130,20 +129,6 @@ static ucc_status_t make_context(job_t *job, const uccx_params_t *params, channe
                               channel->rank, ucc_status_string(status));
 }
 
-static ucc_status_t progress_until(job_t *job, ucc_status_t (*step)(ucc_team_h team))
-{
-    uint64_t start = clock_now();
-    ucc_status_t status;
-
-    while ((status = step(job->team)) == UCC_INPROGRESS) {
-        ucc_context_progress(job->context);
-        if (clock_now() - start > SPIN_BEFORE_NAPS) {
-            channel_nap(start);
-        }
-    }
-    return status;
-}
-
 static ucc_status_t make_team(job_t *job, uint32_t rank, uint32_t size)
 {
     const ucc_team_params_t params = {
@@ -154,12 +139,21 @@ static ucc_status_t make_team(job_t *job, uint32_t rank, uint32_t size)
         .ep_map = {.type = UCC_EP_MAP_FULL, .ep_num = size},
     };
     ucc_status_t status = ucc_team_create_post(&job->context, 1, &params, &job->team);
-    return status == UCC_OK ? progress_until(job, ucc_team_create_test) : status;
+    if (status != UCC_OK) {
+        return status;
+    }
+    for (uint64_t start = clock_now();
+         (status = ucc_team_create_test(job->team)) == UCC_INPROGRESS;) {
+        if (clock_now() - start > SPIN_BEFORE_NAPS) {
+            channel_nap(start);
+        }
+    }
+    return status;
 }
 
 static ucc_status_t job_destroy(job_t *job)
 {
-    ucc_status_t of_team = job->team ? progress_until(job, ucc_team_destroy) : UCC_OK;
+    ucc_status_t of_team = job->team ? ucc_team_destroy(job->team) : UCC_OK;
     ucc_status_t of_context = job->context ? ucc_context_destroy(job->context) : UCC_OK;
     ucc_status_t of_lib = job->lib ? ucc_finalize(job->lib) : UCC_OK;
     free(job);

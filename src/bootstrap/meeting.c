@@ -216,8 +216,6 @@ static void meeting_close(channel_t *channel)
         presence_leave(meeting);
     }
     directory_close(meeting->store.directory);
-    free(meeting->watches);
-    free(meeting->joins);
     free(meeting);
 }
 
@@ -235,22 +233,15 @@ ucc_status_t channel_open_store(const store_t *store, uint32_t rank, uint32_t si
 {
     static const channel_ops_t ops = {meeting_join, meeting_allgather, meeting_finish,
                                       meeting_close};
-    meeting_t *meeting = malloc(sizeof *meeting);
+    meeting_t *meeting = calloc(1, sizeof *meeting + size * (sizeof(join_t) + sizeof(watch_t)));
     if (!meeting) {
         directory_close(store->directory);
         return UCC_ERR_NO_MEMORY;
     }
-    *meeting = (meeting_t){
-        .channel = {.ops = &ops, .rank = rank, .size = size},
-        .store = *store,
-        .own = {.format = JOIN_FORMAT, .size = size},
-        .joins = calloc(size, sizeof(join_t)),
-        .watches = calloc(size, sizeof(watch_t)),
-    };
-    if (!meeting->joins || !meeting->watches) {
-        meeting_close(&meeting->channel);
-        return UCC_ERR_NO_MEMORY;
-    }
+    meeting->channel = (channel_t){.ops = &ops, .rank = rank, .size = size};
+    meeting->store = *store;
+    meeting->own = (join_t){.format = JOIN_FORMAT, .size = size};
+    meeting->watches = (watch_t *)&meeting->joins[size];
     process_identify(&meeting->own.process);
     meeting->own.nonce = new_nonce(&meeting->own.process);
     meeting->own.leader_nonce = rank == 0 ? meeting->own.nonce : 0;

@@ -43,11 +43,11 @@ typedef struct {
     bool may_be_unseen; /* by the others, who would then take its leave record for stale */
     unsigned round;
     uint64_t arrival, next_check;
-    join_t *joins;
-    watch_t *watches;
     uint32_t collected; /* by the leader, in this round */
     char *values;
     size_t value_size;
+    watch_t *watches; /* by rank, behind the joins */
+    join_t joins[];
 } meeting_t;
 
 typedef struct {

@@ -4,8 +4,6 @@
  */
 #include "bootstrap/channel.h"
 
-#include "utils/common.h"
-
 #if HAVE_PMIX
 
 #include "utils/clock.h"

@@ -3,11 +3,9 @@
 size_t cut_longest_block(const tutti_coll_t *coll)
 {
     size_t longest = coll->bytes;
-    for (tutti_rank_t i = 0; coll->src.blocks && i < coll->size; i++) {
-        longest = size_max(longest, coll->src.blocks[i].bytes);
-    }
-    for (tutti_rank_t i = 0; coll->dst.blocks && i < coll->size; i++) {
-        longest = size_max(longest, coll->dst.blocks[i].bytes);
+    for (tutti_rank_t i = 0; (coll->src.blocks || coll->dst.blocks) && i < coll->size; i++) {
+        longest = size_max(longest, tutti_coll_block(coll, &coll->src, i).bytes);
+        longest = size_max(longest, tutti_coll_block(coll, &coll->dst, i).bytes);
     }
     return longest;
 }

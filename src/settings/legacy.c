@@ -3,7 +3,6 @@
 #include "utils/ascii.h"
 
 #include <fnmatch.h>
-#include <stdlib.h>
 #include <string.h>
 
 typedef ucc_status_t (*mapping_t)(settings_t *settings, const entry_t *entry, const char *key,

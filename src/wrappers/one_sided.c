@@ -14,14 +14,9 @@ typedef struct {
     size_t room; /* mapped bytes from the start of dst */
 } one_sided_t;
 
-static one_sided_t *one_sided_of(tutti_task_t *task)
-{
-    return (one_sided_t *)task->state;
-}
-
 static ucc_status_t prepare_transfer(tutti_task_t *task)
 {
-    one_sided_t *state = one_sided_of(task);
+    one_sided_t *state = (one_sided_t *)task->state;
     tutti_coll_t coll = task->coll;
 
     coll.dst.blocks = (tutti_block_t *)state->wrapper.scratch + coll.size;
@@ -97,7 +92,7 @@ ucc_status_t one_sided_build(request_t *request, const ucc_coll_args_t *args, si
     if (status != UCC_OK) {
         return args_refuse(status, args, "exchanging displacements: %s", ucc_status_string(status));
     }
-    one_sided_of(task)->room = room;
+    ((one_sided_t *)wrapper)->room = room;
     wrapper->offer.method = &method;
     wrapper->offer.provider = wrapper->prelude->offer->provider;
     return UCC_OK;

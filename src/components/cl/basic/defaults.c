@@ -4,25 +4,21 @@
  */
 #include "components/cl/basic/basic.h"
 
-typedef struct {
-    basic_default_t *list;
-    unsigned count;
-} choices_t;
-
-static void choose(choices_t *choices, const char *algorithm, size_t from, size_t to)
+static void choose(basic_default_t **next, const char *algorithm, size_t from, size_t to)
 {
     if (from < to) {
-        choices->list[choices->count++] = (basic_default_t){algorithm, from, to};
+        *(*next)++ = (basic_default_t){algorithm, from, to};
     }
 }
 
-static void choose_by_size(choices_t *choices, const char *small, size_t change, const char *large)
+static void choose_by_size(basic_default_t **next, const char *small, size_t change,
+                           const char *large)
 {
-    choose(choices, small, 0, change);
-    choose(choices, large, change, SIZE_MAX);
+    choose(next, small, 0, change);
+    choose(next, large, change, SIZE_MAX);
 }
 
-static void choose_allreduce(choices_t *choices, tutti_rank_t size, bool network)
+static void choose_allreduce(basic_default_t **next, tutti_rank_t size, bool network)
 {
     /* Two ranks send the same bytes either way, and splitting only halves the arithmetic. */
     size_t split = size > 2 ? 4 * KIB : 32 * KIB;
@@ -30,15 +26,15 @@ static void choose_allreduce(choices_t *choices, tutti_rank_t size, bool network
     /* Other sizes fold some ranks into others, which a ring avoids. */
     tutti_rank_t rest = size >> __builtin_ctz(size);
     if (rest != 1 && rest != 3 && rest != 9) {
-        choose(choices, "ring", size * (network ? 64 * KIB : 16 * KIB), SIZE_MAX);
+        choose(next, "ring", size * (network ? 64 * KIB : 16 * KIB), SIZE_MAX);
     }
-    choose_by_size(choices, "knomial", split, "sra_knomial");
+    choose_by_size(next, "knomial", split, "sra_knomial");
 }
 
 unsigned basic_defaults(tutti_coll_kind_t kind, tutti_rank_t size, bool network,
                         basic_default_t defaults[BASIC_MAX_DEFAULTS])
 {
-    choices_t choices = {defaults, 0};
+    basic_default_t *choices = defaults;
     size_t small_blocks = size * (network ? 8 * KIB : 2 * KIB);
     size_t long_vector = size <= 2 ? SIZE_MAX : network ? 64 * KIB : 16 * KIB;
 
@@ -83,5 +79,5 @@ unsigned basic_defaults(tutti_coll_kind_t kind, tutti_rank_t size, bool network,
     default:
         choose(&choices, kind == TUTTI_COLL_BARRIER ? "dissemination" : "knomial", 0, SIZE_MAX);
     }
-    return choices.count;
+    return choices - defaults;
 }
