@@ -107,7 +107,7 @@ static ALWAYS_INLINE ucc_status_t create_locked(team_t *team, ucc_coll_args_t *a
     }
     request->chosen = request->chosen ? request->chosen : request->task.offer;
     assign_identity(request, args);
-    team_hold(team);
+    team->holds++;
     if (unlikely(request->flags & REQUEST_TRACED)) {
         trace_request(request, TRACE_INIT);
     }

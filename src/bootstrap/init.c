@@ -144,6 +144,7 @@ static ucc_status_t make_team(job_t *job, uint32_t rank, uint32_t size)
     }
     for (uint64_t start = clock_now();
          (status = ucc_team_create_test(job->team)) == UCC_INPROGRESS;) {
+        ucc_context_progress(job->context);
         if (clock_now() - start > SPIN_BEFORE_NAPS) {
             channel_nap(start);
         }

@@ -131,7 +131,7 @@ void context_release(context_t *context)
     matching_cleanup(&context->matching);
     table_clear(&context->operations);
     table_clear(&context->team_marks);
-    free(context->segments);
+    free(context->segments.segments);
     free(context->spare_request);
     scratch_clear(&context->scratch);
     free(context->address);

@@ -83,7 +83,7 @@ typedef struct ucc_context {
     tutti_rank_t rank, size; /* in the out-of-band channel; 0 of 1 without one */
     void *address;           /* for ucc_context_get_attr */
     size_t address_bytes;
-    struct segments *segments; /* from the context's memory parameters */
+    ucc_mem_map_params_t segments; /* from the context's memory parameters */
 } context_t;
 
 static inline known_peer_t *peer_known(const tutti_peer_t *peer)

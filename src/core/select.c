@@ -21,11 +21,6 @@ typedef struct {
     unsigned layer;
 } collector_t;
 
-static size_t selection_bytes(unsigned n_offers)
-{
-    return sizeof(selection_t) + n_offers * sizeof(((selection_t *)NULL)->rows[0]);
-}
-
 static void collect_offer(tutti_offers_t *offers, const tutti_offer_t *offer)
 {
     collector_t *collector = container_of(offers, collector_t, offers);
@@ -44,7 +39,8 @@ static selection_t *selection_of(core_group_t *group, tutti_coll_kind_t kind)
     if (group->selections[kind]) {
         return group->selections[kind];
     }
-    collector_t collector = {{collect_offer}, calloc(1, selection_bytes(SELECT_MAX_OFFERS)), 0};
+    collector_t collector = {
+        {collect_offer}, calloc(1, offsetof(selection_t, rows[SELECT_MAX_OFFERS])), 0};
     if (!collector.selection) {
         return NULL;
     }
@@ -56,7 +52,7 @@ static selection_t *selection_of(core_group_t *group, tutti_coll_kind_t kind)
         }
     }
     selection_t *trimmed =
-        realloc(collector.selection, selection_bytes(collector.selection->n_offers));
+        realloc(collector.selection, offsetof(selection_t, rows[collector.selection->n_offers]));
     return group->selections[kind] = trimmed ? trimmed : collector.selection;
 }
 

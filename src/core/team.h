@@ -12,7 +12,7 @@ struct ucc_team {
     uint64_t key;
     uint64_t sequence;   /* of the next collective without a tag */
     ucc_status_t status; /* UCC_OK when it is ready and has not failed */
-    unsigned holds;      /* live requests and engines */
+    unsigned holds;      /* requests and engines, for which it and its group outlive destruction */
     unsigned watched;    /* REQUEST_* flags that every request gets */
     tutti_rank_t rank, size;
     bool ready;      /* it has been made, whether or not it has failed since */
@@ -36,13 +36,7 @@ struct ucc_team {
     uint64_t device_state; /* for collectives on device memory */
 };
 
-/* Under the lock. A held team, and its group, outlive ucc_team_destroy and ucc_context_destroy. */
-static inline void team_hold(team_t *team)
-{
-    team->holds++;
-}
-
-/* The rest is under the lock too. A team starts as zeroed memory. */
+/* All under the lock. A team starts as zeroed memory. */
 void team_init(team_t *team, context_t *context);
 /* Once it has its key; and when it is destroyed, which drops its messages from then on. */
 void team_list(team_t *team);

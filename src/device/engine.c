@@ -266,7 +266,7 @@ ucc_status_t ucc_ee_create(ucc_team_h team, const ucc_ee_params_t *params, ucc_e
     tutti_list_init(&engine->incoming);
     tutti_list_init(&engine->outgoing);
     context_lock(team->context);
-    team_hold(team);
+    team->holds++;
     context_unlock(team->context);
     *ee = engine;
     return UCC_OK;

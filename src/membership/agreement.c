@@ -237,17 +237,14 @@ ucc_status_t agreement_post(team_t *team)
                                          agreement_release,
                                          agreement_blockers};
     static const tutti_offer_t offer = {.ops = &ops};
-    request_t *request = internal_request_new(team, 0);
+    exchange_t *exchange = scratch_get(&team->context->scratch, sizeof *exchange);
+    request_t *request = exchange ? internal_request_new(team, 0) : NULL;
 
     if (!request) {
+        scratch_put(&team->context->scratch, exchange, sizeof *exchange);
         return UCC_ERR_NO_MEMORY;
     }
     tutti_task_t *task = &request->task;
-    exchange_t *exchange = scratch_get(&team->context->scratch, sizeof *exchange);
-    if (!exchange) {
-        request_give_back(request);
-        return UCC_ERR_NO_MEMORY;
-    }
     fill_summary(team, exchange);
     *agreement_of(task) = (agreement_t){.exchange = exchange};
     task->offer = &offer;

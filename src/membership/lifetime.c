@@ -40,7 +40,7 @@ ucc_status_t membership_meet(context_t *context, const ucc_oob_coll_t *oob)
     if (status == UCC_OK) {
         context->rank = oob->oob_ep;
         context->size = oob->n_oob_eps;
-        membership_of(context)->job = wireup_key(wireup) | 1;
+        membership_of(context)->job = wireup->key | 1;
     }
     wireup_free(wireup);
     return status;

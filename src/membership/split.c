@@ -125,7 +125,7 @@ ucc_status_t split_begin(team_t *team, team_t *parent, uint64_t ep, bool include
     }
     internal_request_post(request);
     formation_of(parent)->n_splits++;
-    team_hold(parent);
+    parent->holds++;
     split->parent = parent;
     split->allgather = request;
     formation_of(team)->split = split;

@@ -152,19 +152,13 @@ void team_settle(team_t *team)
 
 static void form_from_exchange(team_t *team)
 {
-    const wireup_t *wireup = formation_of(team)->wireup;
+    wireup_t *wireup = formation_of(team)->wireup;
 
     if (team->ep_range == UCC_COLLECTIVE_EP_RANGE_NONCONTIG && !team->eps) {
-        team->eps = calloc(team->size, sizeof *team->eps);
-        if (!team->eps) {
-            fail_for_memory(team);
-            return;
-        }
-        for (tutti_rank_t rank = 0; rank < team->size; rank++) {
-            team->eps[rank] = wireup_note(wireup, rank);
-        }
+        team->eps = wireup->notes;
+        wireup->notes = NULL;
     }
-    team_form(team, wireup_members(wireup), NULL, team->size, wireup_key(wireup));
+    team_form(team, wireup->members, NULL, team->size, wireup->key);
 }
 
 /* The caller's channel may wait for ever. Its members are known only if they are all of the job. */

@@ -9,8 +9,6 @@
 
 #define WIRE_VERSION 0x74757403u
 
-typedef enum { ROUND_HELLO, ROUND_LENGTH, ROUND_ADDRESS, ROUND_OUTCOME, ROUND_NONE } round_t;
-
 typedef struct {
     uint32_t version;
     tutti_rank_t context_rank;
@@ -32,25 +30,6 @@ typedef struct exchange_buffer {
     struct exchange_buffer *next_abandoned;
     char contributions[]; /* everyone's, then this rank's */
 } exchange_buffer_t;
-
-struct wireup {
-    context_t *context;
-    ucc_oob_coll_t oob;
-    round_t round;
-    bool in_flight;
-    void *oob_request;
-    exchange_buffer_t *buffer;
-    size_t bytes; /* of one contribution */
-
-    uint64_t key;
-    uint64_t *notes;
-    tutti_peer_t **members;
-    uint16_t *fresh; /* by member: the transports whose endpoints this exchange has made */
-    neighbours_t local;
-    void *address;
-    size_t address_bytes;
-    bool warned;
-};
 
 static void *contribution(const wireup_t *wireup, tutti_rank_t rank)
 {
@@ -443,19 +422,4 @@ void wireup_free(wireup_t *wireup)
     free(wireup->members);
     free(wireup->notes);
     free(wireup);
-}
-
-tutti_peer_t *const *wireup_members(const wireup_t *wireup)
-{
-    return wireup->members;
-}
-
-uint64_t wireup_note(const wireup_t *wireup, tutti_rank_t rank)
-{
-    return wireup->notes[rank];
-}
-
-uint64_t wireup_key(const wireup_t *wireup)
-{
-    return wireup->key;
 }

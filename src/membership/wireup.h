@@ -6,7 +6,28 @@
 
 #include "core/context.h"
 
-typedef struct wireup wireup_t;
+typedef enum { ROUND_HELLO, ROUND_LENGTH, ROUND_ADDRESS, ROUND_OUTCOME, ROUND_NONE } round_t;
+
+typedef struct wireup {
+    context_t *context;
+    ucc_oob_coll_t oob;
+    round_t round;
+    bool in_flight;
+    void *oob_request;
+    struct exchange_buffer *buffer;
+    size_t bytes; /* of one contribution */
+
+    /* The results: a key that is unique to this exchange, and the rest by rank in the channel. */
+    uint64_t key;
+    uint64_t *notes;
+    tutti_peer_t **members;
+
+    uint16_t *fresh; /* by member: the transports whose endpoints this exchange has made */
+    neighbours_t local;
+    void *address;
+    size_t address_bytes;
+    bool warned;
+} wireup_t;
 
 /* NULL if the channel is usable, or else what is wrong with it. */
 const char *wireup_check_channel(const ucc_oob_coll_t *oob);
@@ -17,8 +38,3 @@ wireup_t *wireup_new(context_t *context, const ucc_oob_coll_t *oob, uint64_t not
 ucc_status_t wireup_advance(wireup_t *wireup);
 /* Under the lock. */
 void wireup_free(wireup_t *wireup);
-
-/* Results, by rank in the channel. The key is unique to this exchange. */
-tutti_peer_t *const *wireup_members(const wireup_t *wireup);
-uint64_t wireup_note(const wireup_t *wireup, tutti_rank_t rank);
-uint64_t wireup_key(const wireup_t *wireup);

@@ -244,9 +244,7 @@ ucc_status_t tune_parse(const char *text, const tune_scope_t *scope, tune_t **tu
         free(parsed);
         parsed = NULL;
     }
-    if (status == UCC_OK) {
-        *tune = parsed;
-    }
+    *tune = parsed;
     return status;
 }
 

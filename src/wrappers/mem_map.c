@@ -9,11 +9,6 @@
 #define HANDLE_MAGIC UINT64_C(0x74757474694d4801) /* the last byte is the format's version */
 #define MAX_SEGMENTS 65536
 
-struct segments {
-    size_t count;
-    ucc_mem_map_t ranges[];
-};
-
 /* Flat, since callers copy it between ranks. */
 typedef struct {
     uint64_t magic;
@@ -46,16 +41,12 @@ ucc_status_t segments_create(context_t *context, const ucc_mem_map_params_t *par
     if (check_segments("ucc_context_create", params) != UCC_OK) {
         return UCC_ERR_INVALID_PARAM;
     }
-    context->segments =
-        malloc(sizeof(struct segments) + params->n_segments * sizeof(ucc_mem_map_t));
-    if (!context->segments) {
-        return UCC_ERR_NO_MEMORY;
+    ucc_mem_map_t *ranges = calloc(params->n_segments + 1, sizeof *ranges);
+    for (size_t i = 0; ranges && i < params->n_segments; i++) {
+        ranges[i] = params->segments[i];
     }
-    context->segments->count = params->n_segments;
-    for (size_t i = 0; i < params->n_segments; i++) {
-        context->segments->ranges[i] = params->segments[i];
-    }
-    return UCC_OK;
+    context->segments = (ucc_mem_map_params_t){ranges, params->n_segments};
+    return ranges ? UCC_OK : UCC_ERR_NO_MEMORY;
 }
 
 /* ---- Handles ---- */
@@ -145,7 +136,7 @@ static const handle_t *own_dst_handle(const team_t *team, const ucc_coll_args_t 
 
 static ucc_status_t find_dst_room(const team_t *team, const ucc_coll_args_t *args, size_t *room)
 {
-    const struct segments *segments = team->context->segments;
+    const ucc_mem_map_params_t *segments = &team->context->segments;
     const void *dst = args->dst.info_v.buffer;
 
     if (args->mask & UCC_COLL_ARGS_FIELD_MEM_MAP_DST_MEMH) {
@@ -157,7 +148,7 @@ static ucc_status_t find_dst_room(const team_t *team, const ucc_coll_args_t *arg
         *room = room_in(&handle->range, 1, dst);
     } else {
         *room = size_max(room_in(team->segments.segments, team->segments.n_segments, dst),
-                         segments ? room_in(segments->ranges, segments->count, dst) : 0);
+                         room_in(segments->segments, segments->n_segments, dst));
     }
     return *room ? UCC_OK
                  : args_refuse(UCC_ERR_INVALID_PARAM, args,

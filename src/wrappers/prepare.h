@@ -36,7 +36,7 @@ ucc_status_t mem_map_build(request_t *request, ucc_coll_args_t *args, void *data
 ucc_status_t one_sided_build(request_t *request, const ucc_coll_args_t *args, size_t room);
 /* For arguments that args_parse() answered with ARGS_NEED_PACKING. */
 ucc_status_t generic_build_packed(request_t *request, const ucc_coll_args_t *args);
-/* Sets context->segments, which free() ends, before the context meets its peers. */
+/* Sets context->segments, before the context meets its peers. */
 ucc_status_t segments_create(context_t *context, const ucc_mem_map_params_t *params);
 
 static ALWAYS_INLINE ucc_status_t request_build(request_t *request, ucc_coll_args_t *args)

@@ -67,7 +67,7 @@ static ucc_status_t hier_prepare(tutti_task_t *task)
             return status;
         }
     }
-    if (coll_is_users_reduction(&task->coll) && !team->hierarchy->in_rank_order) {
+    if (task->coll.reduction.generic && !team->hierarchy->in_rank_order) {
         return UCC_ERR_NOT_SUPPORTED; /* a user's operation need not commute */
     }
 

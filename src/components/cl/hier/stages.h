@@ -24,11 +24,6 @@ ucc_status_t plan_rooted(hier_plan_t *plan, size_t fragment_size, pipeline_param
 ucc_status_t plan_rails(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params);
 ucc_status_t plan_blocks(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params);
 
-static inline bool coll_is_users_reduction(const tutti_coll_t *coll)
-{
-    return tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) && coll->reduction.generic;
-}
-
 /* A place in a buffer. */
 static inline tutti_coll_buffer_t side_at(const tutti_coll_buffer_t *side, size_t offset)
 {

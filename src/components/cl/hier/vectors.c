@@ -75,7 +75,7 @@ ucc_status_t plan_rooted(hier_plan_t *plan, size_t fragment_size, pipeline_param
 {
     const tutti_coll_t *coll = plan->coll;
     const hierarchy_t *hierarchy = plan->hierarchy;
-    if (coll_is_users_reduction(coll) && coll->root != 0) {
+    if (coll->reduction.generic && coll->root != 0) {
         return UCC_ERR_NOT_SUPPORTED; /* the root's own domain would come last, out of rank order */
     }
     unsigned n_rooted = 0;
