@@ -24,7 +24,7 @@ static size_t mirror_bytes(size_t src_bytes, size_t dst_bytes)
 
 static ucc_status_t mirror_create(executor_t *run)
 {
-    const tutti_coll_t *coll = run->coll;
+    const tutti_coll_t *coll = &run->task->coll;
     size_t src_bytes = input_bytes(coll);
     size_t dst_bytes =
         coll->kind == TUTTI_COLL_REDUCE && coll->rank != coll->root ? 0 : coll->bytes;
@@ -95,7 +95,6 @@ ucc_status_t executor_prepare(tutti_task_t *task, const executor_params_t *param
     executor_t *run = (executor_t *)task->state;
     const tutti_coll_t *coll = &task->coll;
     run->task = task;
-    run->coll = coll;
     run->params = *params;
     run->sides[BUFFER_SRC] = coll->src;
     run->sides[BUFFER_DST] = coll->dst;
@@ -178,7 +177,7 @@ static ucc_status_t mirror_advance(executor_t *run)
         return status;
     }
     mirror->storing = true;
-    const tutti_coll_buffer_t *dst = &run->coll->dst;
+    const tutti_coll_buffer_t *dst = &run->task->coll.dst;
     status = mover_copy(&mirror->mover, dst->base, dst->memory, run->sides[BUFFER_DST].base,
                         TUTTI_MEMORY_HOST, mirror->dst_bytes);
     return status == UCC_OK ? mover_test(&mirror->mover) : status;
@@ -193,7 +192,7 @@ ucc_status_t executor_start(tutti_task_t *task)
         return lanes_advance(run);
     }
     mirror->storing = false;
-    const tutti_coll_buffer_t *src = &run->coll->src;
+    const tutti_coll_buffer_t *src = &run->task->coll.src;
     ucc_status_t status = mover_copy(&mirror->mover, mirror->data, TUTTI_MEMORY_HOST, src->base,
                                      src->memory, mirror->src_bytes);
     return status == UCC_OK ? mirror_advance(run) : status;

@@ -17,7 +17,6 @@ typedef struct {
 
 typedef struct {
     const tutti_task_t *task;
-    const tutti_coll_t *coll;
     executor_params_t params;
     shape_t shape;
     cut_t cut;

@@ -20,7 +20,7 @@ static tutti_block_t rank_block(const executor_t *run, buffer_t buffer, tutti_ra
         buffer = run->sides[BUFFER_SRC].blocks ? BUFFER_SRC : BUFFER_DST;
     }
     const tutti_block_t *blocks = run->sides[buffer].blocks;
-    return blocks ? blocks[rank] : (tutti_block_t){0, run->coll->bytes};
+    return blocks ? blocks[rank] : (tutti_block_t){0, run->task->coll.bytes};
 }
 
 static char *view_address(const view_t *view, size_t offset)
@@ -125,11 +125,11 @@ static NOINLINE ucc_status_t message_stage(lane_t *lane, message_t *message)
 static bool sends_empty(const lane_t *lane, const span_t *span)
 {
     const executor_t *run = lane->run;
-    if (tutti_coll_kind_in(run->coll->kind, TUTTI_COLLS_PAIRWISE_SIZES) &&
+    if (tutti_coll_kind_in(run->task->coll.kind, TUTTI_COLLS_PAIRWISE_SIZES) &&
         !run->params.skips_empty) {
         return rank_block(run, span->buffer, span->first).bytes == lane->offset;
     }
-    return tutti_coll_kind_in(run->coll->kind, TUTTI_COLLS_WITHOUT_DATA);
+    return tutti_coll_kind_in(run->task->coll.kind, TUTTI_COLLS_WITHOUT_DATA);
 }
 
 static ucc_status_t message_post(lane_t *lane, const step_t *step)
@@ -177,7 +177,7 @@ static NOINLINE ucc_status_t reduce_on_device(lane_t *lane, const step_t *operan
 {
     const executor_t *run = lane->run;
     char *staged = lane->scratch + run->shape.n_scratch * lane->pitch;
-    size_t bytes = work->count * run->coll->element_size;
+    size_t bytes = work->count * run->task->coll.element_size;
     ucc_status_t status = UCC_OK;
     for (unsigned i = 0; i < work->n_sources && status == UCC_OK; i++) {
         if (!tutti_memory_equal(span_memory(lane, &operands[i].span), run->memory)) {
@@ -201,7 +201,7 @@ static NOINLINE ucc_status_t reduce_on_device(lane_t *lane, const step_t *operan
 static ucc_status_t compute_piece(lane_t *lane, const step_t *operands, unsigned n_sources,
                                   const void **sources, piece_t result)
 {
-    const tutti_coll_t *coll = lane->run->coll;
+    const tutti_coll_t *coll = &lane->run->task->coll;
     const step_t *step = &operands[n_sources];
     if (result.bytes == 0) {
         return UCC_OK;
@@ -224,7 +224,7 @@ static ucc_status_t compute_piece(lane_t *lane, const step_t *operands, unsigned
 /* A copy or a reduction, whose sources are the steps before it. */
 static ucc_status_t compute(lane_t *lane, const step_t *operands, unsigned n_sources)
 {
-    const tutti_coll_t *coll = lane->run->coll;
+    const tutti_coll_t *coll = &lane->run->task->coll;
     if (tutti_coll_kind_in(coll->kind, TUTTI_COLLS_WITHOUT_DATA)) {
         return UCC_OK;
     }
@@ -343,7 +343,7 @@ static ucc_status_t lane_wait(lane_t *lane)
 void lane_begin(lane_t *lane, size_t fragment)
 {
     const executor_t *run = lane->run;
-    const tutti_coll_t *coll = run->coll;
+    const tutti_coll_t *coll = &run->task->coll;
     lane->state = LANE_READY;
     lane->round = lane->cursor = lane->steps.count = 0;
     lane->fragment = fragment;

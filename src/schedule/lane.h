@@ -45,7 +45,7 @@ typedef struct lane {
 static inline size_t lane_scratch_blocks(const executor_t *run)
 {
     bool mixed = !tutti_memory_is_host(run->memory) &&
-                 tutti_coll_kind_in(run->coll->kind, TUTTI_COLLS_REDUCING);
+                 tutti_coll_kind_in(run->task->coll.kind, TUTTI_COLLS_REDUCING);
     return (size_t)run->shape.n_scratch + (mixed ? run->shape.widest : 0);
 }
 
