@@ -100,6 +100,7 @@ include src/components/tl/cuda/Makefile.inc
 include src/components/tl/nccl/Makefile.inc
 include src/components/mc/cpu/Makefile.inc
 include src/components/mc/cuda/Makefile.inc
+include bindings/mpi/Makefile.inc
 include tools/info/Makefile.inc
 include tools/perf/Makefile.inc
 include tools/run/Makefile.inc
@@ -118,6 +119,7 @@ include test/tools/Makefile.inc
 include test/algorithms/Makefile.inc
 include test/net/Makefile.inc
 include test/memory/Makefile.inc
+include test/mpi/Makefile.inc
 include test/torch/Makefile.inc
 endif
 
@@ -147,11 +149,12 @@ install-data-hook:
 	rm -f "$(DESTDIR)$(plugindir)"/libtutti_*.la
 
 install-exec-hook:
-	rm -f "$(DESTDIR)$(libdir)/libucc.la"
+	rm -f "$(DESTDIR)$(libdir)/libucc.la" $(MPI_LOADERS:%="$(DESTDIR)$(libdir)/%")
 
 uninstall-local:
 	$(top_srcdir)/config/compat-header --remove "$(DESTDIR)$(componentdir)"
 	rm -f $(plugin_LTLIBRARIES:%.la="$(DESTDIR)$(plugindir)/%.so") \
+	    $(MPI_LOADERS:%.la="$(DESTDIR)$(libdir)/%.so") \
 	    "$(DESTDIR)$(libdir)/libucc.so" "$(DESTDIR)$(libdir)"/libucc.so.1*
 
 # The tarball takes whole directories, less whatever was built in them. In EXTRA_DIST, docs would

@@ -50,6 +50,11 @@ TUTTI_OPTIONAL([MPI], [mpi], [tl/mpi], [mpi], [mpi.h], [MPI_Isend], [-lmpi], [
         AC_PATH_PROG([MPICC], [mpicc])
         tutti_dir=${MPICC%/bin/mpicc}])
 ])
+TUTTI_MPI_FAMILY([OPENMPI], [openmpi], [libtutti_openmpi.so], [ompi-c],
+                 [OMPI_MAJOR_VERSION == 4 || OMPI_MAJOR_VERSION == 5])
+TUTTI_MPI_FAMILY([MPICH], [mpich], [libtutti_mpich.so], [mpich impi], [defined MPICH_NAME])
+TUTTI_MPI_FAMILY([MPI_ABI], [mpi-abi], [libtutti_mpi_abi.so], [mpich], [MPI_ABI_VERSION == 1],
+                 [-DMPI_ABI])
 
 AC_ARG_VAR([NVCC], [the CUDA compiler])
 AC_ARG_VAR([NVCC_ARCH], [its flags that choose GPUs (default: sm_80, sm_90, and PTX for later ones)])

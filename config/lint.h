@@ -6,6 +6,9 @@
 #define HAVE_UCX 1
 #define HAVE_OFI 1
 #define HAVE_MPI 1
+#define HAVE_OPENMPI 1
+#define HAVE_MPICH 1
+#define FOR_OPENMPI 1
 #define HAVE_CUDA 1
 #define HAVE_NCCL 1
 #define HAVE_GTEST 1

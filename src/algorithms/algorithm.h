@@ -15,7 +15,10 @@
 #define ROUND_MAX_MESSAGES(width) (2 * (width))
 
 /* Kinds with one vector, which an algorithm cuts as it likes. The others have a block per rank. */
-enum { COLLS_ONE_VECTOR = UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_BCAST | UCC_COLL_TYPE_REDUCE };
+enum {
+    COLLS_ONE_VECTOR =
+        UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_BCAST | UCC_COLL_TYPE_REDUCE | TUTTI_COLLS_SCANS
+};
 
 typedef enum { BUFFER_SRC, BUFFER_DST, BUFFER_SCRATCH, BUFFER_KINDS } buffer_t;
 

@@ -29,6 +29,8 @@
     ROW(reduce_scatter_ring)                                                                       \
     ROW(reduce_scatter_knomial)                                                                    \
     ROW(reduce_scatter_pairwise)                                                                   \
+    ROW(scan_doubling)                                                                             \
+    ROW(scan_chain)                                                                                \
     ROW(scatter_knomial)                                                                           \
     ROW(scatter_linear)
 
@@ -55,7 +57,9 @@ static bool alone_round(const shape_t *shape, unsigned round, steps_t *steps)
     if (round > 0) {
         return false;
     }
-    steps_copy(steps, WHOLE_SRC, WHOLE_DST);
+    if (shape->kind != TUTTI_COLL_EXSCAN) {
+        steps_copy(steps, WHOLE_SRC, WHOLE_DST);
+    }
     return true;
 }
 

@@ -40,7 +40,8 @@ static ucc_status_t build_message(request_t *request, ucc_coll_args_t *args, voi
 {
     ucc_status_t status = check_peer(request->team, args);
 
-    request->flags = (request->flags | REQUEST_MESSAGE | REQUEST_TAGGED) & ~REQUEST_CHECKED;
+    request->flags =
+        (request->flags | REQUEST_MESSAGE | REQUEST_TAGGED | REQUEST_OWN_KIND) & ~REQUEST_CHECKED;
     request->label = *(const uint64_t *)tag;
     request->identity =
         tutti_hash_mix(tutti_hash_mix(request->team->key, MESSAGE_LABEL), request->label);

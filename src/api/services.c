@@ -26,6 +26,11 @@ void uccx_set_mpi_comm(const void *comm)
     mpi_comm = comm;
 }
 
+ucc_status_t uccx_add_component(const char *name, const char *path)
+{
+    return plugin_add(name, path);
+}
+
 static void device_lock(void)
 {
     if (application_lock.lock) {

@@ -50,7 +50,7 @@ ucc_status_t args_refuse_at(tutti_log_level_t level, ucc_status_t status,
                             const ucc_coll_args_t *args, const char *format, ...)
 {
     bool named = args && __builtin_popcount(args->coll_type) == 1 &&
-                 __builtin_ctz(args->coll_type) <= TUTTI_COLL_RECV;
+                 __builtin_ctz(args->coll_type) < TUTTI_COLL_SETUP;
     int used =
         snprintf(last_error, sizeof last_error, "%s refused: ",
                  named ? tutti_coll_kind_names[__builtin_ctz(args->coll_type)] : "collective");
@@ -73,6 +73,13 @@ static ALWAYS_INLINE const core_config_t *config_of(const request_t *request)
 static ALWAYS_INLINE bool is_open_mpi(const request_t *request)
 {
     return config_of(request)->client == CLIENT_OPEN_MPI;
+}
+
+/* Whether receive counts are upper bounds. */
+static bool has_roomy_counts(const request_t *request, const ucc_coll_args_t *args)
+{
+    return is_open_mpi(request) || (args_flags(args) & UCCX_COLL_ARGS_FLAG_ROOMY_COUNTS &&
+                                    args->coll_type & TUTTI_COLLS_PAIRWISE_SIZES);
 }
 
 /* Leaves a call to the client's own implementation, which is no error. All ranks must do so. */
@@ -380,7 +387,7 @@ static COLD ucc_status_t fit_own_block(parser_t *parser, const char *name, const
     bool gathers = tutti_coll_kind_in(coll->kind, TUTTI_COLLS_DST_BLOCKS);
     bool fits = gathers ? own->bytes < coll->bytes : own->bytes > coll->bytes;
 
-    if (!fits || !is_open_mpi(parser->request)) {
+    if (!fits || !has_roomy_counts(parser->request, parser->args)) {
         return expect_bytes(parser, name, own, coll->bytes);
     }
     if (!gathers) {
@@ -451,6 +458,23 @@ static ALWAYS_INLINE ucc_status_t parse_reduce(parser_t *parser, bool gets_resul
     TRY(read_reduction(parser, &dst, &src));
     set_whole_size(parser, dst.bytes);
     return expect_bytes(parser, "src", &src, dst.bytes);
+}
+
+/* A rank on its own gets its input, or in an exscan nothing. */
+static ucc_status_t parse_scan(parser_t *parser)
+{
+    tutti_coll_t *coll = parser->coll;
+    bool gets_result = tutti_coll_gets_result(coll);
+
+    TRY(parse_reduce(parser, gets_result));
+    if (coll->reduction.op == UCC_OP_AVG) {
+        return args_refuse(UCC_ERR_NOT_SUPPORTED, parser->args, "a scan takes no average");
+    }
+    if (coll->size == 1) {
+        coll->kind = TUTTI_COLL_ALLREDUCE;
+        set_whole_size(parser, gets_result ? coll->bytes : 0);
+    }
+    return UCC_OK;
 }
 
 /* The gathers and scatters: `whole` has a block for each rank, and `own` is this rank's. */
@@ -613,6 +637,9 @@ static ALWAYS_INLINE ucc_status_t parse_buffers(parser_t *parser, tutti_coll_kin
     case TUTTI_COLL_REDUCE_SCATTER:
     case TUTTI_COLL_REDUCE_SCATTERV:
         return parse_reduce_scatter(parser, kind == TUTTI_COLL_REDUCE_SCATTERV);
+    case TUTTI_COLL_SCAN:
+    case TUTTI_COLL_EXSCAN:
+        return parse_scan(parser);
     case TUTTI_COLL_SEND:
     case TUTTI_COLL_RECV:
         return parse_message(parser, kind == TUTTI_COLL_SEND);
@@ -734,7 +761,7 @@ static ucc_status_t check_places(request_t *request, const ucc_coll_args_t *args
         return args_refuse(UCC_ERR_NO_MEMORY, args, "no memory to compare the displacements");
     }
     if (overlap.dst_with_itself &&
-        (!is_open_mpi(request) || coll->detours & TUTTI_COLL_SHORT_SRC)) {
+        (!has_roomy_counts(request, args) || coll->detours & TUTTI_COLL_SHORT_SRC)) {
         return args_refuse(UCC_ERR_INVALID_PARAM, args, "dst.displacements make blocks overlap");
     }
     coll->detours |= overlap.src_with_dst ? TUTTI_COLL_OVERLAPS : 0;
@@ -746,8 +773,8 @@ static NOINLINE ucc_status_t parse_any_kind(request_t *request, ucc_coll_args_t 
     tutti_coll_t *coll = &request->task.coll;
 
     TRY(args_parse_unplaced(request, args));
-    if (tutti_coll_kind_in(coll->kind, TUTTI_COLLS_PAIRWISE_SIZES) && is_open_mpi(request) &&
-        !config_of(request)->mpi_exact_counts) {
+    if (tutti_coll_kind_in(coll->kind, TUTTI_COLLS_PAIRWISE_SIZES) &&
+        has_roomy_counts(request, args) && !config_of(request)->mpi_exact_counts) {
         coll->detours |= TUTTI_COLL_LOOSE_COUNTS;
     }
     return coll->src.blocks || coll->dst.blocks ? check_places(request, args) : UCC_OK;
@@ -760,7 +787,7 @@ ucc_status_t args_parse(request_t *request, ucc_coll_args_t *args)
     unsigned type = args->coll_type;
 
     if (unlikely(!(type & TUTTI_COLLS_ALL) || type & (type - 1))) {
-        return request->flags & REQUEST_MESSAGE
+        return request->flags & REQUEST_OWN_KIND
                    ? parse_any_kind(request, args)
                    : args_refuse(UCC_ERR_INVALID_PARAM, args, "coll_type %#x is not one collective",
                                  type);

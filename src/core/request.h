@@ -23,6 +23,7 @@ enum {
     REQUEST_MESSAGE = 1 << 13, /* a send or a receive; its label is the tag */
     REQUEST_PENDING = 1 << 14,
     REQUEST_EVENT_DRIVEN = 1 << 15, /* its transport wakes it, so it needs no polling */
+    REQUEST_OWN_KIND = 1 << 16,     /* its coll_type is ours, and none of UCC's */
 };
 
 /* In a label, beside the sequence number or the tag. */

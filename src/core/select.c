@@ -45,9 +45,11 @@ static selection_t *selection_of(core_group_t *group, tutti_coll_kind_t kind)
         return NULL;
     }
     for (; collector.layer < context->n_cls; collector.layer++) {
-        if (group->able.cls[collector.layer]) {
-            const tutti_cl_iface_t *layer =
-                (const tutti_cl_iface_t *)context->cls[collector.layer].component;
+        const tutti_cl_iface_t *layer =
+            (const tutti_cl_iface_t *)context->cls[collector.layer].component;
+        if (group->able.cls[collector.layer] &&
+            (tutti_coll_kind_in(kind, TUTTI_COLLS_ALL) ||
+             layer->component.flags & TUTTI_COMPONENT_FLAG_SCANS)) {
             layer->offer(group->layers[collector.layer].team, kind, &collector.offers);
         }
     }

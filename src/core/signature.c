@@ -41,8 +41,8 @@ void signature_describe(uint64_t signature, char *text, size_t room)
     call_t call = signature_unpack(signature);
     char size[56] = " of ", op[16] = "", root[24] = "";
 
-    if (tutti_coll_kind_in(call.kind,
-                           TUTTI_COLLS_WITHOUT_DATA | TUTTI_COLLS_PAIRWISE_SIZES | COLLS_HASHED)) {
+    if (tutti_coll_kind_in(call.kind, TUTTI_COLLS_WITHOUT_DATA | TUTTI_COLLS_PAIRWISE_SIZES |
+                                          COLLS_HASHED | 1 << TUTTI_COLL_NEIGHBORS)) {
         size[0] = '\0';
     } else {
         describe_size(&call, size + 4, sizeof size - 4);

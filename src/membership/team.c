@@ -254,18 +254,23 @@ static ucc_status_t form_from_map(team_t *team, const ucc_team_params_t *params)
     tutti_rank_t *ranks = calloc(team->size, sizeof *ranks);
     ucc_status_t status = ranks ? team_params_members(team, params, ranks) : UCC_ERR_NO_MEMORY;
     bool has_id = params->mask & UCC_TEAM_PARAM_FIELD_ID;
-    uint64_t key = has_id ? tutti_hash_mix(0, params->id % ID_COUNTERS) : 0, earlier;
+    uint64_t key = has_id ? tutti_hash_mix(0, params->id % ID_COUNTERS) : 0, earlier = 0;
+    bool on_demand = has_id && params->mask & UCC_TEAM_PARAM_FIELD_FLAGS &&
+                     params->flags & UCCX_TEAM_FLAG_ON_DEMAND;
 
     for (tutti_rank_t rank = 0; status == UCC_OK && rank < team->size; rank++) {
         key = tutti_hash_mix(key, context->peers[ranks[rank]]->id);
     }
-    if (status == UCC_OK &&
+    if (status == UCC_OK && !on_demand &&
         !counter_map_next(&membership_of(context)->team_counts, key, &earlier)) {
         status = UCC_ERR_NO_MEMORY;
     }
     if (status == UCC_OK) {
         team_form(team, context->peers, ranks, team->size,
                   tutti_hash_mix(tutti_hash_mix(key, earlier), has_id ? params->id : 0));
+    }
+    if (on_demand && formation_of(team)->agreement) {
+        formation_of(team)->agreement->flags &= ~REQUEST_TIMEOUT;
     }
     free(ranks);
     return status;

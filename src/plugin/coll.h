@@ -5,7 +5,7 @@
 
 typedef uint32_t tutti_rank_t;
 
-/* First the bit positions of ucc_coll_type_t, which are all that components are asked to offer. */
+/* First the bit positions of ucc_coll_type_t, which are all that transports are asked to offer. */
 typedef enum {
     TUTTI_COLL_ALLGATHER,
     TUTTI_COLL_ALLGATHERV,
@@ -23,19 +23,24 @@ typedef enum {
     TUTTI_COLL_REDUCE_SCATTERV,
     TUTTI_COLL_SCATTER,
     TUTTI_COLL_SCATTERV,
+    TUTTI_COLL_SCAN, /* only a layer with TUTTI_COMPONENT_FLAG_SCANS is asked for these two */
+    TUTTI_COLL_EXSCAN,
     TUTTI_COLL_KINDS,
     TUTTI_COLL_SEND = TUTTI_COLL_KINDS,
     TUTTI_COLL_RECV,
+    TUTTI_COLL_NEIGHBORS,
     TUTTI_COLL_SETUP, /* the last step of making a team */
     TUTTI_COLL_ALL_KINDS
 } tutti_coll_kind_t;
 
 /* Sets of kinds, as masks of ucc_coll_type_t. */
 enum {
-    TUTTI_COLLS_ALL = (1 << TUTTI_COLL_KINDS) - 1,
+    TUTTI_COLLS_ALL = (1 << TUTTI_COLL_SCAN) - 1, /* of UCC */
+    TUTTI_COLLS_SCANS = 1 << TUTTI_COLL_SCAN | 1 << TUTTI_COLL_EXSCAN,
     TUTTI_COLLS_WITHOUT_DATA = UCC_COLL_TYPE_BARRIER | UCC_COLL_TYPE_FANIN | UCC_COLL_TYPE_FANOUT,
     TUTTI_COLLS_REDUCING = UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE |
-                           UCC_COLL_TYPE_REDUCE_SCATTER | UCC_COLL_TYPE_REDUCE_SCATTERV,
+                           UCC_COLL_TYPE_REDUCE_SCATTER | UCC_COLL_TYPE_REDUCE_SCATTERV |
+                           TUTTI_COLLS_SCANS,
     TUTTI_COLLS_TO_ROOT =
         UCC_COLL_TYPE_FANIN | UCC_COLL_TYPE_GATHER | UCC_COLL_TYPE_GATHERV | UCC_COLL_TYPE_REDUCE,
     TUTTI_COLLS_FROM_ROOT =
@@ -117,6 +122,7 @@ enum {
  *   bcast              b                        the same buffer
  *   allreduce          b                        b                  src.base == dst.base
  *   reduce             b                        root: b            src.base == dst.base
+ *   scan, exscan       b                        b (exscan: not 0)  src.base == dst.base
  *   allgather(v)       own block, b             N blocks           src is the own block of dst
  *   gather(v)          own block, b             root: N blocks     src is the own block of dst
  *   scatter(v)         root: N blocks           own block, b       dst is the own block of src
@@ -140,6 +146,13 @@ typedef struct {
     tutti_reduction_t reduction;
     size_t short_src_bytes;
 } tutti_coll_t;
+
+/* Of a reduction: whether this rank has a dst. */
+static inline bool tutti_coll_gets_result(const tutti_coll_t *coll)
+{
+    return coll->kind == TUTTI_COLL_REDUCE ? coll->rank == coll->root
+                                           : coll->kind != TUTTI_COLL_EXSCAN || coll->rank > 0;
+}
 
 /* Block `index` of a side that has one for each rank. */
 static inline tutti_block_t tutti_coll_block(const tutti_coll_t *coll,

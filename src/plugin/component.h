@@ -90,6 +90,7 @@ enum {
     TUTTI_COMPONENT_FLAG_NETWORK = 4,     /* reaches other hosts; opened only if a job needs it */
     TUTTI_COMPONENT_FLAG_OPT_IN = 8,      /* opened only if a TLS setting names it */
     TUTTI_COMPONENT_FLAG_OPENS_LATE = 16, /* has no effect */
+    TUTTI_COMPONENT_FLAG_SCANS = 32,      /* a layer that is asked to offer scans too */
 };
 
 typedef struct {

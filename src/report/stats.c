@@ -32,7 +32,7 @@ void stats_count_ran(const tutti_component_t *component, tutti_coll_kind_t kind)
 
 void stats_count_refused(ucc_coll_type_t coll_type)
 {
-    if (coll_type & TUTTI_COLLS_ALL) {
+    if (coll_type & (TUTTI_COLLS_ALL | TUTTI_COLLS_SCANS)) {
         rows[0].refused[__builtin_ctz(coll_type)]++;
     }
 }

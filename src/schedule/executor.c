@@ -26,8 +26,7 @@ static ucc_status_t mirror_create(executor_t *run)
 {
     const tutti_coll_t *coll = &run->task->coll;
     size_t src_bytes = input_bytes(coll);
-    size_t dst_bytes =
-        coll->kind == TUTTI_COLL_REDUCE && coll->rank != coll->root ? 0 : coll->bytes;
+    size_t dst_bytes = tutti_coll_gets_result(coll) ? coll->bytes : 0;
     mover_t mover;
     mover_init(&mover, run->memory);
     void *buffer;

@@ -47,17 +47,17 @@ static plugin_t *find_listed(const char *name)
     return NULL;
 }
 
-static ucc_status_t list_file(const char *directory, const char *file)
+static ucc_status_t list_file(const char *file, const char *path)
 {
     plugin_t plugin = {0};
     if (!name_from_file(file, &plugin) || find_listed(plugin.name)) {
         return UCC_OK;
     }
     if (n_plugins == PLUGIN_MAX) {
-        log_error("%s holds a plug-in beyond the limit of %d", directory, PLUGIN_MAX);
+        log_error("%s is a plug-in beyond the limit of %d", path, PLUGIN_MAX);
         return UCC_ERR_NO_RESOURCE;
     }
-    if (asprintf(&plugin.path, "%s/%s", directory, file) < 0) {
+    if (!(plugin.path = strdup(path))) {
         return UCC_ERR_NO_MEMORY;
     }
     plugin.heavy = strcmp(plugin.name, "tl/ucp") == 0 || strcmp(plugin.name, "tl/ofi") == 0 ||
@@ -77,7 +77,9 @@ static ucc_status_t list_directory(const char *path, tutti_log_level_t if_unread
     }
     ucc_status_t status = UCC_OK;
     for (const struct dirent *file; status == UCC_OK && (file = readdir(files));) {
-        status = list_file(directory, file->d_name);
+        char file_path[PATH_MAX + NAME_MAX + 1];
+        snprintf(file_path, sizeof(file_path), "%s/%s", directory, file->d_name);
+        status = list_file(file->d_name, file_path);
     }
     closedir(files);
     return status;
@@ -127,6 +129,22 @@ ucc_status_t plugin_scan(void)
         qsort(plugins, n_plugins, sizeof(plugins[0]), compare_names);
         scanned = true;
     }
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+ucc_status_t plugin_add(const char *name, const char *path)
+{
+    char file[64] = "";
+    if (name && strlen(name) > 2 && name[2] == '/') {
+        snprintf(file, sizeof(file), "libtutti_%.2s_%s.so", name, name + 3);
+    }
+    if (!path || !name_from_file(file, &(plugin_t){0})) {
+        log_error("uccx_add_component needs a name such as tl/mpi, and a path");
+        return UCC_ERR_INVALID_PARAM;
+    }
+    pthread_mutex_lock(&lock);
+    ucc_status_t status = scanned ? UCC_ERR_NO_RESOURCE : list_file(file, path);
     pthread_mutex_unlock(&lock);
     return status;
 }

@@ -18,6 +18,8 @@ typedef struct {
     char *failure;                        /* why it could not be loaded, or NULL */
 } plugin_t;
 
+/* Before the scan, and so ahead of a file of the same name. */
+ucc_status_t plugin_add(const char *name, const char *path);
 /* Lists the plug-ins, once. The calls below do it too, but cannot say why it fails. */
 ucc_status_t plugin_scan(void);
 /* The plug-ins beside the library and in UCC_COMPONENT_PATH, sorted by name; NULL past the last. */

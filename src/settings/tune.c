@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { EVERY_KIND = TUTTI_COLLS_ALL | TUTTI_COLLS_SCANS };
+
 /* Both ends belong to a range. No ranges at all stand for everything. */
 typedef struct {
     unsigned count;
@@ -206,7 +208,7 @@ static ucc_status_t parse_rule(char *text, const tune_scope_t *scope, rule_t *ru
             return status;
         }
     }
-    rule->kinds = !algorithm && !rule->has_score ? 0 : rule->kinds ? rule->kinds : TUTTI_COLLS_ALL;
+    rule->kinds = !algorithm && !rule->has_score ? 0 : rule->kinds ? rule->kinds : EVERY_KIND;
     rule->memory_types = rule->memory_types ? rule->memory_types : (1u << UCC_MEMORY_TYPE_LAST) - 1;
     return algorithm ? resolve_algorithm(algorithm, scope, rule, problem) : UCC_OK;
 }
@@ -267,7 +269,7 @@ bool tune_starts_with_rule(const char *text)
     if (!algorithm) {
         return has_fields && rule.has_score;
     }
-    rule.kinds = TUTTI_COLLS_ALL;
+    rule.kinds = EVERY_KIND;
     return has_fields ||
            resolve_algorithm(algorithm, &(tune_scope_t){0}, &rule, &problem) == UCC_OK;
 }

@@ -1,10 +1,28 @@
 #include "plugin/coll.h"
 
 const char *const tutti_coll_kind_names[TUTTI_COLL_ALL_KINDS] = {
-    "allgather", "allgatherv", "allreduce",      "alltoall",        "alltoallv",
-    "barrier",   "bcast",      "fanin",          "fanout",          "gather",
-    "gatherv",   "reduce",     "reduce_scatter", "reduce_scatterv", "scatter",
-    "scatterv",  "send",       "recv",           "set-up",
+    "allgather",
+    "allgatherv",
+    "allreduce",
+    "alltoall",
+    "alltoallv",
+    "barrier",
+    "bcast",
+    "fanin",
+    "fanout",
+    "gather",
+    "gatherv",
+    "reduce",
+    "reduce_scatter",
+    "reduce_scatterv",
+    "scatter",
+    "scatterv",
+    "scan",
+    "exscan",
+    "send",
+    "recv",
+    "neighbor_exchange",
+    "set-up",
 };
 
 const char *const tutti_memory_type_names[UCC_MEMORY_TYPE_LAST] = {

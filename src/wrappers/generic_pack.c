@@ -136,8 +136,9 @@ static void packing_release(tutti_task_t *task)
 static bool side_is_used(const tutti_coll_t *coll, const ucc_coll_args_t *args, int side)
 {
     bool in_place = args_flags(args) & UCC_COLL_ARGS_FLAG_IN_PLACE;
-    bool has_whole =
-        !tutti_coll_kind_in(coll->kind, TUTTI_COLLS_ROOTED) || coll->rank == coll->root;
+    bool has_whole = tutti_coll_kind_in(coll->kind, TUTTI_COLLS_ROOTED)
+                         ? coll->rank == coll->root
+                         : tutti_coll_gets_result(coll);
 
     if (coll->kind == TUTTI_COLL_BCAST || tutti_coll_kind_is_message(coll->kind)) {
         return side == (coll->kind == TUTTI_COLL_RECV ? DST : SRC);

@@ -30,6 +30,7 @@ typedef struct {
 } multi_buffers_t;
 
 ucc_status_t multi_build(request_t *request, ucc_coll_args_t *args, void *multi_buffers);
+ucc_status_t neighbors_build(request_t *request, ucc_coll_args_t *args, void *neighborhood);
 /* For any call with MEM_MAPPED_BUFFERS, a work buffer or a memory handle. */
 ucc_status_t mem_map_build(request_t *request, ucc_coll_args_t *args, void *data);
 /* Its part for a one-sided alltoallv, whose dst has `room` bytes of mapped memory. */

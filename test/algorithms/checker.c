@@ -311,6 +311,10 @@ static void check_result(checker_t *checker, const walker_t *walker, uint64_t al
     const memory_image_t *image = &checker->ranks[shape->rank];
     bool own = side_of(shape->kind, BUFFER_DST, shape->rank == shape->root) == SIDE_OWN;
     bool reduces = tutti_coll_kind_in(shape->kind, TUTTI_COLLS_REDUCING);
+    bool is_scan = tutti_coll_kind_in(shape->kind, TUTTI_COLLS_SCANS);
+    for (tutti_rank_t i = inputs_of(shape->kind, shape->rank, shape->size); i < shape->size; i++) {
+        all_ranks -= tutti_hash_mix(i, 1);
+    }
     for (tutti_rank_t i = 0; i < image->counts[BUFFER_DST]; i++) {
         const value_t *got = &image->cells[BUFFER_DST][i].value;
         tutti_rank_t block = own ? shape->rank : i;
@@ -321,7 +325,7 @@ static void check_result(checker_t *checker, const walker_t *walker, uint64_t al
                          tutti_coll_kind_in(shape->kind, KINDS_ALLTOALL) ? shape->rank : block);
         if (got->terms != want) {
             fail(checker, walker, FAULT_RESULT, "a block of the result is wrong");
-        } else if (reduces && shape->size > 1 && !(got->flags & DIVIDED)) {
+        } else if (reduces && !is_scan && shape->size > 1 && !(got->flags & DIVIDED)) {
             fail(checker, walker, FAULT_AVERAGE, "a sum is never finished");
         } else if (shape->kind == TUTTI_COLL_ALLREDUCE &&
                    got->tree != checker->ranks->cells[BUFFER_DST][i].value.tree) {

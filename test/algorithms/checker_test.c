@@ -68,6 +68,11 @@ TEST(checker, teams_of_1_to_64_without_a_root)
     for_each_algorithm(TUTTI_COLLS_ALL & ~TUTTI_COLLS_ROOTED, check_small_teams);
 }
 
+TEST(checker, scans_of_1_to_64)
+{
+    for_each_algorithm(TUTTI_COLLS_SCANS, check_small_teams);
+}
+
 TEST(checker, teams_of_1_to_64_from_a_root)
 {
     for_each_algorithm(TUTTI_COLLS_FROM_ROOT, check_small_teams);
@@ -96,7 +101,7 @@ static void check_large_teams(const algorithm_t *algorithm, tutti_coll_kind_t ki
 
 TEST(checker, teams_of_thousands)
 {
-    for_each_algorithm(TUTTI_COLLS_ALL, check_large_teams);
+    for_each_algorithm(TUTTI_COLLS_ALL | TUTTI_COLLS_SCANS, check_large_teams);
 }
 
 /* Faults are planted by editing the steps of a sound algorithm. */

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #define HIER_KINDS                                                                                 \
-    (TUTTI_COLLS_WITHOUT_DATA | TUTTI_COLLS_REDUCING | UCC_COLL_TYPE_BCAST |                       \
+    (TUTTI_COLLS_WITHOUT_DATA | (TUTTI_COLLS_REDUCING & TUTTI_COLLS_ALL) | UCC_COLL_TYPE_BCAST |   \
      UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV)
 
 static test_suite_t hier_suite(test_job_t job)

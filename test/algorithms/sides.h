@@ -19,7 +19,10 @@ static inline side_t side_of(tutti_coll_kind_t kind, buffer_t buffer, bool is_ro
     switch (kind) {
     case TUTTI_COLL_ALLREDUCE:
     case TUTTI_COLL_BCAST:
+    case TUTTI_COLL_SCAN:
         return SIDE_VECTOR;
+    case TUTTI_COLL_EXSCAN: /* the root of a kind without one is rank 0 */
+        return src || !is_root ? SIDE_VECTOR : SIDE_NONE;
     case TUTTI_COLL_REDUCE:
         return src || is_root ? SIDE_VECTOR : SIDE_NONE;
     case TUTTI_COLL_ALLGATHER:
@@ -37,6 +40,12 @@ static inline side_t side_of(tutti_coll_kind_t kind, buffer_t buffer, bool is_ro
     default:
         return tutti_coll_kind_in(kind, KINDS_ALLTOALL) ? SIDE_BLOCKS : SIDE_NONE;
     }
+}
+
+/* How many ranks' inputs make a rank's result in a reduction. */
+static inline tutti_rank_t inputs_of(tutti_coll_kind_t kind, tutti_rank_t rank, tutti_rank_t size)
+{
+    return kind == TUTTI_COLL_SCAN ? rank + 1 : kind == TUTTI_COLL_EXSCAN ? rank : size;
 }
 
 #endif

@@ -80,6 +80,7 @@ static void member_create(const sim_case_t *spec, tutti_rank_t rank, member_t *m
 {
     tutti_coll_t *coll = &member->coll;
     bool has_data = !tutti_coll_kind_in(spec->kind, TUTTI_COLLS_WITHOUT_DATA);
+    bool is_scan = tutti_coll_kind_in(spec->kind, TUTTI_COLLS_SCANS);
     side_t src = side_of(spec->kind, BUFFER_SRC, rank == spec->root);
     side_t dst = side_of(spec->kind, BUFFER_DST, rank == spec->root);
     *coll = (tutti_coll_t){
@@ -92,7 +93,7 @@ static void member_create(const sim_case_t *spec, tutti_rank_t rank, member_t *m
         .in_place = (spec->in_place >> rank & 1) && src && dst && spec->kind != TUTTI_COLL_BCAST};
     coll->reduction = (tutti_reduction_t){.host_kernel = kernel,
                                           .generic = spec->users_type ? users_type : NULL,
-                                          .divisor = spec->average ? spec->size : 1};
+                                          .divisor = spec->average && !is_scan ? spec->size : 1};
     size_t src_bytes = lay_out_side(spec, member, BUFFER_SRC, src);
     size_t dst_bytes = lay_out_side(spec, member, BUFFER_DST, dst);
     member->arena_bytes = src_bytes + dst_bytes + 3 * GAP;
@@ -138,9 +139,10 @@ static void expect_result(const sim_case_t *spec, const member_t *members, membe
         }
     }
     char *result = member->want + member->starts[BUFFER_DST];
-    if (dst != SIDE_NONE && tutti_coll_kind_in(spec->kind, TUTTI_COLLS_REDUCING)) {
+    tutti_rank_t n_inputs = inputs_of(spec->kind, rank, spec->size);
+    if (dst != SIDE_NONE && tutti_coll_kind_in(spec->kind, TUTTI_COLLS_REDUCING) && n_inputs > 1) {
         const tutti_reduction_t *reduction = &member->coll.reduction;
-        kernel(result, inputs, spec->size, member->coll.bytes / element_size(spec),
+        kernel(result, inputs, n_inputs, member->coll.bytes / element_size(spec),
                reduction->divisor, reduction);
     } else if (dst == SIDE_OWN || dst == SIDE_VECTOR) {
         memcpy(result, inputs[spec->root], member->coll.bytes);

@@ -41,6 +41,9 @@ static void force_each(const char *transport, const char *variable, int ranks)
     const char *names[MAX_NAMES] = {"bruck"};
     unsigned kinds[MAX_NAMES] = {UCC_COLL_TYPE_ALLTOALLV};
     for (const algorithm_t *const *row = algorithms; *row; row++) {
+        if ((*row)->method.kinds & TUTTI_COLLS_SCANS) {
+            continue; /* the suite has UCC's kinds; test/core/scan_test.c forces these */
+        }
         unsigned i = 0;
         while (names[i] && strcmp(names[i], (*row)->method.name) != 0) {
             i++;

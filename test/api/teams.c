@@ -1,6 +1,9 @@
 /* The ways to make a team, and its attributes. */
 #include "api/common.h"
 
+#include <ucc/api/uccx.h>
+#include <unistd.h>
+
 /* Checks that the team's members are these ranks of the job, in this order, and destroys it. */
 static void check_members(const test_rank_t *self, ucc_team_h team, const int *members, int size)
 {
@@ -131,6 +134,33 @@ static void many_at_once(test_rank_t *self)
 TEST(teams, made_and_used_at_once)
 {
     run_quietly(3, many_at_once);
+}
+
+/* The two ids share a counter, and rank 1 comes after the others' timeout. */
+static void make_on_demand(test_rank_t *self)
+{
+    ucc_team_h teams[2];
+    usleep(self->rank == 1 ? 2300000 : 0);
+    for (int n = 0, i = self->rank % 2; n < 2; n++, i = 1 - i) {
+        ucc_team_params_t params = params_of_everyone(self);
+        params.mask |= UCC_TEAM_PARAM_FIELD_ID | UCC_TEAM_PARAM_FIELD_FLAGS;
+        params.id = 5 + 4093 * i;
+        params.flags = UCCX_TEAM_FLAG_ON_DEMAND;
+        CHECK_OK(ucc_team_create_post(&self->context, 1, &params, &teams[i]));
+    }
+    for (int i = 0; i < 2; i++) {
+        ucc_status_t status;
+        while ((status = ucc_team_create_test(teams[i])) == UCC_INPROGRESS) {
+            usleep(1000);
+        }
+        CHECK_OK(status);
+        check_members(self, teams[i], (int[]){0, 1, 2}, 3);
+    }
+}
+
+TEST(teams, on_demand_come_in_any_order_and_at_any_time)
+{
+    test_team(&(test_job_t){.ranks = 3, .env = {"UCC_CONNECT_TIMEOUT=2s"}}, make_on_demand);
 }
 
 /* MPI reuses an id as soon as a communicator is freed, and nobody waits for the others. */

@@ -81,6 +81,21 @@ TEST(loading, a_broken_plugin_costs_only_itself)
     test_team(&(test_job_t){.ranks = 2}, run_barrier);
 }
 
+TEST(loading, a_component_is_added_from_any_file)
+{
+    const char *probe = test_build_path("test/config/.libs/libtutti_tl_probe.so");
+    CHECK(symlink(probe, "anything") == 0);
+    test_write_file("text", "This is not a library.");
+    CHECK_STATUS(uccx_add_component("probe", "./anything"), UCC_ERR_INVALID_PARAM);
+    CHECK_STATUS(uccx_add_component("tl/probe", NULL), UCC_ERR_INVALID_PARAM);
+    CHECK_OK(uccx_add_component("tl/probe", "./anything"));
+    CHECK_OK(uccx_add_component("cl/hier", "./text"));
+    const char *text = report(UCCX_REPORT_ENVIRONMENT);
+    CHECK_CONTAINS(text, "tl/probe: not usable\n    0 4 0 65536 1 none"); /* its own report */
+    CHECK_CONTAINS(text, "cl/hier: not usable\n    cannot load it: ./text");
+    CHECK_STATUS(uccx_add_component("tl/late", "./anything"), UCC_ERR_NO_RESOURCE);
+}
+
 TEST(loading, another_interface_version_is_refused)
 {
     use_probe();

@@ -7,3 +7,5 @@ test_core_tests_SOURCES += test/core/mem_map_test.c
 test_core_tests_SOURCES += test/core/message_test.c
 test_core_tests_SOURCES += test/core/backlog_test.c
 test_core_tests_SOURCES += test/core/letters.c
+test_core_tests_SOURCES += test/core/neighbors_test.c
+test_core_tests_SOURCES += test/core/scan_test.c

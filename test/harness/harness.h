@@ -161,6 +161,8 @@ test_output_t test_run(const char *const *argv);
 const char *test_stderr(void); /* What this process wrote there since it last asked. */
 const char *test_build_path(const char *relative);
 const char *test_source_path(const char *relative);
+/* A file of a package that test/run installs, such as "ompi"; without it, the test is skipped. */
+const char *test_peer_path(const char *peer, const char *relative);
 const char *test_read_file(const char *path);
 void test_write_file(const char *path, const char *text);
 TEST_PRINTF(1) const char *test_format(const char *format, ...);

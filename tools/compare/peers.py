@@ -18,12 +18,16 @@ PACKAGES = {
     "mpich": "mpich",
     "impi": "impi_rt",
     "torch": "pytorch-cpu python=3.12 numpy ninja pytest",
+    "petsc-ompi": "petsc=3.26=real* openmpi",
+    "petsc-mpich": "petsc=3.26=real* mpich",
     "plots": "matplotlib-base python=3.12",
 }
 REPORTED = {
     "ompi": {"openmpi": "Open MPI", "ucc": "UCC", "ucx": "UCX"},
     "mpich": {"mpich": "MPICH"},
     "impi": {"impi_rt": "Intel MPI"},
+    "petsc-ompi": {"petsc": "PETSc", "openmpi": "Open MPI"},
+    "petsc-mpich": {"petsc": "PETSc", "mpich": "MPICH"},
     "torch": {"pytorch": "PyTorch"},
 }
 # UCX and the MPIs would otherwise pick real interfaces.

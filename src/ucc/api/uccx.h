@@ -70,6 +70,13 @@ uint32_t uccx_team_rank(ucc_team_h team);
 uint32_t uccx_team_size(ucc_team_h team);
 ucc_context_h uccx_team_context(ucc_team_h team);
 
+/**
+ * For the flags of a team that is made from a map and an id, when each rank first needs it. The
+ * caller never repeats the id for these members. Ranks may then make such teams in any order, and
+ * UCC_CONNECT_TIMEOUT does not bound the wait for them.
+ */
+#define UCCX_TEAM_FLAG_ON_DEMAND UCC_BIT(63)
+
 /** @}
  * @name Failures
  * A collective that fails after it was posted fails its team: every later one gets the same status.
@@ -154,6 +161,44 @@ ucc_status_t uccx_recv_init(const ucc_coll_buffer_info_t *buffer, uint32_t peer,
  * @{ */
 
 /**
+ * Rank r receives the reduction of the inputs of ranks 0 to r, in rank order. @p args is read as
+ * for an allreduce, whatever its coll_type. There is no average.
+ */
+ucc_status_t uccx_scan_init(const ucc_coll_args_t *args, ucc_coll_req_h *request, ucc_team_h team);
+
+/** Likewise of ranks 0 to r - 1. Nothing is written on rank 0. */
+ucc_status_t uccx_exscan_init(const ucc_coll_args_t *args, ucc_coll_req_h *request,
+                              ucc_team_h team);
+
+/** One block to or from a rank, which may be the caller's own, in host or GPU memory. */
+typedef struct uccx_edge {
+    void *buffer;
+    size_t bytes;
+    uint32_t peer;
+} uccx_edge_t;
+
+typedef struct uccx_neighborhood {
+    const uccx_edge_t *sends, *recvs; /**< Copied at init. */
+    uint32_t n_sends, n_recvs;
+} uccx_neighborhood_t;
+
+/**
+ * The neighbourhood collectives: a rank's k-th send to a peer arrives in that peer's k-th receive
+ * from it, which must be as long. Sends may share a buffer, as in an allgather; a receive must
+ * overlap no other edge. Every rank of the team calls it, but waits only for its neighbours.
+ * Of @p options, which may be NULL, the flags, tag, cb and timeout are read.
+ */
+ucc_status_t uccx_neighbor_exchange_init(const uccx_neighborhood_t *neighborhood,
+                                         const ucc_coll_args_t *options, ucc_coll_req_h *request,
+                                         ucc_team_h team);
+
+/**
+ * For the flags of a gatherv, scatterv or alltoallv, on all ranks or none: receive counts are upper
+ * bounds, and the room beyond what is sent is not written. Senders first send their lengths.
+ */
+#define UCCX_COLL_ARGS_FLAG_ROOMY_COUNTS UCC_BIT(62)
+
+/**
  * An in-place allreduce over @p n_buffers buffers on each rank, which all receive the result.
  * @p args describes an allreduce; its dst gives the count and datatype, and neither of its buffer
  * pointers is read. Every rank passes the same number of buffers, at most 64: all on the host, or
@@ -208,6 +253,12 @@ void uccx_set_device_lock(void (*lock)(void *data), void (*unlock)(void *data), 
  * valid until the contexts made after this call are destroyed. NULL takes it back.
  */
 void uccx_set_mpi_comm(const void *comm);
+
+/**
+ * Takes the component @p name, such as "tl/mpi", from the file @p path, in place of any that is
+ * installed. UCC_ERR_NO_RESOURCE once any other call has looked for components.
+ */
+ucc_status_t uccx_add_component(const char *name, const char *path);
 
 /** @}
  * @name Reports

@@ -115,7 +115,7 @@ static void basic_offer(void *state, tutti_coll_kind_t kind, tutti_offers_t *off
     basic_team_t *team = state;
     for (route_t *route = team->routes; route < team->routes + team->n_routes; route++) {
         const tutti_cl_transport_t *transport = route->transport;
-        if (transport->has_team) {
+        if (transport->has_team && tutti_coll_kind_in(kind, TUTTI_COLLS_ALL)) {
             transport->context->iface->offer(transport->team, kind, offers);
         }
         if (transport->reaches_all) {
@@ -137,6 +137,7 @@ static const tutti_cl_iface_t basic_iface = {
     .component = {.layer = TUTTI_LAYER_CL,
                   .name = "cl/basic",
                   .score = 10,
+                  .flags = TUTTI_COMPONENT_FLAG_SCANS,
                   .config = {basic_config_fields, sizeof(basic_config_t)},
                   .method = basic_method},
     .team_create = basic_team_create,

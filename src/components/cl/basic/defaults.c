@@ -72,6 +72,11 @@ unsigned basic_defaults(tutti_coll_kind_t kind, tutti_rank_t size, bool network,
     case TUTTI_COLL_SCATTER:
         choose_by_size(&choices, "knomial", size > 8 ? small_blocks / 2 : 0, "linear");
         break;
+    case TUTTI_COLL_SCAN:
+    case TUTTI_COLL_EXSCAN:
+        /* A chain pays off once there is a fragment for each of its links. */
+        choose_by_size(&choices, "doubling", size * (128 * KIB), "chain");
+        break;
     case TUTTI_COLL_GATHERV:
     case TUTTI_COLL_SCATTERV:
         choose(&choices, "linear", 0, SIZE_MAX);

@@ -1,6 +1,7 @@
 /*
  * The wire over the application's MPI. It makes only local and point-to-point calls, so an MPI
- * whose collectives run on this library never comes back here.
+ * whose collectives run on this library never comes back here. The calls that the interposer takes
+ * go by their PMPI_ names, for the same reason.
  */
 #include "net/net.h"
 #include "utils/clock.h"
@@ -137,7 +138,7 @@ static bool wire_progress(net_context_t *context)
     mpi_wire_t *wire = wire_of(context);
     int n_finished = 0;
     int result =
-        MPI_Testsome(wire->count, wire->requests, &n_finished, wire->finished, wire->statuses);
+        PMPI_Testsome(wire->count, wire->requests, &n_finished, wire->finished, wire->statuses);
     if (n_finished == MPI_UNDEFINED || n_finished <= 0) {
         return false;
     }
@@ -266,7 +267,7 @@ static void requests_close(mpi_wire_t *wire)
     }
     /* A send to a peer that is gone cannot be taken back. */
     for (int i = 0; i < wire->count; i++) {
-        MPI_Request_free(&wire->requests[i]);
+        PMPI_Request_free(&wire->requests[i]);
         net_op_abandon(wire->ops[i]);
     }
 }
