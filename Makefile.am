@@ -93,6 +93,7 @@ include src/components/cl/basic/Makefile.inc
 include src/components/cl/hier/Makefile.inc
 include src/components/tl/self/Makefile.inc
 include src/components/tl/shm/Makefile.inc
+include src/components/tl/tcp/Makefile.inc
 include src/components/tl/ucp/Makefile.inc
 include src/components/tl/ofi/Makefile.inc
 include src/components/tl/mpi/Makefile.inc

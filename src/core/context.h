@@ -4,6 +4,7 @@
 #include "core/lib.h"
 #include "core/scratch.h"
 #include "matching/matching.h"
+#include "topo/network.h"
 
 #include <pthread.h>
 
@@ -138,6 +139,7 @@ const open_component_t *context_find_component(const context_t *context,
 typedef struct {
     tutti_rank_t rank, size;
     const tutti_place_t **places; /* may be NULL */
+    network_t network;            /* what leads to the other ranks */
 } neighbours_t;
 
 /* Opening transports; see transports.c. */

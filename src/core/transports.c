@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define LINK_TIMEOUT_LEAST 2.0 /* two keepalive probes */
+
 static bool some_layer_lists(const context_t *context, const plugin_t *plugin,
                              bool (*lists)(const char *list, const char *name))
 {
@@ -23,6 +25,16 @@ static bool is_untried(const context_t *context, unsigned index)
     return plugin->layer == TUTTI_LAYER_TL && !(context->tls_tried >> index & 1) &&
            module_list_allows(context->config->modules, plugin) &&
            some_layer_lists(context, plugin, name_list_allows);
+}
+
+static bool tcp_is_untried(const context_t *context)
+{
+    for (unsigned i = 0; plugin_at(i); i++) {
+        if (strcmp(plugin_at(i)->name, "tl/tcp") == 0) {
+            return is_untried(context, i);
+        }
+    }
+    return false;
 }
 
 /* Heavy plug-ins are known to be networks without loading them. */
@@ -55,10 +67,15 @@ static bool open_transport(context_t *context, unsigned index, const neighbours_
         .local_places = local->places,
         .thread_mode = context->locking ? UCC_THREAD_MULTIPLE : context->lib->thread_mode,
         .net_devices = context->config->net_devices,
-        .link_timeout = context->config->link_timeout,
+        .link_timeout = context->config->link_timeout > LINK_TIMEOUT_LEAST
+                            ? context->config->link_timeout
+                            : LINK_TIMEOUT_LEAST,
         .may_sleep = context->config->wait == WAIT_SLEEP || context->config->progress_thread,
         .for_team = true,
         .matcher = &context->matching.matcher,
+        .network = &local->network,
+        .fabric_only = local->network.fabric && tcp_is_untried(context) &&
+                       !settings_tunes(context->settings, plugin),
     };
     if (iface->context_create(&params, &open.tl) != UCC_OK) {
         return false;
@@ -93,27 +110,30 @@ static bool basic_layer_allows(const context_t *context, const plugin_t *plugin)
 }
 
 /* Lower goes first. The order of the built-in ones is known without loading them. */
-static unsigned network_turn(const context_t *context, const plugin_t *plugin)
+static unsigned network_turn(const context_t *context, const plugin_t *plugin, fabric_t fabric)
 {
-    static const char *const order[] = {"tl/ucp", "tl/ofi", "tl/mpi"};
+    static const char *const orders[][4] = {
+        [FABRIC_NONE] = {"tl/tcp", "tl/ucp", "tl/ofi", "tl/mpi"},
+        [FABRIC_VERBS] = {"tl/ucp", "tl/ofi", "tl/tcp", "tl/mpi"},
+        [FABRIC_LIBFABRIC] = {"tl/ofi", "tl/ucp", "tl/tcp", "tl/mpi"}};
     unsigned turn = 0;
 
-    for (unsigned i = 0; i < ARRAY_LENGTH(order); i++) {
-        turn = strcmp(plugin->name, order[i]) == 0 ? i + 1 : turn;
+    for (unsigned i = 0; i < ARRAY_LENGTH(*orders); i++) {
+        turn = strcmp(plugin->name, orders[fabric][i]) == 0 ? i + 1 : turn;
     }
     unsigned tier =
         2 * !basic_layer_allows(context, plugin) + !settings_tunes(context->settings, plugin);
-    return tier * (ARRAY_LENGTH(order) + 1) + turn;
+    return tier * (ARRAY_LENGTH(*orders) + 1) + turn;
 }
 
-static int next_network(context_t *context)
+static int next_network(context_t *context, fabric_t fabric)
 {
     int best = -1;
 
     for (unsigned i = 0; plugin_at(i); i++) {
         if (is_untried(context, i) && is_network(plugin_at(i)) &&
-            (best < 0 ||
-             network_turn(context, plugin_at(i)) < network_turn(context, plugin_at(best)))) {
+            (best < 0 || network_turn(context, plugin_at(i), fabric) <
+                             network_turn(context, plugin_at(best), fabric))) {
             best = (int)i;
         }
     }
@@ -122,7 +142,7 @@ static int next_network(context_t *context)
 
 bool transports_open_network(context_t *context, const neighbours_t *local)
 {
-    for (int index; (index = next_network(context)) >= 0;) {
+    for (int index; (index = next_network(context, local->network.fabric)) >= 0;) {
         if (open_transport(context, index, local)) {
             return true;
         }
@@ -132,12 +152,12 @@ bool transports_open_network(context_t *context, const neighbours_t *local)
 
 bool transports_have_more(context_t *context)
 {
-    return next_network(context) >= 0;
+    return next_network(context, FABRIC_NONE) >= 0;
 }
 
 bool transports_network_is_tuned(context_t *context)
 {
-    int index = next_network(context);
+    int index = next_network(context, FABRIC_NONE);
     return index >= 0 && settings_tunes(context->settings, plugin_at(index));
 }
 

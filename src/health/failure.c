@@ -68,7 +68,7 @@ void team_adopt_failure(team_t *team, const failure_t *failure)
 {
     if (team->group && failure->lost_rank < team->size && failure->lost_rank != team->rank) {
         known_peer_t *lost = peer_known(team->group->peers[failure->lost_rank]);
-        if (failure->lost_how == TUTTI_PEER_CUT) {
+        if (failure->lost_how >= TUTTI_PEER_CUT) {
             peer_watch(&lost->peer)->cut_elsewhere = true;
         } else if (lost->health == TUTTI_PEER_ALIVE) {
             lost->health = failure->lost_how;
@@ -112,6 +112,9 @@ ucc_status_t team_fail_lost(team_t *team, const char *operation, const tutti_pee
         [TUTTI_PEER_LEFT] = "has destroyed its context",
         [TUTTI_PEER_DEAD] = "has died",
         [TUTTI_PEER_CUT] = "has been out of reach for longer than UCC_LINK_TIMEOUT",
+        [TUTTI_PEER_REFUSING] = "refuses connections: it has ended, or a firewall rejects them",
+        [TUTTI_PEER_BROKEN] =
+            "is out of reach: it may be alive, but the connection to it has broken",
     };
     tutti_rank_t rank = team->group ? group_rank_of(&team->group->group, peer) : 0;
 

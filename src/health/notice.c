@@ -152,7 +152,7 @@ static void take_failure(context_t *context, failure_t *failure)
 
     failure->reason[sizeof failure->reason - 1] = '\0';
     if (failure->status >= UCC_OK || failure->status <= UCC_ERR_LAST ||
-        (unsigned)failure->lost_how > TUTTI_PEER_CUT) {
+        (unsigned)failure->lost_how > TUTTI_PEER_BROKEN) {
         return;
     }
     if (team) {

@@ -7,13 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WIRE_VERSION 0x74757403u
+#define WIRE_VERSION 0x74757404u
 
 typedef struct {
     uint32_t version;
     tutti_rank_t context_rank;
     uint64_t id, job, nonce, note;
     tutti_place_t place;
+    network_t network;
 } hello_t;
 
 /* Whom a rank reaches with each of its transports; a zero code ends the list. */
@@ -161,6 +162,7 @@ static ucc_status_t after_hello(wireup_t *wireup)
         return status;
     }
     survey_host(wireup);
+    network_narrow(&wireup->local.network, &hellos->network, sizeof *hellos, size);
     transports_open_local(context, &wireup->local);
     if (size == 1) {
         return UCC_OK;
@@ -391,6 +393,8 @@ wireup_t *wireup_new(context_t *context, const ucc_oob_coll_t *oob, uint64_t not
     if (membership_of(context)->n_open_exchanges++ == 0) {
         transports_release_departed(context);
     }
+    network_detect(&hello.network);
+    wireup->local.network = hello.network;
     wireup->context = context;
     wireup->oob = *oob;
     wireup->notes = calloc(oob->n_oob_eps, sizeof *wireup->notes);

@@ -1,9 +1,9 @@
 /* A network context and its links: start, progress, notices, health, sleep and leaving. */
 #include "net/internal.h"
+#include "net/sockets.h"
 #include "utils/clock.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +14,7 @@
 #define SWEEP_NS NS_PER_SECOND
 #define UNWATCH_NS (10 * NS_PER_SECOND)
 #define FAILURE_GRACE_NS (200 * NS_PER_MS) /* for what a peer sent before it went */
-#define LINK_TIMEOUT_LEAST 2.0             /* two keepalives */
+#define MOST_HELD 64
 #define LEAVE_NS NS_PER_SECOND
 #define NAP_NS NS_PER_MS
 #define TICKET_NAP 1
@@ -61,6 +61,28 @@ static void link_unwatch(net_link_t *link)
 {
     keepalive_drop(&link->keepalive);
     tutti_list_remove(&link->watched);
+    link->context->n_held -= link->held;
+    link->held = false;
+}
+
+static keepalive_state_t link_probe(net_link_t *link, bool waiting)
+{
+    if (tutti_list_is_empty(&link->watched)) {
+        tutti_list_append(&link->context->watched, &link->watched);
+    }
+    return keepalive_probe(&link->keepalive, &link->context->listener, &link->address.keepalive,
+                           link->id.key, waiting);
+}
+
+/* Only a connection from before a death can prove it. */
+COLD void net_link_meet(net_link_t *link)
+{
+    link->met = true;
+    if (!link->held && link->context->n_held < MOST_HELD) {
+        link->held = true;
+        link->context->n_held++;
+        link_probe(link, false);
+    }
 }
 
 static void link_destroy(net_link_t *link)
@@ -78,7 +100,6 @@ void net_link_break(net_link_t *link, const char *reason)
         log_debug("the connection to peer %016llx broke: %s", (unsigned long long)link->id.key,
                   reason);
         link->broken = reason;
-        link_unwatch(link); /* what the keepalive knew is out of date */
     }
 }
 
@@ -156,7 +177,10 @@ void net_receive(net_context_t *context, const void *data, size_t bytes)
         log_error("dropped a packet of %zu bytes: it is malformed, or memory is short", bytes);
         return;
     }
-    link->met = true;
+    if (unlikely(!link->spoke)) {
+        link->spoke = true;
+        net_link_meet(link);
+    }
     /* A link on which we cannot answer must not count as alive because the peer sends notices. */
     link->heard |= !link->broken || packet.header.kind != PACKET_NOTICE;
     link->credit = size_min(link->credit + packet.header.credit, LINK_CREDIT_BYTES);
@@ -188,8 +212,10 @@ static COLD void context_sweep(net_context_t *context, uint64_t now)
     keepalive_sweep(&context->listener);
     tutti_list_for_each_safe(member, &context->watched) {
         net_link_t *link = container_of(member, net_link_t, watched);
-        if (now > link->checked_at + UNWATCH_NS) {
+        if (!link->held && now > link->checked_at + UNWATCH_NS) {
             link_unwatch(link);
+        } else if (keepalive_is_dialling(&link->keepalive)) {
+            link_probe(link, false);
         }
     }
 }
@@ -227,23 +253,40 @@ bool net_progress(tutti_tl_context_t *base)
 
 static tutti_peer_health_t link_examine(net_link_t *link, uint64_t now)
 {
-    net_context_t *context = link->context;
     if (link->left) {
         return TUTTI_PEER_LEFT;
     }
-    if (tutti_list_is_empty(&link->watched)) {
-        tutti_list_append(&context->watched, &link->watched);
-    }
-    switch (keepalive_probe(&link->keepalive, &context->listener.address, &link->address.keepalive,
-                            now)) {
-    case KEEPALIVE_REFUSED:
+    keepalive_state_t state = link_probe(link, true);
+    if (state == KEEPALIVE_DEAD) {
         return TUTTI_PEER_DEAD;
-    case KEEPALIVE_SILENT:
-        return now > clock_after(link->keepalive.answered_at, context->link_timeout)
-                   ? TUTTI_PEER_CUT
-                   : TUTTI_PEER_ALIVE;
-    default:
-        return link->broken ? TUTTI_PEER_DEAD : TUTTI_PEER_ALIVE;
+    }
+    if (state == KEEPALIVE_ANSWERED || state == KEEPALIVE_UNKNOWN) {
+        link->silent_since = 0;
+        return link->broken ? TUTTI_PEER_BROKEN : TUTTI_PEER_ALIVE;
+    }
+    link->silent_since = link->silent_since ? link->silent_since : now;
+    /* Its port refused while its data came, so there is a firewall, and no sign of trouble. */
+    bool shielded = link->held && link->spoke && !link->broken;
+    if (state == KEEPALIVE_REFUSED && !shielded && now > link->silent_since + PORTS_DOUBT_NS) {
+        return TUTTI_PEER_REFUSING;
+    }
+    if (now <= clock_after(link->silent_since, link->context->listener.link_timeout)) {
+        return TUTTI_PEER_ALIVE;
+    }
+    return state == KEEPALIVE_REFUSED ? TUTTI_PEER_REFUSING : TUTTI_PEER_CUT;
+}
+
+static void link_explain(const net_link_t *link)
+{
+    const char *host = link->base.peer->place.host_name;
+
+    if (link->health == TUTTI_PEER_BROKEN) {
+        log_warn("the connection to a rank on %s has broken on devices '%s': %s. Check that path, "
+                 "or name other devices in UCC_NET_DEVICES",
+                 host, link->context->setup.interfaces, link->broken);
+    } else if (link->health >= TUTTI_PEER_CUT && !link->keepalive.connected) {
+        ports_report_failure(&link->address.keepalive, &link->keepalive.plan, host,
+                             ", or set UCC_KEEPALIVE=n");
     }
 }
 
@@ -253,10 +296,12 @@ tutti_peer_health_t net_check(tutti_tl_endpoint_t *endpoint)
     if (link->health != TUTTI_PEER_ALIVE) {
         return link->health;
     }
-    uint64_t now = link->checked_at = clock_now();
-    if (link->heard) {
-        link_unwatch(link);
+    uint64_t now = clock_now();
+    /* What a pause in the checks has hidden may have been an answer. */
+    if (link->heard || now > link->checked_at + PORTS_DOUBT_NS) {
+        link->silent_since = 0;
     }
+    link->checked_at = now;
     tutti_peer_health_t health = link->heard ? TUTTI_PEER_ALIVE : link_examine(link, now);
     link->heard = false;
     link->suspected_at = health == TUTTI_PEER_ALIVE ? 0
@@ -265,11 +310,8 @@ tutti_peer_health_t net_check(tutti_tl_endpoint_t *endpoint)
     if (health == TUTTI_PEER_ALIVE || now - link->suspected_at < FAILURE_GRACE_NS) {
         return TUTTI_PEER_ALIVE;
     }
-    if (health == TUTTI_PEER_DEAD && !link->keepalive.refused) {
-        log_warn("lost the connection to a rank on %s: %s", endpoint->peer->place.host_name,
-                 link->broken);
-    }
     link->health = health;
+    link_explain(link);
     link_unwatch(link);
     transfers_fail(link);
     return health;
@@ -287,13 +329,8 @@ bool net_arm(tutti_tl_context_t *base, uint64_t *ticket)
 void net_wait(tutti_tl_context_t *base, uint64_t ticket, uint64_t nanoseconds)
 {
     net_context_t *context = context_of(base);
-    nanoseconds = ticket & TICKET_NAP && nanoseconds > NAP_NS ? NAP_NS : nanoseconds;
-    struct timespec span = {nanoseconds / NS_PER_SECOND, nanoseconds % NS_PER_SECOND};
-    struct pollfd events[] = {{.fd = context->wake_event, .events = POLLIN},
-                              {.fd = context->setup.wake_fd, .events = POLLIN}};
-    if (ppoll(events, ARRAY_LENGTH(events), &span, NULL) > 0 && events[0].revents) {
-        eventfd_read(context->wake_event, &(eventfd_t){0});
-    }
+    descriptor_wait(context->setup.wake_fd, context->wake_event,
+                    ticket & TICKET_NAP ? size_min(nanoseconds, NAP_NS) : nanoseconds);
 }
 
 void net_wake(tutti_tl_context_t *base)
@@ -304,7 +341,7 @@ void net_wake(tutti_tl_context_t *base)
 ucc_status_t net_context_attr(tutti_tl_context_t *base, tutti_component_context_attr_t *attr)
 {
     const net_context_t *context = context_of(base);
-    net_address_t address = {context->listener.address, context->setup.packet_bytes,
+    net_address_t address = {context->listener.own.ports, context->setup.packet_bytes,
                              context->setup.address_bytes, context->setup.address};
     if (attr->mask & (TUTTI_COMPONENT_ATTR_ADDRESS | TUTTI_COMPONENT_ATTR_ADDRESS_BYTES)) {
         attr->address_bytes = net_address_size(&address);
@@ -322,11 +359,10 @@ void net_context_init(net_context_t *context, const tutti_tl_params_t *params)
     context->matcher = params->matcher;
     table_init(&context->rendezvous);
     table_init(&context->links_by_id);
-    context->id = params->self->id;
-    context->link_timeout =
-        params->link_timeout > LINK_TIMEOUT_LEAST ? params->link_timeout : LINK_TIMEOUT_LEAST;
-    context->wake_event = context->listener.fd = -1;
-    context->listener.address.network = keepalive_network(); /* it may dial without listening */
+    context->id = context->listener.id = params->self->id;
+    context->listener.link_timeout = params->link_timeout;
+    context->network = params->network;
+    context->wake_event = -1;
     tutti_list_t *const lists[] = {&context->backlog, &context->streaming, &context->watched,
                                    &context->notices, &context->ops,       &context->links};
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
@@ -337,13 +373,25 @@ void net_context_init(net_context_t *context, const tutti_tl_params_t *params)
     }
 }
 
+/* On an RDMA device there may be no address, and then any interface will do. */
+static bool context_listen(net_context_t *context)
+{
+    nic_list_t chosen = {0};
+
+    devices_add_named_interfaces(&chosen, context->setup.interfaces);
+    if (chosen.count == 0) {
+        devices_add_chosen_interfaces(&chosen, NULL);
+    }
+    return ports_open(&context->listener.own, &chosen, "", context->network);
+}
+
 ucc_status_t net_context_start(net_context_t *context, const net_setup_t *setup)
 {
     context->setup = *setup;
     context->base.memory_types = setup->gpu.direct ? 1u << UCC_MEMORY_TYPE_CUDA : 0;
     if ((context->wake_event = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0 ||
-        (context->config->keepalive && !keepalive_listen(setup->interfaces, &context->listener))) {
-        log_info("cannot open a descriptor: %s", strerror(errno));
+        (context->config->keepalive && !context_listen(context))) {
+        log_info("cannot open the keepalive's port: %s", strerror(errno));
         return UCC_ERR_NO_RESOURCE;
     }
     for (unsigned i = 0; i < setup->n_receives; i++) {

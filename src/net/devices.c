@@ -7,34 +7,125 @@
 #include <ifaddrs.h>
 #include <limits.h>
 #include <net/if.h>
-#include <netinet/in.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define RDMA_DIRECTORY "/sys/class/infiniband"
 #define PORT_STATE_ACTIVE '4'
 
-bool interface_is_usable(const struct ifaddrs *interface)
-{
-    const struct sockaddr *address = interface->ifa_addr;
-    if (!address || !(interface->ifa_flags & IFF_UP)) {
-        return false;
-    }
-    return address->sa_family == AF_INET ||
-           (address->sa_family == AF_INET6 &&
-            !IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr));
-}
+typedef bool (*interface_filter_t)(const struct ifaddrs *interface, const void *data);
 
-void devices_add_interfaces(nic_list_t *list)
+static void add_interfaces(nic_list_t *list, interface_filter_t wanted, const void *data)
 {
     struct ifaddrs *all;
     if (getifaddrs(&all) == 0) {
         for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
-            if (interface_is_usable(one) && !(one->ifa_flags & IFF_LOOPBACK)) {
-                nic_list_add(list, one->ifa_name, false);
+            if (interface_is_usable(one) && wanted(one, data)) {
+                char name[IFNAMSIZ]; /* without the label of a second address: "eth0:1" */
+                snprintf(name, sizeof name, "%.*s", (int)strcspn(one->ifa_name, ":"),
+                         one->ifa_name);
+                nic_list_add(list, name, false);
             }
         }
         freeifaddrs(all);
     }
+}
+
+static bool is_external(const struct ifaddrs *interface, const void *unused)
+{
+    return !(interface->ifa_flags & IFF_LOOPBACK);
+}
+
+static bool is_listed(const struct ifaddrs *interface, const void *devices)
+{
+    return nic_is_named(devices, interface->ifa_name);
+}
+
+/* NCCL's list has prefixes, or after '=' whole names; '^' at its start inverts it. */
+static bool is_listed_for_nccl(const struct ifaddrs *interface, const void *data)
+{
+    const char *list = data;
+    bool excludes = *list == '^', exact = list[excludes] == '=', listed = false;
+
+    for (const char *item = list + excludes + exact; *(item += strspn(item, ", \t"));) {
+        size_t length = strcspn(item, ", \t");
+        listed |= strncmp(item, interface->ifa_name, length) == 0 &&
+                  (!exact || !interface->ifa_name[length]);
+        item += length;
+    }
+    return excludes ? !listed && is_external(interface, NULL) : listed;
+}
+
+void devices_add_named_interfaces(nic_list_t *list, const char *devices)
+{
+    add_interfaces(list, is_listed, devices);
+}
+
+void devices_add_chosen_interfaces(nic_list_t *list, const char *devices)
+{
+    static const struct {
+        const char *name;
+        interface_filter_t filter;
+    } variables[] = {{"GLOO_SOCKET_IFNAME", is_listed},
+                     {"NCCL_SOCKET_IFNAME", is_listed_for_nccl},
+                     {"UCX_NET_DEVICES", is_listed},
+                     {"FI_TCP_IFACE", is_listed}};
+    unsigned before = list->count;
+
+    if (!devices_are_open(devices)) {
+        devices_add_named_interfaces(list, devices);
+        return;
+    }
+    for (size_t i = 0; i < ARRAY_LENGTH(variables); i++) {
+        const char *value = getenv(variables[i].name);
+        if (!devices_are_open(value)) {
+            add_interfaces(list, variables[i].filter, value);
+            if (list->count > before) {
+                return;
+            }
+            log_info("%s names no interface that is up here", variables[i].name);
+        }
+    }
+    add_interfaces(list, is_external, NULL);
+    if (list->count == before) {
+        devices_add_named_interfaces(list, "lo");
+    }
+}
+
+bool devices_reach_job(const tutti_tl_params_t *params, const struct sockaddr *address)
+{
+    ip_t ip = ip_of(address);
+    return !params->network || network_has(params->network, &ip);
+}
+
+static bool first_address_reaches(const struct ifaddrs *all, const tutti_tl_params_t *params,
+                                  const char *name)
+{
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
+        if (interface_is_usable(one) && strcmp(one->ifa_name, name) == 0) {
+            return devices_reach_job(params, one->ifa_addr);
+        }
+    }
+    return false;
+}
+
+void devices_add_reaching_interfaces(nic_list_t *list, const tutti_tl_params_t *params)
+{
+    nic_list_t chosen = {0};
+    struct ifaddrs *all = NULL;
+    bool some_reach = false;
+
+    devices_add_chosen_interfaces(&chosen, params->net_devices);
+    getifaddrs(&all);
+    for (unsigned i = 0; i < chosen.count; i++) {
+        some_reach |= first_address_reaches(all, params, chosen.nics[i].name);
+    }
+    for (unsigned i = 0; i < chosen.count; i++) {
+        if (!some_reach || first_address_reaches(all, params, chosen.nics[i].name)) {
+            nic_list_add(list, chosen.nics[i].name, false);
+        }
+    }
+    freeifaddrs(all);
 }
 
 static bool rdma_is_active(const char *name)
@@ -61,6 +152,8 @@ bool devices_are_open(const char *devices)
 {
     return !devices || !*devices || ascii_case_equal(devices, "all");
 }
+
+const char *const nic_select_choices[] = {"auto", "gpu", "cpu", "none", NULL};
 
 void devices_choose(const nic_list_t *offered, const tutti_tl_params_t *params, nic_select_t select,
                     nic_choice_t *choice)

@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* Seeds the checksum, so that ranks with different protocols refuse each other. */
-#define PROTOCOL_VERSION 2
+#define PROTOCOL_VERSION 3
 
 /* An address is a checksum, these fields, and the wire's address. */
 #define ADDRESS_FIELD_BYTES offsetof(net_address_t, wire)
@@ -44,10 +44,9 @@ bool net_address_parse(const void *packed, size_t bytes, net_address_t *address)
     net_address_t parsed = {.wire = (const char *)packed + ADDRESS_HEAD_BYTES};
     memcpy(&sum, packed, sizeof sum);
     memcpy(&parsed, (const char *)packed + sizeof sum, ADDRESS_FIELD_BYTES);
-    if (net_address_size(&parsed) != bytes || parsed.keepalive.n_ips > KEEPALIVE_MAX_IPS ||
-        parsed.keepalive.port > UINT16_MAX || parsed.wire_bytes == 0 ||
-        parsed.packet_bytes < PACKET_LEAST_BYTES || parsed.packet_bytes > PACKET_MOST_BYTES ||
-        sum != checksum_of(packed, bytes)) {
+    if (net_address_size(&parsed) != bytes || !ports_are_valid(&parsed.keepalive) ||
+        parsed.wire_bytes == 0 || parsed.packet_bytes < PACKET_LEAST_BYTES ||
+        parsed.packet_bytes > PACKET_MOST_BYTES || sum != checksum_of(packed, bytes)) {
         return false;
     }
     *address = parsed;

@@ -1,23 +1,13 @@
 /* What ranks send each other: addresses and packets. The parsers trust nothing. */
 #pragma once
 
-#include "utils/common.h"
+#include "net/ports.h"
 
-#include <netinet/in.h>
-
-#define KEEPALIVE_MAX_IPS 6
 #define PACKET_LEAST_BYTES (4 * KIB)
 #define PACKET_MOST_BYTES (1 * MIB)
 
 typedef struct {
-    uint64_t network; /* equal where processes share a loopback interface */
-    uint32_t port;    /* 0 if there is no keepalive */
-    uint32_t n_ips;
-    struct in6_addr ips[KEEPALIVE_MAX_IPS]; /* IPv4 in its mapped form */
-} keepalive_address_t;
-
-typedef struct {
-    keepalive_address_t keepalive;
+    ports_t keepalive;     /* with no ports if there is none */
     uint32_t packet_bytes; /* the most payload that its owner can receive at once */
     uint32_t wire_bytes;
     const void *wire; /* the network library's own address */

@@ -1,17 +1,25 @@
 /*
- * Tells a dead peer from a stopped one and from a cut link, which no network library does: only
- * the peer's kernel answers for a stopped process. Each context listens on a TCP port that reads
- * nothing. A refused connection means that the process is gone; silence, that the link is.
+ * Tells a dead peer from a stopped one and from a cut link, which no network library does: only the
+ * peer's kernel answers for a stopped process. A rank dials a peer's ports and presents the peer's
+ * secret. The peer answers with its id and holds the connection, or with 0 if it holds too many.
+ * Nothing else is ever sent. The peer has died if its kernel closes such a connection and its port
+ * then takes no new one. A refusal alone proves nothing, as it may come from a firewall.
  */
 #pragma once
 
-#include "net/format.h"
-#include "plugin/list.h"
+#include "net/ports.h"
+
+#define KEEPALIVE_MOST_ACCEPTED 256
 
 typedef struct {
-    int fd; /* -1 if there is none */
-    keepalive_address_t address;
-    tutti_list_t member;
+    own_ports_t own;
+    uint64_t id;
+    double link_timeout;
+    unsigned n_accepted;
+    struct {
+        int fd;
+        bool proven;
+    } accepted[KEEPALIVE_MOST_ACCEPTED]; /* the oldest first */
 } keepalive_listener_t;
 
 typedef enum {
@@ -19,26 +27,31 @@ typedef enum {
     KEEPALIVE_ANSWERED,
     KEEPALIVE_SILENT,
     KEEPALIVE_REFUSED,
+    KEEPALIVE_DEAD,
 } keepalive_state_t;
 
 /* All zero when idle. */
 typedef struct {
-    int fds[KEEPALIVE_MAX_IPS];
-    unsigned n_fds;
-    bool refused;
-    uint64_t dialled_at, answered_at;
+    struct {
+        int fd;
+        unsigned port;
+    } dials[PORTS_MAX];
+    unsigned n_dials; /* 1 once connected */
+    dial_plan_t plan;
+    bool connected, probing, refused;
+    uint64_t dialled_at, closed_at;
 } keepalive_t;
 
-/* For keepalive_address_t.network. */
-uint64_t keepalive_network(void);
-
-/* On the interfaces that a comma list names, or on all if it names none. Sets errno on failure. */
-bool keepalive_listen(const char *devices, keepalive_listener_t *listener);
+/* Takes new connections, and drops strays and those that have ended. */
+void keepalive_sweep(keepalive_listener_t *listener);
 void keepalive_unlisten(keepalive_listener_t *listener);
-/* Ends the connections that wait in the kernel's queue. */
-void keepalive_sweep(const keepalive_listener_t *listener);
 
-/* Never blocks. While KEEPALIVE_SILENT, keepalive->answered_at says since when. */
-keepalive_state_t keepalive_probe(keepalive_t *keepalive, const keepalive_address_t *own,
-                                  const keepalive_address_t *peer, uint64_t now);
+/* Dials, or goes on with it. With `waiting`, the kernel also starts to probe. Never blocks. */
+keepalive_state_t keepalive_probe(keepalive_t *keepalive, const keepalive_listener_t *listener,
+                                  const ports_t *peer, uint64_t peer_id, bool waiting);
 void keepalive_drop(keepalive_t *keepalive);
+
+static inline bool keepalive_is_dialling(const keepalive_t *keepalive)
+{
+    return keepalive->plan.count == 0 || (keepalive->n_dials > 0 && !keepalive->connected);
+}

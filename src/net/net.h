@@ -10,6 +10,7 @@
 #pragma once
 
 #include "net/devices.h"
+#include "net/format.h"
 #include "net/gpu_policy.h"
 #include "net/keepalive.h"
 #include "utils/table.h"
@@ -53,7 +54,9 @@ typedef struct {
     tutti_peer_health_t health;
     const char *broken; /* why the wire gave up on it, or NULL */
     bool met, heard, left, said_bye, saw_bye;
-    uint64_t checked_at, suspected_at;
+    bool held;  /* its keepalive stays, whether or not it is waited for */
+    bool spoke; /* anything has come from it */
+    uint64_t checked_at, suspected_at, silent_since;
     keepalive_t keepalive;
     tutti_list_t watched; /* in the context's list while the keepalive is in use */
 } net_link_t;
@@ -127,8 +130,9 @@ struct net_context {
     ucc_context_h owner;
     const net_config_t *config;
     uint64_t id;
-    double link_timeout;
+    const network_t *network; /* until the start */
     int wake_event;
+    unsigned n_held;
     keepalive_listener_t listener;
     uint64_t swept_at;
 
@@ -160,6 +164,8 @@ gpu_decision_t net_gpu_decide(const net_config_t *config, bool takes, bool rdma)
 ucc_status_t net_gpu_accept(gpu_decision_t decision);
 void net_gpu_report(const char *question, gpu_decision_t decision, FILE *stream);
 
+/* At its first use. */
+void net_link_meet(net_link_t *link);
 /* The reason is a static string. Transfers wait until net_check fails them. */
 void net_link_break(net_link_t *link, const char *reason);
 

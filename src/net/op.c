@@ -149,7 +149,9 @@ void op_send_packet(net_op_t *op, packet_header_t header)
     header.sender = op->context->id;
     header.credit = link->credit_owed;
     link->credit_owed = 0;
-    link->met = true;
+    if (unlikely(!link->met)) {
+        net_link_meet(link);
+    }
     op->kind = header.kind;
     memcpy(op->data, &header, sizeof header);
     op_submit(op, NET_SEND_PACKET);

@@ -2,7 +2,6 @@
 #include "net/net.h"
 
 static const char *const gpu_direct_choices[] = {"auto", "y", "n", NULL};
-static const char *const nic_select_choices[] = {"auto", "gpu", "cpu", "none", NULL};
 
 const tutti_config_field_t net_config_fields[] = {
     {.name = "GPU_DIRECT",
@@ -12,13 +11,7 @@ const tutti_config_field_t net_config_fields[] = {
      .type = TUTTI_CONFIG_CHOICE,
      .offset = offsetof(net_config_t, gpu_direct),
      .choices = gpu_direct_choices},
-    {.name = "NIC_SELECT",
-     .fallback = "auto",
-     .doc = "What the network device should be near to: the current GPU if there is one and else "
-            "the CPUs (auto), a GPU, the CPUs, or nothing. A device list overrides it.",
-     .type = TUTTI_CONFIG_CHOICE,
-     .offset = offsetof(net_config_t, nic_select),
-     .choices = nic_select_choices},
+    NIC_SELECT_FIELD(offsetof(net_config_t, nic_select)),
     {.name = "KEEPALIVE",
      .fallback = "y",
      .doc = "Ask a silent peer's kernel, over TCP, whether the peer is alive. Turn it "

@@ -137,8 +137,11 @@ static COLD void transfer_fail_by_health(tutti_transfer_t *transfer)
 {
     static const char *const texts[] = {
         [TUTTI_PEER_LEFT] = "it has destroyed its context",
-        [TUTTI_PEER_DEAD] = "its process has ended, or its connection has closed",
+        [TUTTI_PEER_DEAD] = "its process has ended",
         [TUTTI_PEER_CUT] = "the link to it is silent for longer than UCC_LINK_TIMEOUT",
+        [TUTTI_PEER_REFUSING] = "it refuses connections: it has ended, or a firewall rejects them",
+        [TUTTI_PEER_BROKEN] =
+            "it is out of reach: it may be alive, but the connection to it has broken",
     };
     transfer_fail(transfer, UCC_ERR_NO_MESSAGE, texts[link_of(transfer)->health]);
 }

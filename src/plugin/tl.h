@@ -41,6 +41,8 @@ typedef struct {
     bool may_sleep;                /* wait will be called */
     bool for_team;                 /* always true */
     tutti_matcher_t *matcher;
+    const struct tutti_network *network; /* for the built-in transports, during context_create */
+    bool fabric_only; /* do not start on sockets alone, which tl/tcp drives better */
 } tutti_tl_params_t;
 
 /*
@@ -116,8 +118,11 @@ static inline uint64_t tutti_transfer_tag(const tutti_transfer_t *transfer, uint
 typedef enum {
     TUTTI_PEER_ALIVE, /* or slow, stopped, or not known to be otherwise */
     TUTTI_PEER_LEFT,  /* destroyed its context */
-    TUTTI_PEER_DEAD,  /* its process ended, or its connection closed */
-    TUTTI_PEER_CUT,   /* silent for longer than the link timeout */
+    TUTTI_PEER_DEAD,  /* its process is proven to have ended */
+    /* The rest are out of reach, and may be alive. */
+    TUTTI_PEER_CUT,      /* silent for longer than the link timeout */
+    TUTTI_PEER_REFUSING, /* its ports refuse connections */
+    TUTTI_PEER_BROKEN,   /* a connection to it has failed */
 } tutti_peer_health_t;
 
 struct tutti_tl_iface {

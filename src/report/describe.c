@@ -1,5 +1,6 @@
 /* uccx_report: what this install is, and what it finds on this machine. */
 #include "core/memory.h"
+#include "report/explain.h"
 #include "settings/store.h"
 #include "topo/nic.h"
 #include "utils/ascii.h"
@@ -154,7 +155,7 @@ static ucc_status_t describe_components(uccx_report_t topic, FILE *stream)
 
 ucc_status_t uccx_report(uccx_report_t topic, char **text)
 {
-    if (!text || (unsigned)topic > UCCX_REPORT_NICS) {
+    if (!text || (unsigned)topic > UCCX_REPORT_NETWORK) {
         return log_invalid("uccx_report: %s",
                            text ? "the topic is not a uccx_report_t" : "text is NULL");
     }
@@ -171,6 +172,8 @@ ucc_status_t uccx_report(uccx_report_t topic, char **text)
     } else if (topic == UCCX_REPORT_BUILD) {
         /* MPICH's configure compiles this. */
         fprintf(stream, "#define TUTTI_VERSION \"%s\"\n%s", PACKAGE_VERSION, TUTTI_BUILD_SETTINGS);
+    } else if (topic == UCCX_REPORT_NETWORK) {
+        status = explain_network(stream);
     } else {
         status = describe_components(topic, stream);
     }

@@ -1,4 +1,6 @@
 /* Shows the selection to users. */
+#include "report/explain.h"
+
 #include "core/request.h"
 #include "core/select.h"
 #include "settings/tune.h"
@@ -161,6 +163,7 @@ static ucc_status_t explain_on(context_t *context, const tune_query_t *query, tu
     abilities_t allowed;
     ucc_status_t status = UCC_ERR_NO_MEMORY;
 
+    network_detect(&local.network);
     transports_open_local(context, &local);
     if (ranks > 1 &&
         (nodes > 1 || context->n_pollers == 0 || transports_network_is_tuned(context))) {
@@ -221,4 +224,46 @@ ucc_status_t uccx_explain(ucc_coll_type_t coll_type, ucc_memory_type_t mem_type,
     }
     *text = printed;
     return UCC_OK;
+}
+
+static const char *network_reason(const char *name, fabric_t fabric)
+{
+    bool is_tcp = strcmp(name, "tl/tcp") == 0;
+
+    if (fabric == FABRIC_NONE) {
+        return is_tcp ? "there is no RDMA device" : "the settings prefer it, or rule out tl/tcp";
+    }
+    if (is_tcp) {
+        return "no transport that is installed and allowed drives the RDMA device";
+    }
+    return fabric == FABRIC_VERBS
+               ? "there is an InfiniBand or RoCE device, for which the order is ucp, ofi, tcp"
+               : "there is an EFA or Slingshot device, for which the order is ofi, ucp, tcp";
+}
+
+ucc_status_t explain_network(FILE *stream)
+{
+    neighbours_t local = {.size = 1};
+    ucc_context_h context;
+    ucc_lib_h lib;
+    ucc_status_t status = ucc_init(NULL, NULL, &lib);
+
+    if (status != UCC_OK) {
+        return status;
+    }
+    if ((status = ucc_context_create(lib, NULL, NULL, &context)) == UCC_OK) {
+        network_detect(&local.network);
+        context_lock(context);
+        if (transports_open_network(context, &local)) {
+            const char *name = context->tls[context->n_tls - 1].component->name;
+            fprintf(stream, "between hosts: %s, since %s\n", name,
+                    network_reason(name, local.network.fabric));
+        } else {
+            fputs("between hosts: no transport starts; UCC_LOG_LEVEL=info says why\n", stream);
+        }
+        context_unlock(context);
+        ucc_context_destroy(context);
+    }
+    ucc_finalize(lib);
+    return status;
 }

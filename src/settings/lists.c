@@ -8,7 +8,7 @@
 
 static const char *const our_components[] = {
     "cl/basic", "cl/hier", "mc/cpu",  "mc/cuda", "tl/cuda", "tl/mpi",
-    "tl/nccl",  "tl/ofi",  "tl/self", "tl/shm",  "tl/ucp",
+    "tl/nccl",  "tl/ofi",  "tl/self", "tl/shm",  "tl/tcp",  "tl/ucp",
 };
 static const char *const ucc_components[] = {
     "cl/doca_urom", "ec/cpu", "ec/cuda", "ec/rocm", "mc/rocm", "tl/mlx5", "tl/rccl", "tl/sharp",

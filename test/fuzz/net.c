@@ -13,7 +13,7 @@ static void check_address(const uint8_t *data, size_t size)
     net_address_t address;
     if (net_address_parse(data, size, &address)) {
         assert((const uint8_t *)address.wire + address.wire_bytes == data + size);
-        assert(address.keepalive.n_ips <= KEEPALIVE_MAX_IPS);
+        assert(address.keepalive.count <= PORTS_MAX);
         assert(address.packet_bytes >= PACKET_LEAST_BYTES);
         assert(address.packet_bytes <= PACKET_MOST_BYTES);
     }

@@ -7,10 +7,13 @@ test_net_tests_SOURCES = \
 	test/net/gpu_memory.c \
 	test/net/gpu_policy.c \
 	test/net/hosts.c \
+	test/net/interfaces.c \
 	test/net/mpi.c \
 	test/net/nic.c \
+	test/net/ports.c \
 	test/net/protocol.c \
 	test/net/rig.c \
+	test/net/tcp_frames.c \
 	test/net/wires.c \
 	src/matching/matching.c
 test_net_tests_CPPFLAGS = $(TEST_CPPFLAGS) $(OFI_CFLAGS)

@@ -1,4 +1,5 @@
 /* What tl.h asks of a network transport, tried on the real plug-ins between two simulated hosts. */
+#include "components/tl/tcp/tcp.h"
 #include "net/rig.h"
 #include "net/wires.h"
 
@@ -28,10 +29,12 @@ static int entries_in(const char *path)
 {
     int count = 0;
     DIR *directory = opendir(path);
-    while (readdir(directory)) {
+    while (directory && readdir(directory)) {
         count++;
     }
-    closedir(directory);
+    if (directory) {
+        closedir(directory);
+    }
     return count;
 }
 
@@ -61,6 +64,8 @@ static void trial_rank(test_rank_t *self)
     tutti_tl_params_t params =
         rig_init(&rig, (const tutti_tl_iface_t *)entry->component, self->rank);
     rig.config.host_pieces = trial->host_pieces;
+    params.config =
+        strcmp(trial->transport, "tcp") == 0 ? &(tcp_config_t){.rails = 1} : params.config;
     params.may_sleep = trial->may_sleep;
     CHECK_OK(rig.tl->context_create(&params, &rig.context));
     struct {
@@ -79,18 +84,24 @@ static void trial_rank(test_rank_t *self)
     CHECK_EQ(entries_in("/proc/self/task"), threads);
 }
 
-static void trial_run(trial_t trial)
+static const char *trial_log(trial_t trial)
 {
     test_job_t job = {.ranks = 2, .hosts = 2, .arg = &trial, .killed = trial.killed, .timeout = 20};
-    CHECK_STREQ(test_spawn(&job, trial_rank), "");
+    return test_spawn(&job, trial_rank);
 }
 
-/* Progresses and checks as the core does, until the message ends or the time is up. */
+static void trial_run(trial_t trial)
+{
+    CHECK_STREQ(trial_log(trial), "");
+}
+
+/* Progresses and checks as the core does, until the message ends, the peer is lost or time is up.
+ */
 static tutti_peer_health_t run_for(rig_t *rig, const message_t *message, double seconds)
 {
     tutti_peer_health_t health = TUTTI_PEER_ALIVE;
     double start = test_now(), checked = start;
-    while ((!message || message->transfer.status == UCC_INPROGRESS) &&
+    while ((!message || message->transfer.status == UCC_INPROGRESS) && health == TUTTI_PEER_ALIVE &&
            test_now() - start < seconds) {
         if (!rig->tl->progress(rig->context)) {
             test_sleep(20e-6);
@@ -107,6 +118,14 @@ static void finish(rig_t *rig, message_t *message)
 {
     run_for(rig, message, 15);
     CHECK_OK(message_end(message));
+}
+
+/* A transport either fails a lost peer's transfers, or leaves them for the core to cancel. */
+static void abandon(rig_t *rig, message_t *message)
+{
+    CHECK(message->transfer.status == UCC_INPROGRESS ||
+          message->transfer.status == UCC_ERR_NO_MESSAGE);
+    message_cancel(rig, message);
 }
 
 static void exchange(rig_t *rig, uint64_t operation, size_t bytes)
@@ -180,8 +199,8 @@ static void send_and_leave(rig_t *rig)
     }
     if (rig->rank == 1) {
         message_t *never = rig_recv(rig, COUNT, 8, 0, TUTTI_MEMORY_HOST);
-        CHECK(run_for(rig, never, 5) != TUTTI_PEER_ALIVE);
-        CHECK_STATUS(message_end(never), UCC_ERR_NO_MESSAGE);
+        CHECK_EQ(run_for(rig, never, 5), TUTTI_PEER_LEFT);
+        abandon(rig, never);
     }
 }
 
@@ -208,8 +227,10 @@ static void neither_end_depends_on_the_other_later(const char *transport)
 }
 TEST_EACH_WIRE(contract, neither_end_depends_on_the_other_later)
 
-static void die_unconnected(rig_t *rig)
+static void die_and_leave_a_child(rig_t *rig)
 {
+    exchange(rig, 1, 8);
+    test_barrier();
     if (rig->rank == 1) {
         /* A child that lives on must not keep up appearances. */
         if (fork() == 0) {
@@ -218,30 +239,43 @@ static void die_unconnected(rig_t *rig)
         }
         raise(SIGKILL);
     }
-    message_t *receive = rig_recv(rig, 1, 8, 0, TUTTI_MEMORY_HOST);
+    message_t *receive = rig_recv(rig, 2, 8, 0, TUTTI_MEMORY_HOST);
     CHECK_EQ(run_for(rig, receive, 5), TUTTI_PEER_DEAD);
-    CHECK_STATUS(message_end(receive), UCC_ERR_NO_MESSAGE);
-    CHECK_STATUS(message_end(rig_send(rig, 1, 8, 0, TUTTI_MEMORY_HOST)), UCC_ERR_NO_MESSAGE);
+    abandon(rig, receive);
+    abandon(rig, rig_send(rig, 2, 8, 0, TUTTI_MEMORY_HOST));
 }
+
+static void a_closed_connection_proves_a_death(const char *transport)
+{
+    trial_run((trial_t){.transport = transport, .body = die_and_leave_a_child, .killed = 2});
+}
+TEST_EACH_WIRE(contract, a_closed_connection_proves_a_death)
 
 static void send_first_to_the_dead(rig_t *rig)
 {
+    pid_t peer = test_rank_pid(1);
     if (rig->rank == 1) {
         raise(SIGKILL);
     }
+    for (int i = 0; i < 500 && entries_in(test_format("/proc/%d/fd", peer)) > 2; i++) {
+        test_sleep(0.01);
+    }
     test_sleep(0.1);
     message_t *send = rig_send(rig, 1, MIB, 0, TUTTI_MEMORY_HOST);
-    CHECK_EQ(run_for(rig, send, 5), TUTTI_PEER_DEAD);
-    CHECK_STATUS(message_end(send), UCC_ERR_NO_MESSAGE);
+    CHECK_EQ(run_for(rig, send, 5), TUTTI_PEER_REFUSING);
+    abandon(rig, send);
 }
 
-static void a_peer_never_spoken_to_is_found_dead(const char *transport)
+static void a_refusal_alone_proves_none(const char *transport)
 {
-    trial_run((trial_t){.transport = transport, .body = die_unconnected, .killed = 2});
     setenv("UCX_LOG_LEVEL", "fatal", 1); /* it has a line of its own for a refused connection */
-    trial_run((trial_t){.transport = transport, .body = send_first_to_the_dead, .killed = 2});
+    const char *log =
+        trial_log((trial_t){.transport = transport, .body = send_first_to_the_dead, .killed = 2});
+    CHECK_CONTAINS(log, "10.77.0.2 port");
+    CHECK_CONTAINS(log, "(Connection refused)");
+    CHECK_CONTAINS(log, "UCC_NET_DEVICES");
 }
-TEST_EACH_WIRE(contract, a_peer_never_spoken_to_is_found_dead)
+TEST_EACH_WIRE(contract, a_refusal_alone_proves_none)
 
 static void send_first_over_a_cut_link(rig_t *rig)
 {
@@ -252,16 +286,40 @@ static void send_first_over_a_cut_link(rig_t *rig)
         CHECK_EQ(run_for(rig, NULL, 1), TUTTI_PEER_ALIVE);
         CHECK(test_now() - start < 2);
         CHECK_EQ(run_for(rig, send, 5), TUTTI_PEER_CUT);
-        CHECK_STATUS(message_end(send), UCC_ERR_NO_MESSAGE);
+        abandon(rig, send);
     }
     test_barrier();
 }
 
 static void connecting_over_a_cut_link_does_not_block(const char *transport)
 {
-    trial_run((trial_t){.transport = transport, .body = send_first_over_a_cut_link});
+    CHECK_CONTAINS(trial_log((trial_t){.transport = transport, .body = send_first_over_a_cut_link}),
+                   "10.77.0.2 port");
 }
 TEST_ANY_WIRE(contract, connecting_over_a_cut_link_does_not_block)
+
+static void give_up_on_one_side(rig_t *rig)
+{
+    exchange(rig, 1, 8);
+    test_barrier();
+    message_t *receive = rig_recv(rig, 2, 8, 0, TUTTI_MEMORY_HOST);
+    if (rig->rank == 0) {
+        test_link_cut(1);
+        CHECK_EQ(run_for(rig, receive, 8), TUTTI_PEER_CUT);
+        test_link_restore(1);
+    }
+    test_barrier();
+    CHECK(rig->rank == 0 || run_for(rig, receive, 10) == TUTTI_PEER_BROKEN);
+    abandon(rig, receive);
+    test_barrier();
+}
+
+static void a_peer_that_has_given_up_is_neither_dead_nor_waited_for(const char *transport)
+{
+    CHECK_CONTAINS(trial_log((trial_t){.transport = transport, .body = give_up_on_one_side}),
+                   "has broken");
+}
+TEST_ON_WIRE(contract, a_peer_that_has_given_up_is_neither_dead_nor_waited_for, tcp, WIRE_ALWAYS)
 
 static void sleep_until_news(rig_t *rig)
 {

@@ -20,33 +20,6 @@ static const char *run(const char *transport, test_job_t job, test_rank_fn *body
     return test_team(&job, body);
 }
 
-static ucc_coll_args_t sum_of(int32_t *buffer, size_t count)
-{
-    ucc_coll_buffer_info_t info = {buffer, count, UCC_DT_INT32, UCC_MEMORY_TYPE_HOST};
-    return (ucc_coll_args_t){.mask = UCC_COLL_ARGS_FIELD_FLAGS,
-                             .flags = UCC_COLL_ARGS_FLAG_IN_PLACE,
-                             .coll_type = UCC_COLL_TYPE_ALLREDUCE,
-                             .op = UCC_OP_SUM,
-                             .src.info = info,
-                             .dst.info = info};
-}
-
-/* Either an error or the right sums. */
-static ucc_status_t sum(const test_rank_t *self, size_t count)
-{
-    int32_t *buffer = test_alloc(count * sizeof *buffer);
-    for (size_t i = 0; i < count; i++) {
-        buffer[i] = (int32_t)i * 8 + self->rank;
-    }
-    ucc_coll_args_t args = sum_of(buffer, count);
-    ucc_status_t status = test_collective(self, &args);
-    for (size_t i = 0; status == UCC_OK && i < count; i++) {
-        CHECK_EQ(buffer[i], (int32_t)i * 8 * self->size + self->size * (self->size - 1) / 2);
-    }
-    test_free(buffer);
-    return status;
-}
-
 static void *kill_soon(void *unused)
 {
     test_sleep(0.05);
@@ -57,12 +30,12 @@ static void *kill_soon(void *unused)
 static void die_mid_collective(test_rank_t *self)
 {
     pthread_t killer;
-    CHECK_OK(sum(self, SMALL));
+    CHECK_OK(checked_sum(self, SMALL));
     test_barrier();
     CHECK(self->rank != 1 || pthread_create(&killer, NULL, kill_soon, NULL) == 0);
     double start = test_now();
     ucc_status_t status;
-    while ((status = sum(self, LARGE)) == UCC_OK) {
+    while ((status = checked_sum(self, LARGE)) == UCC_OK) {
         start = test_now();
     }
     CHECK_STATUS(status, UCC_ERR_NO_MESSAGE);
@@ -75,7 +48,7 @@ static void die_mid_collective(test_rank_t *self)
     survivor.rank = (int)uccx_team_rank(survivor.team);
     survivor.size = (int)uccx_team_size(survivor.team);
     CHECK_EQ(survivor.size, self->size - 1);
-    CHECK_OK(sum(&survivor, LARGE));
+    CHECK_OK(checked_sum(&survivor, LARGE));
     test_team_destroy(self->context, survivor.team);
 }
 
@@ -122,7 +95,7 @@ static void stop_for_longer_than_the_link_timeout(test_rank_t *self)
         _exit(0);
     }
     test_sleep(self->rank == 1 ? 0.1 : 0);
-    CHECK_OK(sum(self, LARGE));
+    CHECK_OK(checked_sum(self, LARGE));
 }
 
 static void a_stopped_rank_is_not_dead(const char *transport)
@@ -134,7 +107,7 @@ TEST_ANY_WIRE(faults, a_stopped_rank_is_not_dead)
 
 static void cut_briefly_then_for_good(test_rank_t *self)
 {
-    CHECK_OK(sum(self, SMALL));
+    CHECK_OK(checked_sum(self, SMALL));
     test_barrier();
     if (self->rank == 1) {
         test_link_cut(1);
@@ -144,14 +117,14 @@ static void cut_briefly_then_for_good(test_rank_t *self)
         test_sleep(0.4);
         test_link_restore(1);
     }
-    CHECK_OK(sum(self, SMALL));
+    CHECK_OK(checked_sum(self, SMALL));
     test_barrier();
     if (self->rank == 1) {
         test_link_cut(1);
     }
     test_barrier();
     double start = test_now();
-    CHECK_STATUS(sum(self, LARGE), UCC_ERR_NO_MESSAGE);
+    CHECK_STATUS(checked_sum(self, LARGE), UCC_ERR_NO_MESSAGE);
     CHECK(test_now() - start > 1.5 && test_now() - start < 10);
     CHECK_CONTAINS(uccx_team_error(self->team), "UCC_LINK_TIMEOUT");
 }
@@ -187,7 +160,7 @@ static void disagree_on_each_field(test_rank_t *self)
         test_free(buffer);
         test_team_destroy(self->context, member.team);
     }
-    CHECK_OK(sum(self, LARGE));
+    CHECK_OK(checked_sum(self, LARGE));
 }
 
 static void mismatches_are_named(const char *transport)
@@ -229,9 +202,9 @@ static void time_out_before_the_peer_comes(test_rank_t *self)
         CHECK_EQ(mprotect(buffer, bytes, PROT_NONE), 0);
     }
     test_barrier();
-    CHECK(self->rank == 0 || sum(&doomed, LARGE) < 0);
+    CHECK(self->rank == 0 || checked_sum(&doomed, LARGE) < 0);
     test_team_destroy(self->context, doomed.team);
-    CHECK_OK(sum(self, LARGE));
+    CHECK_OK(checked_sum(self, LARGE));
 }
 
 static void a_timeout_spares_buffers_and_other_teams(const char *transport)

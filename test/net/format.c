@@ -3,28 +3,28 @@
 #include "harness/harness.h"
 #include "plugin/component.h"
 
-static const net_address_t good = {.keepalive = {.port = 4000, .n_ips = 2},
+static const net_address_t good = {.keepalive = {.count = 1, .list = {{.number = 4000}}},
                                    .packet_bytes = 65536,
                                    .wire_bytes = 5,
                                    .wire = "hello"};
 
 static bool survives(net_address_t address)
 {
-    unsigned char packed[256];
+    unsigned char packed[512];
     net_address_pack(&address, packed);
     return net_address_parse(packed, net_address_size(&address), &address);
 }
 
 TEST(format, address_with_any_change_is_refused)
 {
-    unsigned char packed[256] = {0};
+    unsigned char packed[512] = {0};
     size_t bytes = net_address_size(&good);
     net_address_t parsed;
     net_address_pack(&good, packed);
     for (size_t length = 0; length <= sizeof packed; length++) {
         CHECK_EQ(net_address_parse(packed, length, &parsed), length == bytes);
     }
-    CHECK_EQ(parsed.keepalive.port, 4000);
+    CHECK_EQ(parsed.keepalive.list[0].number, 4000);
     CHECK(parsed.wire_bytes == 5 && memcmp(parsed.wire, "hello", 5) == 0);
     for (size_t bit = 0; bit < 8 * bytes; bit++) {
         packed[bit / 8] ^= 1 << bit % 8;
@@ -36,11 +36,11 @@ TEST(format, address_with_any_change_is_refused)
 TEST(format, address_out_of_range_is_refused)
 {
     net_address_t bad[] = {good, good, good, good, good};
-    bad[0].keepalive.n_ips = KEEPALIVE_MAX_IPS + 1;
-    bad[1].keepalive.port = 65536;
+    bad[0].keepalive.count = PORTS_MAX + 1;
+    bad[1].keepalive.list[0].address.prefix = 129;
     bad[2].packet_bytes = PACKET_LEAST_BYTES - 1;
     bad[3].packet_bytes = PACKET_MOST_BYTES + 1;
-    bad[4].wire_bytes = bad[4].keepalive.port = 0;
+    bad[4].wire_bytes = 0;
     CHECK(survives(good));
     for (size_t i = 0; i < TEST_LENGTH(bad); i++) {
         CHECKF(!survives(bad[i]), "address %zu was accepted", i);

@@ -24,10 +24,7 @@ static const char *only(const char *transport)
 
 static void suite_from_environment(test_rank_t *self)
 {
-    setenv("UCC_RANK", test_format("%d", self->rank), 1);
-    setenv("UCC_SIZE", test_format("%d", self->size), 1);
-    CHECK_OK(uccx_init(&self->team));
-    self->context = uccx_team_context(self->team);
+    join_from_environment(self);
     test_suite_on(self->arg, self);
     CHECK_OK(uccx_finalize(self->team));
 }
@@ -35,8 +32,7 @@ static void suite_from_environment(test_rank_t *self)
 /* The harness pins the interface, which these jobs must find for themselves. */
 static void unpin_interface(test_rank_t *self)
 {
-    unsetenv("UCX_NET_DEVICES");
-    unsetenv("FI_TCP_IFACE");
+    unpin_interfaces();
     suite_from_environment(self);
 }
 
@@ -47,7 +43,6 @@ static void run_from_environment(test_suite_t suite, test_rank_fn *body)
     CHECK_STREQ(test_spawn(&suite.job, body), "");
 }
 
-#if HAVE_UCX || HAVE_OFI
 TEST(hosts, two_and_two)
 {
     run_from_environment(suite_of(4, 2), unpin_interface);
@@ -59,7 +54,6 @@ TEST(hosts, three_one_and_two)
     suite.job.host_of = (const int[]){0, 0, 0, 1, 2, 2};
     run_from_environment(suite, unpin_interface);
 }
-#endif
 
 static void suite_on_this_transport_alone(const char *transport)
 {
@@ -145,6 +139,19 @@ TEST(hosts, one_host_pays_for_no_network)
     test_team(&(test_job_t){.ranks = 2}, no_network_library_is_loaded);
 }
 
+TEST(hosts, two_without_rdma_need_no_network_library)
+{
+    test_team(&(test_job_t){.ranks = 4, .hosts = 2}, no_network_library_is_loaded);
+}
+
+TEST(hosts, the_choice_of_network_is_reported)
+{
+    CHECK_CONTAINS(TEST_RUN("ucc_info", "--env").out,
+                   "between hosts: tl/tcp, since there is no RDMA device\n");
+    setenv("UCC_TLS", "shm", 1);
+    CHECK_CONTAINS(TEST_RUN("ucc_info", "--env").out, "between hosts: no transport starts");
+}
+
 static void reports_with_evidence(const char *transport)
 {
     const char *report = TEST_RUN("ucc_info", "--env").out;
@@ -159,7 +166,7 @@ static void reports_with_evidence(const char *transport)
     CHECK((report = strstr(report, test_format("tl/%s: not usable", transport))));
     CHECK_CONTAINS(report, "UCC_GPU_DIRECT=y cannot be met");
 }
-TEST_EACH_WIRE(hosts, reports_with_evidence)
+TEST_EACH_LIBRARY(hosts, reports_with_evidence)
 
 /* On one host, since a machine with a GPU may not allow namespaces. */
 static void cuda_buffers_are_staged(const char *transport)
@@ -219,7 +226,7 @@ TEST(hosts_ucp, serves_one_host_where_settings_rule_out_shared_memory)
     for (size_t i = 0; i < TEST_LENGTH(settings); i++) {
         test_note("%s", settings[i]);
         test_job_t job = {.ranks = 2, .env = {settings[i], "UCC_COLL_TRACE=info"}};
-        CHECK_CONTAINS(test_team(&job, sum_over_ucp), "ucp");
+        CHECK_CONTAINS(test_team(&job, sum_over_ucp), i ? "tcp" : "ucp");
     }
 }
 
@@ -235,7 +242,9 @@ TEST(hosts_ucp, defaults_yield_to_the_user)
 {
     test_write_file("ucx.conf", "UCX_RNDV_THRESH=1m\n");
     test_job_t job = {
-        .ranks = 2, .hosts = 2, .env = {"UCC_TL_UCP_LOG_LEVEL=debug", "UCX_TCP_RX_SEG_SIZE=32k"}};
+        .ranks = 2,
+        .hosts = 2,
+        .env = {"UCC_TL_UCP_LOG_LEVEL=debug", "UCX_TCP_RX_SEG_SIZE=32k", "UCC_TLS=ucp"}};
     const char *log = test_team(&job, nothing);
     CHECK_CONTAINS(log, "default UCX_ZCOPY_THRESH");
     CHECK_LACKS(log, "default UCX_TCP_RX_SEG_SIZE");
@@ -271,7 +280,7 @@ static void suite_on_the_newest_library(const char *transport)
            peer_path("ompi", *transport == 'u' ? "lib/libucp.so.0" : "lib/libfabric.so.1"), 1);
     run_from_environment(suite, load_library_first);
 }
-TEST_EACH_WIRE(hosts, suite_on_the_newest_library)
+TEST_EACH_LIBRARY(hosts, suite_on_the_newest_library)
 
 #if HAVE_UCX && HAVE_OFI
 static void break_ucx_on_one_rank(test_rank_t *self)
@@ -287,6 +296,7 @@ TEST(hosts, all_fall_back_when_one_cannot_start_ucx)
     suite.collectives = UCC_COLL_TYPE_ALLREDUCE;
     suite.job.env[0] = "UCC_STORE=store";
     suite.job.env[1] = "UCC_TL_OFI_LOG_LEVEL=info";
+    suite.job.env[2] = "UCC_TLS=^tcp";
     suite.job.arg = &suite;
     CHECK_EQ(test_count(test_spawn(&suite.job, break_ucx_on_one_rank), "on device 'eth0'"), 2);
 }

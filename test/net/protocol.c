@@ -97,7 +97,7 @@ static void pair_open(void)
         sides[rank].rig.context = &sides[rank].net.base;
     }
     for (int rank = 0; rank < 2; rank++) {
-        char address[256];
+        char address[512];
         rig_connect(&sides[rank].rig, address, rig_address(&sides[!rank].rig, address));
     }
 }

@@ -18,6 +18,7 @@ typedef enum { WIRE_ALWAYS, WIRE_IF_LONG } wire_when_t;
         }                                                                                          \
     }
 
+#define WIRE_IS_BUILT_tcp true
 #if HAVE_UCX
 #define WIRE_IS_BUILT_ucp true
 #else
@@ -30,12 +31,27 @@ typedef enum { WIRE_ALWAYS, WIRE_IF_LONG } wire_when_t;
 #endif
 
 /* Makes two tests, which call name("ucp") and name("ofi"). */
-#define TEST_EACH_WIRE(group, name)                                                                \
+#define TEST_EACH_LIBRARY(group, name)                                                             \
     TEST_ON_WIRE(group, name, ucp, WIRE_ALWAYS) TEST_ON_WIRE(group, name, ofi, WIRE_ALWAYS)
 
-/* For a slow test of code that the wires share: the second runs only among the long tests. */
+/* And name("tcp"). */
+#define TEST_EACH_WIRE(group, name)                                                                \
+    TEST_ON_WIRE(group, name, tcp, WIRE_ALWAYS) TEST_EACH_LIBRARY(group, name)
+
+/* For a slow test of code that the libraries share: ofi runs only among the long tests. */
 #define TEST_ANY_WIRE(group, name)                                                                 \
+    TEST_ON_WIRE(group, name, tcp, WIRE_ALWAYS)                                                    \
     TEST_ON_WIRE(group, name, ucp, WIRE_ALWAYS) TEST_ON_WIRE(group, name, ofi, WIRE_IF_LONG)
+
+/* The harness names eth0 in these variables; a job must then find its interfaces itself. */
+void unpin_interfaces(void);
+/* Runs a shell command of the test's own, such as ip or nft, which has to succeed. */
+TEST_PRINTF(1) const char *shell(const char *format, ...);
+/* In a rank, as uccx_init does it. The job needs UCC_STORE. */
+void join_from_environment(test_rank_t *self);
+/* An allreduce in which either an error comes, or the right sums. */
+ucc_status_t checked_sum(const test_rank_t *self, size_t count);
+ucc_coll_args_t sum_of(int32_t *buffer, size_t count);
 
 /* A path in a conda-forge environment that test/run installs. Skips the test if it is missing. */
 const char *peer_path(const char *peer, const char *relative);

@@ -88,8 +88,8 @@ TEST(container, without_shared_memory_on_one_rank)
 #ifndef HAVE_UCX
     test_skip("built without UCX");
 #endif
-    expect_transport((container_t){.forbidden_call = SYS_shmget}, "tl/ucp", 1);
-    expect_transport((container_t){.setting = "^tl_shm"}, "tl/ucp", 1);
+    expect_transport((container_t){.forbidden_call = SYS_shmget}, "tl/tcp", 1);
+    expect_transport((container_t){.setting = "^tl_shm"}, "tl/tcp", 1);
 }
 
 /* After the trial at start-up, as when only some memory is out of the kernel's reach. */

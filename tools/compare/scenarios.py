@@ -140,11 +140,13 @@ def crowded(setup: Setup) -> Record:
 def tcp(setup: Setup) -> Record:
     options = [
         *("--mca", "pml", "ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"),
-        *("-x", "UCX_TLS=tcp,self", "-x", "UCX_NET_DEVICES=lo", "-x", "UCC_TLS=ucp,self"),
+        *("-x", "UCX_TLS=tcp,self", "-x", "UCX_NET_DEVICES=lo"),
     ]
-    return race(
-        setup, setup.ranks, open_mpi_contenders(setup, setup.ranks, options), common_cases()
-    )
+    contenders = open_mpi_contenders(setup, setup.ranks, options)
+    for name, transport in ((OURS, "tcp"), ("UCC", "ucp")):
+        *launch, program = contenders[name]
+        contenders[name] = [*launch, "-x", f"UCC_TLS={transport},self", program]
+    return race(setup, setup.ranks, contenders, common_cases())
 
 
 def extended(setup: Setup) -> Record:

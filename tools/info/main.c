@@ -89,7 +89,7 @@ static options_t parse_options(int argc, char **argv)
             options.reports |= 1 << UCCX_REPORT_ALGORITHMS;
             break;
         case OPTION_ENV:
-            options.reports |= 1 << UCCX_REPORT_ENVIRONMENT;
+            options.reports |= 1 << UCCX_REPORT_ENVIRONMENT | 1 << UCCX_REPORT_NETWORK;
             break;
         case OPTION_NICS:
             options.reports |= 1 << UCCX_REPORT_NICS;

@@ -47,11 +47,7 @@ Team::Team(const uccx_store_t &store, GpuCensus census, int rank, int size, Seco
     params.settings = settings;
     const ucc_status_t status = uccx_init_with(&params, &handle_);
     TORCH_CHECK_WITH(DistBackendError, status == UCC_OK, "Tutti: rank ", rank, " of ", size,
-                     " could not start: ", ucc_status_string(status),
-                     status == UCC_ERR_NO_RESOURCE
-                         ? " (the log says why; a job on several hosts needs UCX or libfabric to "
-                           "be there when tutti-torch is installed)"
-                         : " (the log says why)");
+                     " could not start: ", ucc_status_string(status), " (the log says why)");
 }
 
 Team::Team(std::shared_ptr<Team> parent, std::vector<uint64_t> members, int rank, uint64_t id,

@@ -270,7 +270,8 @@ typedef enum {
     UCCX_REPORT_SCORES,      /**< Each component's default score. */
     UCCX_REPORT_ALGORITHMS,  /**< Each component's algorithms. */
     UCCX_REPORT_ENVIRONMENT, /**< Which components are usable here, and why. */
-    UCCX_REPORT_NICS         /**< The network device chosen for each GPU, and why. */
+    UCCX_REPORT_NICS,        /**< The network device chosen for each GPU, and why. */
+    UCCX_REPORT_NETWORK      /**< The transport between hosts, and why. This opens it briefly. */
 } uccx_report_t;
 
 /** Gives a report as text, which the caller frees with free(). */

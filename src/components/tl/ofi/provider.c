@@ -76,6 +76,36 @@ static struct fi_info *offers_find(struct fi_info *offers, const char *devices, 
     return NULL;
 }
 
+/* Over sockets, an interface has an offer for each of its addresses. */
+static bool offer_reaches_job(const struct fi_info *offer, const tutti_tl_params_t *params)
+{
+    bool has_ip = offer->addr_format == FI_SOCKADDR_IN || offer->addr_format == FI_SOCKADDR_IN6;
+    return offer_is_rdma(offer) ||
+           (has_ip && offer->src_addr && devices_reach_job(params, offer->src_addr));
+}
+
+/* Of the first offer's provider, the devices that the user allows and that lead to the job. */
+static void offers_list_devices(struct fi_info *first, const tutti_tl_params_t *params,
+                                nic_list_t *offered)
+{
+    const char *name = first->fabric_attr->prov_name;
+    nic_list_t chosen = {0};
+
+    devices_add_chosen_interfaces(&chosen, params->net_devices);
+    for (int strict = 1; strict >= 0 && offered->count == 0; strict--) {
+        for (struct fi_info *offer = first; offer;
+             offer = offers_find(offer->next, params->net_devices, name, NULL)) {
+            bool allowed = offer_is_rdma(offer);
+            for (unsigned i = 0; i < chosen.count; i++) {
+                allowed |= strcmp(chosen.nics[i].name, offer_device(offer)) == 0;
+            }
+            if (allowed && (!strict || offer_reaches_job(offer, params))) {
+                nic_list_add(offered, offer_device(offer), offer_is_rdma(offer));
+            }
+        }
+    }
+}
+
 static struct fi_info *offers_choose(struct fi_info *offers, const tutti_tl_params_t *params)
 {
     const char *devices = params->net_devices;
@@ -85,19 +115,19 @@ static struct fi_info *offers_choose(struct fi_info *offers, const tutti_tl_para
     }
     const char *name = first->fabric_attr->prov_name;
     nic_list_t offered = {0};
-    for (struct fi_info *offer = first; offer;
-         offer = offers_find(offer->next, devices, name, NULL)) {
-        if (strcmp(offer_device(offer), "lo") != 0) {
-            nic_list_add(&offered, offer_device(offer), offer_is_rdma(offer));
-        }
-    }
+    offers_list_devices(first, params, &offered);
     if (offered.count == 0) {
         return first;
     }
     nic_choice_t choice;
     devices_choose(&offered, params, ((const net_config_t *)params->config)->nic_select, &choice);
-    return offers_find(first, devices, name,
-                       offered.nics[choice.index < 0 ? 0 : choice.index].name);
+    const char *device = offered.nics[choice.index < 0 ? 0 : choice.index].name;
+    first = offers_find(first, devices, name, device);
+    struct fi_info *offer = first;
+    while (offer && !offer_reaches_job(offer, params)) {
+        offer = offers_find(offer->next, devices, name, device);
+    }
+    return offer ? offer : first;
 }
 
 const char *provider_choose(const tutti_tl_params_t *params, provider_t *provider)
@@ -109,6 +139,10 @@ const char *provider_choose(const tutti_tl_params_t *params, provider_t *provide
         fi_freeinfo(offers);
         return offers ? "no provider serves the devices of UCC_NET_DEVICES"
                       : "no provider has reliable tagged messages";
+    }
+    if (params->fabric_only && !offer_is_rdma(chosen)) {
+        fi_freeinfo(offers);
+        return "no provider drives an RDMA device";
     }
     /* Asked second, so that asking for GPU memory never changes the provider or the device. */
     struct fi_info *gpu_offers = config->gpu_direct == GPU_DIRECT_NO ? NULL : offers_get(true);

@@ -86,6 +86,16 @@ static bool transports_allow_tcp(void)
     return !list.value[0] || nic_is_named(list.value, "all") || nic_is_named(list.value, "tcp");
 }
 
+/* Left to itself, UCX would also send over a container bridge, or whatever else is up. */
+static void devices_join(const nic_list_t *list, char *text, size_t room)
+{
+    size_t used = 0;
+
+    for (unsigned i = 0; i < list->count && used + strlen(list->nics[i].name) + 1 < room; i++) {
+        used += snprintf(text + used, room - used, "%s%s", i ? "," : "", list->nics[i].name);
+    }
+}
+
 static void devices_decide(const tutti_tl_params_t *params, ucp_config_t *config, ucx_t *ucx)
 {
     const net_config_t *settings = params->config;
@@ -102,12 +112,14 @@ static void devices_decide(const tutti_tl_params_t *params, ucp_config_t *config
         ucx->rdma |= open || nic_is_named(ucx->devices, offered.nics[i].name);
     }
     if (open && !named.value[0]) {
-        devices_add_interfaces(&offered);
+        devices_add_reaching_interfaces(&offered, params);
         nic_choice_t choice;
         devices_choose(&offered, params, settings->nic_select, &choice);
         if (choice.index >= 0 && choice.n_candidates > 1) {
             snprintf(ucx->devices, sizeof ucx->devices, "%s%s", offered.nics[choice.index].name,
                      offered.nics[choice.index].rdma ? ":1" : "");
+        } else if (!ucx->rdma) {
+            devices_join(&offered, ucx->devices, sizeof ucx->devices);
         }
     }
     if (!ucx->devices[0]) {
@@ -150,6 +162,28 @@ static void config_tune(ucp_config_t *config, const net_config_t *settings, cons
     }
     config_default(config, "RNDV_THRESH", "inf");
     config_default(config, "ZCOPY_THRESH", "1");
+}
+
+/* A UCX built without verbs starts all the same, on TCP. Only this text lists its devices. */
+bool ucx_drives_rdma(const ucx_t *ucx)
+{
+    nic_list_t devices = {0};
+    char *text = NULL, resource[NIC_NAME_BYTES + 2];
+    size_t length;
+    FILE *stream = open_memstream(&text, &length);
+    bool drives = false;
+
+    if (stream) {
+        ucp_context_print_info(ucx->context, stream);
+        fclose(stream);
+    }
+    devices_add_rdma(&devices);
+    for (unsigned i = 0; text && i < devices.count; i++) {
+        snprintf(resource, sizeof resource, "/%s:", devices.nics[i].name);
+        drives |= strstr(text, resource) != NULL;
+    }
+    free(text);
+    return drives;
 }
 
 ucs_status_t ucx_open(const tutti_tl_params_t *params, ucx_t *ucx)

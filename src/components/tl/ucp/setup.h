@@ -15,3 +15,4 @@ typedef struct {
 } ucx_t;
 
 ucs_status_t ucx_open(const tutti_tl_params_t *params, ucx_t *ucx);
+bool ucx_drives_rdma(const ucx_t *ucx);
