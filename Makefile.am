@@ -114,6 +114,7 @@ include test/api/Makefile.inc
 include test/clients/Makefile.inc
 include test/core/Makefile.inc
 include test/runtime/Makefile.inc
+include test/survival/Makefile.inc
 include test/config/Makefile.inc
 include test/faults/Makefile.inc
 include test/tools/Makefile.inc

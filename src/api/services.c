@@ -1,7 +1,6 @@
 /* The table that plug-ins reach the core through, and what the application hands over for them. */
 #include "core/progress.h"
-#include "health/failure.h"
-#include "health/watchdog.h"
+#include "membership/membership.h"
 #include "wrappers/prepare.h"
 
 #include <string.h>
@@ -83,7 +82,7 @@ static const tutti_services_t core_services = {
     .scratch_alloc = scratch_alloc,
     .scratch_free = scratch_free,
     .mc_find = memory_component,
-    .notice_deliver = notice_deliver,
+    .notice_deliver = membership_deliver_notice,
     .device_lock = device_lock,
     .device_unlock = device_unlock,
     .attachment = attachment,

@@ -74,7 +74,13 @@ ucc_status_t ucc_team_create_from_parent(uint64_t my_ep, uint32_t included, ucc_
 ucc_status_t uccx_team_shrink(ucc_team_h team, ucc_team_h *survivors)
 {
     ucc_status_t status = team_check_parent(__func__, team, survivors);
-    return status == UCC_OK ? team_shrink(team, survivors) : status;
+
+    if (status == UCC_OK && formation_of(team)->shrunk) {
+        log_error("uccx_team_shrink: team %u has been shrunk already; shrink the team it gave",
+                  team->number);
+        return UCC_ERR_INVALID_PARAM;
+    }
+    return status == UCC_OK ? team_shrink(team, NULL, survivors) : status;
 }
 
 ucc_status_t ucc_team_destroy(ucc_team_h team)

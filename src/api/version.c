@@ -1,5 +1,5 @@
 /* The version, and the texts of statuses. */
-#include "ucc/api/ucc.h"
+#include "ucc/api/uccx.h"
 #include "utils/common.h"
 
 #define STATUS_INDEX(status) (UCC_OPERATION_INITIALIZED - (unsigned)(status))
@@ -32,6 +32,7 @@ const char *ucc_status_string(ucc_status_t status)
         [STATUS_INDEX(UCC_ERR_NOT_FOUND)] = "Not found",
         [STATUS_INDEX(UCC_ERR_TIMED_OUT)] = "Timeout expired",
         [STATUS_INDEX(UCC_ERR_IO_ERROR)] = "Input or output error",
+        [STATUS_INDEX(UCCX_ERR_LEFT_OUT)] = "Left out of the team",
     };
     static _Thread_local char unknown[32];
 

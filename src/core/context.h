@@ -19,7 +19,7 @@ typedef struct request request_t;
 typedef struct {
     tutti_peer_t peer;
     tutti_peer_health_t health;
-    unsigned n_groups; /* that it is a member of */
+    unsigned n_holds;  /* groups that it is in, and others that need it */
     uint64_t watch[2]; /* for the context's watcher */
 } known_peer_t;
 

@@ -41,7 +41,7 @@ static void count_memberships(const core_group_t *group, int change)
 {
     group->group.context->n_groups += change;
     for (tutti_rank_t rank = 0; rank < group->group.size; rank++) {
-        peer_known(group->peers[rank])->n_groups += change;
+        peer_known(group->peers[rank])->n_holds += change;
     }
 }
 

@@ -197,7 +197,7 @@ void transports_release_departed(context_t *context)
 {
     for (tutti_rank_t i = context->n_peers; i-- > 0;) {
         known_peer_t *known = peer_known(context->peers[i]);
-        if (known->n_groups > 0 || !has_departed(context, known)) {
+        if (known->n_holds > 0 || !has_departed(context, known)) {
             continue;
         }
         for (unsigned index = 0; index < context->n_tls; index++) {

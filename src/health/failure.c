@@ -45,9 +45,7 @@ static void record_failure(team_t *team, const failure_t *failure)
     team->context->last_coarse = 0;
     team->context->has_failed_requests = true;
     progress_wake(team->context);
-    if (!team->health->tentative) {
-        log_error("%s", failure->reason);
-    }
+    log_error("%s", failure->reason);
 }
 
 void team_tell_peers(team_t *team)

@@ -35,13 +35,12 @@ typedef struct health {
 typedef struct team_health {
     failure_t *failure; /* NULL until it fails */
     bool peers_told, history_logged;
-    bool tentative; /* an attempt at shrinking, whose failure is no news */
 } team_health_t;
 
 typedef struct __attribute__((may_alias)) {
     uint64_t checked_tick;
     unsigned questions; /* asked in that tick */
-    bool cut_elsewhere; /* another rank cannot reach it, so no survivors' team includes it */
+    bool cut_elsewhere; /* another rank cannot reach it, so it counts among the failed ranks */
 } peer_watch_t;
 
 /* What the watchdog knows about a request that has to wait. */

@@ -35,9 +35,11 @@ _Static_assert(sizeof(notice_t) <= TUTTI_NOTICE_MAX_BYTES, "a notice must fit ev
 static void send_notice(context_t *context, const tutti_peer_t *peer, notice_t *notice)
 {
     tutti_tl_endpoint_t *endpoint = context_route(context, peer);
+    tutti_peer_health_t health = peer_known(peer)->health;
 
     notice->sender = context->self.peer.id;
-    if (endpoint && peer_known(peer)->health == TUTTI_PEER_ALIVE) {
+    /* A link that counts as cut here may have healed, and the peer may be waiting on it. */
+    if (endpoint && health != TUTTI_PEER_LEFT && health != TUTTI_PEER_DEAD) {
         endpoint->context->iface->notify(
             endpoint, notice, notice->type >= NOTICE_LEFT ? sizeof *notice : SHORT_NOTICE_BYTES);
     }

@@ -16,6 +16,7 @@ tutti_peer_health_t watchdog_check_peer(context_t *context, const tutti_peer_t *
 bool watchdog_peer_survives(context_t *context, const tutti_peer_t *peer);
 
 /* The notices that ranks exchange about it; see notice.c. */
+#define NOTICE_OF_CONSENSUS 100 /* the first word of those that are for membership/ */
 void notice_ask(request_t *request, const tutti_peer_t *peer);
 void notice_report(context_t *context, const failure_t *failure, const tutti_peer_t *peer);
 void notice_leave(context_t *context, const tutti_peer_t *peer);

@@ -13,6 +13,7 @@ context_t *membership_new_context(void)
         return NULL;
     }
     progress_init(&membership->context);
+    tutti_list_init(&membership->decisions);
     membership->context.health = &membership->health;
     membership->context.watch = watchdog_watch;
     return &membership->context;
@@ -52,6 +53,7 @@ static void context_unlock_and_collect(context_t *context)
     bool unused = context->destroyed && tutti_list_is_empty(&context->teams);
 
     if (context->destroyed && context->n_groups == 0 && context->lib) {
+        shrink_forget_all(context);
         context_release(context);
     }
     context_unlock(context);
@@ -117,6 +119,7 @@ static void team_release_group(team_t *team)
         formation_of(team)->wireup = NULL;
     }
     if (team->group) {
+        shrink_forget_team(team);
         group_free(team->group);
         team->group = NULL;
     }
@@ -138,6 +141,7 @@ void team_collect(team_t *team)
         free(team->tag_counts);
         free(team->health->failure);
         free(team->eps);
+        free(formation_of(team)->seats);
         free(team);
     }
 }

@@ -14,6 +14,7 @@ typedef struct {
     uint64_t n_exchanges;
     unsigned n_open_exchanges;
     struct counter_map *team_counts;
+    tutti_list_t decisions; /* see shrink.c */
 } membership_t;
 
 /* A team first learns its members, by an exchange or a split, and then they agree on its set-up. */
@@ -28,7 +29,7 @@ typedef struct {
     uint64_t n_splits;
     uint64_t parent_key; /* of the team that this one is split from, or 0 */
     uint64_t lineage;    /* the key of the team that this one was shrunk from, in the end */
-    unsigned generation; /* shrinks in a row that lost nobody */
+    tutti_rank_t *seats; /* by rank: its rank in that team, or the one it joined with; or NULL */
     bool shrunk;
 } formation_t;
 
@@ -40,6 +41,11 @@ static inline membership_t *membership_of(const context_t *context)
 static inline formation_t *formation_of(const team_t *team)
 {
     return container_of(team, formation_t, team);
+}
+
+static inline tutti_rank_t team_seat(const team_t *team, tutti_rank_t rank)
+{
+    return formation_of(team)->seats ? formation_of(team)->seats[rank] : rank;
 }
 
 /* lifetime.c, without the lock. A new context is for context_init; NULL without memory. */
@@ -88,5 +94,13 @@ ucc_status_t agreement_post(team_t *team);
 ucc_status_t split_begin(team_t *team, team_t *parent, uint64_t ep, bool included);
 void split_advance(team_t *team);
 void split_halt(team_t *team, tutti_list_t *ended);
-/* Without the lock. */
-ucc_status_t team_shrink(team_t *team, team_t **survivors);
+
+/* shrink.c. Without the lock: gives a copy of `grown` if every member passes that team. */
+ucc_status_t team_shrink(team_t *team, const team_t *grown, team_t **next);
+/* Without the lock: one round of a wait, since `start`, that no request stands for. */
+void membership_pause(context_t *context, uint64_t start);
+/* Starts to make a team of the members that a consensus has chosen, or of all for NULL. */
+team_t *team_new_successor(const team_t *source, const uint8_t *flags);
+void membership_deliver_notice(ucc_context_h context, const void *bytes, size_t length);
+void shrink_forget_team(const team_t *team);
+void shrink_forget_all(context_t *context);

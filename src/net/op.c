@@ -202,7 +202,10 @@ static const char *link_obstacle(net_link_t *link, const net_op_t *op)
         return link->broken;
     }
     bool is_reply = op->action == NET_SEND_PACKET && op->kind == PACKET_BYE_SEEN;
-    if (link->health != TUTTI_PEER_ALIVE || (link->left && !is_reply)) {
+    /* If a cut heals, the peer has to be told that the job has gone on. */
+    bool crosses_cut = link->health >= TUTTI_PEER_CUT && op->action == NET_SEND_PACKET &&
+                       op->kind == PACKET_NOTICE;
+    if ((link->health != TUTTI_PEER_ALIVE && !crosses_cut) || (link->left && !is_reply)) {
         return "the peer is gone";
     }
     if (unlikely(!link->connected)) {

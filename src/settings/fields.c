@@ -55,6 +55,10 @@ static const tutti_config_field_t core_fields[] = {
      TUTTI_CONFIG_SECONDS, AT(core.link_timeout)},
     {"CONNECT_TIMEOUT", "10m", "How long making a context or a team waits for the other ranks.",
      TUTTI_CONFIG_SECONDS, AT(core.connect_timeout)},
+    {"SHRINK_MAJORITY", "y",
+     "Whether a team goes on after a cut only with a majority of its ranks. With n every side "
+     "does.",
+     TUTTI_CONFIG_BOOL, AT(core.shrink_majority), .flags = TUTTI_CONFIG_SHARED},
     {"NET_DEVICES", "all", "The network devices to use, as a comma list of their names.",
      TUTTI_CONFIG_TEXT, AT(core.net_devices)},
     {"ESTIMATED_NUM_EPS", "0", "The job's ranks, as clients hint. " HINT_DOC, TUTTI_CONFIG_TEXT,

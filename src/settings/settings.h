@@ -25,6 +25,7 @@ typedef struct {
     double stuck_warning;    /* STUCK_WARNING, "60s": a collective pending this long logs why */
     double link_timeout;     /* LINK_TIMEOUT, "60s": a link silent this long counts as cut */
     double connect_timeout;  /* CONNECT_TIMEOUT, "10m": for making a context or a team */
+    bool shrink_majority;    /* SHRINK_MAJORITY, "y": shared */
     const char *net_devices; /* NET_DEVICES, "all" */
     bool mpi_derived_types;  /* MPI_DERIVED_TYPES, "y": shared */
     bool mpi_exact_counts;   /* MPI_EXACT_COUNTS, "n": shared */

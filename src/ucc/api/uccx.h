@@ -95,11 +95,15 @@ ucc_status_t uccx_team_abort(ucc_team_h team, const char *reason);
 ucc_status_t uccx_team_failed_ranks(ucc_team_h team, uint32_t *ranks, uint32_t capacity,
                                     uint32_t *count);
 
+/** From uccx_team_shrink(): a link is cut, and this rank is not in the team that goes on. */
+#define UCCX_ERR_LEFT_OUT ((ucc_status_t)(-64))
+
 /**
  * Makes a ready team of the ranks that are still there, in their old order. Every survivor calls
- * it, and it waits for them all. The old team must still be destroyed; if that came from
- * uccx_init(), uccx_finalize() it last. If another rank dies meanwhile, the new team may be
- * failed from the start: shrink that one in turn.
+ * it, and it waits for them all. They must be a majority of the ranks that are not proven dead, and
+ * reach each other; the rest get UCCX_ERR_LEFT_OUT. The old team must still be destroyed; if that
+ * came from uccx_init(), uccx_finalize() it last. If another rank is lost meanwhile, the new team
+ * may be failed from the start: shrink that one in turn.
  */
 ucc_status_t uccx_team_shrink(ucc_team_h team, ucc_team_h *survivors);
 
