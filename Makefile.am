@@ -104,6 +104,7 @@ include src/components/mc/cuda/Makefile.inc
 include bindings/mpi/Makefile.inc
 include tools/info/Makefile.inc
 include tools/perf/Makefile.inc
+include tools/ps/Makefile.inc
 include tools/run/Makefile.inc
 include examples/Makefile.inc
 

@@ -1,9 +1,9 @@
 /* The calls on contexts. */
 #include "core/progress.h"
-#include "health/history.h"
 #include "membership/address.h"
 #include "membership/membership.h"
 #include "membership/wireup.h"
+#include "report/dump.h"
 #include "report/stats.h"
 #include "wrappers/prepare.h"
 
@@ -114,7 +114,7 @@ void uccx_context_dump(ucc_context_h context, FILE *stream)
     } else if (!context_enter(context)) {
         context_refuse_child(__func__);
     } else {
-        history_dump(context, stream);
+        dump_context(context, stream);
         context_unlock(context);
     }
 }

@@ -53,6 +53,7 @@ typedef struct ucc_context {
     /* Progress calls the watcher from this time on, which a request's deadline brings forward. */
     uint64_t next_watch;
     void (*watch)(struct ucc_context *context, uint64_t now);
+    void (*unwatch)(request_t *request);
     struct progress_thread *thread;
     pthread_mutex_t lock;
     scratch_pool_t scratch;

@@ -132,12 +132,17 @@ void progress_end(request_t *request, ucc_status_t outcome, tutti_list_t *ended)
     table_remove(&context->operations, &request->by_operation);
     rest_request(context, request);
     count_pending(request, -1);
-    if (request->flags & REQUEST_INTERNAL) {
-        request_publish(request, outcome); /* its owner looks under the lock, and may free it */
-    } else {
-        request->outcome = outcome;
-        tutti_list_append(ended, &request->link);
+    if (unlikely(request->flags & (REQUEST_WATCHED | REQUEST_INTERNAL))) {
+        if (request->flags & REQUEST_WATCHED) {
+            context->unwatch(request);
+        }
+        if (request->flags & REQUEST_INTERNAL) {
+            request_publish(request, outcome); /* its owner looks under the lock, and may free it */
+            return;
+        }
     }
+    request->outcome = outcome;
+    tutti_list_append(ended, &request->link);
 }
 
 void progress_announce(tutti_list_t *ended)

@@ -24,6 +24,7 @@ enum {
     REQUEST_PENDING = 1 << 14,
     REQUEST_EVENT_DRIVEN = 1 << 15, /* its transport wakes it, so it needs no polling */
     REQUEST_OWN_KIND = 1 << 16,     /* its coll_type is ours, and none of UCC's */
+    REQUEST_WATCHED = 1 << 20,      /* the context's watcher is told when it ends */
 };
 
 /* In a label, beside the sequence number or the tag. */

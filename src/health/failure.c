@@ -42,6 +42,7 @@ static void record_failure(team_t *team, const failure_t *failure)
         *team->health->failure = *failure;
     }
     failed_team_add(team->context, failure);
+    health_show_team(team, NULL);
     team->context->last_coarse = 0;
     team->context->has_failed_requests = true;
     progress_wake(team->context);

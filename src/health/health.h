@@ -1,18 +1,9 @@
 /* What health keeps for a context, a team, a peer and a request. The core only makes room. */
 #pragma once
 
-#include "core/request.h"
+#include "health/board.h"
 
-#define HISTORY_LENGTH 256
 #define FAILED_TEAMS_KEPT 16
-#define LABEL_ON_DEVICE (UINT64_C(1) << 61) /* in the history only */
-#define LABEL_NUMBER(label) ((label) & (LABEL_ON_DEVICE - 1))
-
-/* One posted collective. */
-typedef struct {
-    uint64_t team_key, operation, signature;
-    uint64_t label; /* as request_t's */
-} history_entry_t;
 
 /* Why a team failed. It outlives the team, for peers that ask later. */
 typedef struct {
@@ -25,21 +16,23 @@ typedef struct {
 } failure_t;
 
 typedef struct health {
-    uint64_t n_posts;
+    board_t board;
+    int segment_id; /* that holds this struct, or -1 */
     uint64_t tick, next_tick;
     unsigned n_failed_teams;
     failure_t failed_teams[FAILED_TEAMS_KEPT];
-    history_entry_t history[HISTORY_LENGTH];
 } health_t;
 
 typedef struct team_health {
-    failure_t *failure; /* NULL until it fails */
+    failure_t *failure;      /* NULL until it fails */
+    struct inquiry *inquiry; /* see late.h */
     bool peers_told, history_logged;
 } team_health_t;
 
 typedef struct __attribute__((may_alias)) {
     uint64_t checked_tick;
-    unsigned questions; /* asked in that tick */
+    int board_id;       /* its segment, if it is on this host */
+    uint16_t questions; /* asked in that tick */
     bool cut_elsewhere; /* another rank cannot reach it, so it counts among the failed ranks */
 } peer_watch_t;
 
@@ -56,6 +49,13 @@ typedef struct __attribute__((may_alias)) {
 _Static_assert(sizeof(peer_watch_t) <= sizeof((known_peer_t){0}.watch) &&
                    sizeof(request_watch_t) <= sizeof((request_t){0}.watch),
                "they must fit");
+
+/* NULL without memory. */
+health_t *health_new(void);
+void health_free(health_t *health);
+/* Writes the team's row on the board, with this wait or with none. */
+void health_show_team(const team_t *team, const board_team_t *wait);
+void health_hide_team(const team_t *team);
 
 static inline peer_watch_t *peer_watch(const tutti_peer_t *peer)
 {

@@ -3,7 +3,7 @@
 
 #include "health/health.h"
 
-#define NAME_BYTES 96
+#define DESTROYED_TEAM "a destroyed team"
 
 static inline history_entry_t history_entry(const request_t *request)
 {
@@ -15,7 +15,9 @@ static inline history_entry_t history_entry(const request_t *request)
 
 static inline void history_record(context_t *context, const request_t *request)
 {
-    context->health->history[context->health->n_posts++ % HISTORY_LENGTH] = history_entry(request);
+    board_t *board = &context->health->board;
+
+    board->history[board->n_posts++ % HISTORY_LENGTH] = history_entry(request);
 }
 
 /* Looks among the pending requests too. */
@@ -24,9 +26,8 @@ bool history_find(const context_t *context, uint64_t operation, history_entry_t 
 /* "allreduce #41 on team 3" */
 void history_name(const team_t *team, const history_entry_t *entry, char name[NAME_BYTES]);
 void request_name(const request_t *request, char name[NAME_BYTES]);
-/* "ranks 1, 4", or "rank 1 on node3" */
-void request_list_blockers(request_t *request, char *text, size_t room);
+/* With its arguments. `stranger` stands for a team that does not exist here. */
+void history_describe(const context_t *context, const history_entry_t *entry, const char *stranger,
+                      char *text, size_t room);
 /* The last few operations on one line. */
 void history_log(const context_t *context);
-/* Likewise on many, with what is pending. */
-void history_dump(const context_t *context, FILE *stream);

@@ -7,6 +7,7 @@
 #include "core/progress.h"
 #include "health/failure.h"
 #include "health/history.h"
+#include "health/late.h"
 #include "health/watchdog.h"
 
 #include <string.h>
@@ -15,6 +16,7 @@ typedef enum {
     NOTICE_QUESTION,
     NOTICE_RAN,       /* with the answerer's signature */
     NOTICE_FORGOTTEN, /* it ran too long ago to say more */
+    NOTICE_NOT_YET,
     NOTICE_NO_TEAM,
     NOTICE_LEFT, /* the sender has destroyed its context */
     NOTICE_FAILURE,
@@ -25,10 +27,14 @@ typedef struct {
     tutti_rank_t team_rank; /* the sender's, where the sender knows it */
     uint64_t sender;
     history_entry_t call;
-    failure_t failure; /* left out of questions and answers, which transports may drop sooner */
+    union {
+        testimony_t testimony; /* in an answer */
+        failure_t failure;
+    };
 } notice_t;
 
-#define SHORT_NOTICE_BYTES offsetof(notice_t, failure)
+/* Questions and answers, which transports may drop sooner. */
+#define SHORT_NOTICE_BYTES (offsetof(notice_t, testimony) + sizeof(testimony_t))
 
 _Static_assert(sizeof(notice_t) <= TUTTI_NOTICE_MAX_BYTES, "a notice must fit every transport");
 
@@ -124,8 +130,9 @@ static void answer_question(context_t *context, team_t *team, const tutti_peer_t
     } else if (is_forgotten(team, asked)) {
         answer.type = NOTICE_FORGOTTEN;
     } else {
-        return; /* not there yet */
+        answer.type = NOTICE_NOT_YET;
     }
+    late_testify(context, asked->operation, answer.type < NOTICE_NOT_YET, &answer.testimony);
     send_notice(context, peer, &answer);
 }
 
@@ -139,10 +146,12 @@ static void take_answer(context_t *context, const tutti_peer_t *peer, const noti
     if (!request || request_watch(request)->first_tick == 0) {
         return;
     }
+    bool is_blocker = late_hear(request, peer, &notice->testimony);
     if (notice->type == NOTICE_RAN) {
         history_entry_t mine = history_entry(request);
         compare_calls(request->team, &mine, peer, &notice->call);
-    } else if (request->team->ready) { /* or else the peer may not have it yet */
+    } else if (is_blocker && notice->type != NOTICE_NOT_YET &&
+               request->team->ready) { /* or else the peer may not have it yet */
         request_watch(request)->finished_peer = peer;
         request_watch(request)->finished_peer_left = notice->type == NOTICE_NO_TEAM;
     }

@@ -2,6 +2,7 @@
 
 #include "health/failure.h"
 #include "health/history.h"
+#include "health/late.h"
 
 enum {
     /* What a peer sent before it went may still be on its way, so failing takes several ticks. */
@@ -60,7 +61,8 @@ static void inspect_blocker(void *visit, const tutti_peer_t *peer)
     }
     inspection->waits_for_finished |=
         inspection->exact && peer == request_watch(inspection->request)->finished_peer;
-    if (inspection->asks && watch->questions++ < QUESTIONS_PER_PEER) {
+    if (inspection->asks && watch->questions < QUESTIONS_PER_PEER) {
+        watch->questions++;
         notice_ask(inspection->request, peer);
     } else {
         inspection->asked_all = false;
@@ -81,16 +83,16 @@ static void fail_finished(request_t *request)
 static void warn_if_stuck(request_t *request, uint64_t now)
 {
     unsigned tenths = (unsigned)((now - request_watch(request)->since) / (NS_PER_SECOND / 10));
-    char name[NAME_BYTES], blockers[160];
+    char name[NAME_BYTES];
 
     if (now >= clock_after(request_watch(request)->since,
                            request->team->context->config->stuck_warning) &&
         !(request->flags & REQUEST_WARNED)) {
         request->flags |= REQUEST_WARNED;
         request_name(request, name);
-        request_list_blockers(request, blockers, sizeof blockers);
-        log_warn("%s: rank %u has been waiting for %s for %u.%u s", name, request->team->rank,
-                 blockers, tenths / 10, tenths % 10);
+        late_text_t late = late_describe(request);
+        log_warn("%s: rank %u has been waiting for %s for %u.%u s%s%s", name, request->team->rank,
+                 late.ranks, tenths / 10, tenths % 10, late.doing[0] ? "; " : "", late.doing);
     }
 }
 
@@ -101,6 +103,7 @@ static void inspect(request_t *request, uint64_t tick, uint64_t now)
     inspection_t inspection = {
         request, request->task.offer->ops->blockers != NULL, asks, asks, NULL, false};
 
+    late_inquire(request, asks, now);
     tutti_task_blockers(&request->task, inspect_blocker, &inspection);
     if (inspection.asked_all) {
         watch->next_question_tick =
@@ -124,6 +127,7 @@ static void inspect(request_t *request, uint64_t tick, uint64_t now)
 static void tick_once(context_t *context, uint64_t now)
 {
     context->health->tick++;
+    context->health->board.ticked_at = now;
     tutti_list_for_each(link, &context->pending) {
         request_t *request = container_of(link, request_t, link);
         /* Only a request that two ticks have seen is waiting, and worth a system call. */
@@ -148,10 +152,10 @@ static void enforce_deadlines(context_t *context, uint64_t now)
             context->next_watch = size_min(context->next_watch, request->deadline);
             continue;
         }
-        char blockers[128];
-        request_list_blockers(request, blockers, sizeof blockers);
-        task_fail(&request->task, NULL, UCC_ERR_TIMED_OUT, "timed out after %g s, waiting for %s",
-                  request->timeout, blockers);
+        late_text_t late = late_describe(request);
+        task_fail(&request->task, NULL, UCC_ERR_TIMED_OUT,
+                  "timed out after %g s, waiting for %s%s%s", request->timeout, late.ranks,
+                  late.doing[0] ? "; " : "", late.doing);
     }
 }
 

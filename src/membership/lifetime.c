@@ -1,5 +1,6 @@
 /* The start and end of a context, and the end of a team. Either lives on while it is still held. */
 #include "core/progress.h"
+#include "health/late.h"
 #include "membership/membership.h"
 #include "membership/wireup.h"
 
@@ -9,13 +10,14 @@ context_t *membership_new_context(void)
 {
     membership_t *membership = calloc(1, sizeof *membership);
 
-    if (!membership) {
+    if (!membership || !(membership->context.health = health_new())) {
+        free(membership);
         return NULL;
     }
     progress_init(&membership->context);
     tutti_list_init(&membership->decisions);
-    membership->context.health = &membership->health;
     membership->context.watch = watchdog_watch;
+    membership->context.unwatch = late_end_inquiry;
     return &membership->context;
 }
 
@@ -42,6 +44,9 @@ ucc_status_t membership_meet(context_t *context, const ucc_oob_coll_t *oob)
         context->rank = oob->oob_ep;
         context->size = oob->n_oob_eps;
         membership_of(context)->job = wireup->key | 1;
+        context->health->board.job = membership_of(context)->job;
+        context->health->board.id = context->self.peer.id;
+        context->health->board.magic = BOARD_MAGIC;
     }
     wireup_free(wireup);
     return status;
@@ -59,6 +64,7 @@ static void context_unlock_and_collect(context_t *context)
     context_unlock(context);
     if (unused) {
         context_cleanup(context);
+        health_free(context->health);
         free(membership_of(context)->team_counts);
         free(membership_of(context));
     }
@@ -79,6 +85,7 @@ void membership_end_context(context_t *context)
 
     context_lock(context);
     context->destroyed = true;
+    context->health->board.magic = 0;
     tutti_list_for_each_safe(link, &context->teams) {
         team_t *team = container_of(link, team_t, link);
         team->status = UCC_ERR_INVALID_PARAM;
@@ -131,6 +138,7 @@ void team_collect(team_t *team)
         return;
     }
     team_unlist(team);
+    health_hide_team(team);
     if (team->holds > 0) {
         return;
     }

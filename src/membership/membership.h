@@ -9,7 +9,6 @@
 
 typedef struct {
     context_t context;
-    health_t health;
     uint64_t job; /* names the members of the context's out-of-band channel */
     uint64_t n_exchanges;
     unsigned n_open_exchanges;

@@ -102,6 +102,7 @@ ucc_status_t team_form(team_t *team, tutti_peer_t *const *peers, const tutti_ran
     team->group->choices[TUTTI_COLL_SEND] = team->group->choices[TUTTI_COLL_RECV] = &message_choice;
     team->rank = team->group->group.rank;
     team->size = size;
+    health_show_team(team, NULL);
     if (known_failure) {
         team_adopt_failure(team, known_failure);
         return team->status;

@@ -14,6 +14,7 @@ typedef struct {
     tutti_rank_t context_rank;
     uint64_t id, job, nonce, note;
     tutti_place_t place;
+    int64_t board_id;
     network_t network;
 } hello_t;
 
@@ -85,6 +86,7 @@ static tutti_peer_t *find_or_add_peer(context_t *context, tutti_rank_t n_earlier
             return NULL;
         }
         known->peer.id = hello->id;
+        peer_watch(&known->peer)->board_id = (int)hello->board_id;
         known->peer.place = hello->place;
         known->peer.place.host_name[sizeof hello->place.host_name - 1] = '\0';
     }
@@ -384,7 +386,8 @@ wireup_t *wireup_new(context_t *context, const ucc_oob_coll_t *oob, uint64_t not
                      membership_of(context)->job,
                      membership_of(context)->n_exchanges++,
                      note,
-                     context->self.peer.place};
+                     context->self.peer.place,
+                     context->health->segment_id};
     wireup_t *wireup = calloc(1, sizeof *wireup);
 
     if (!wireup) {
