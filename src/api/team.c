@@ -38,16 +38,6 @@ ucc_status_t ucc_team_create_test(ucc_team_h team)
     return team->context->inherited ? context_refuse_child(__func__) : team_advance(team);
 }
 
-static ucc_status_t team_check_parent(const char *call, const team_t *parent, const void *result)
-{
-    const char *fault = !parent || !result           ? "an argument is NULL"
-                        : parent->context->inherited ? FORKED_CHILD
-                        : parent->context->destroyed ? "the team's context has been destroyed"
-                        : !parent->group             ? "the team has no members"
-                                                     : NULL;
-    return fault ? log_invalid("%s: %s", call, fault) : UCC_OK;
-}
-
 ucc_status_t ucc_team_create_from_parent(uint64_t my_ep, uint32_t included, ucc_team_h parent_team,
                                          ucc_team_h *new_team)
 {
@@ -73,14 +63,10 @@ ucc_status_t ucc_team_create_from_parent(uint64_t my_ep, uint32_t included, ucc_
 
 ucc_status_t uccx_team_shrink(ucc_team_h team, ucc_team_h *survivors)
 {
-    ucc_status_t status = team_check_parent(__func__, team, survivors);
+    ucc_status_t status = team_check_shrinkable(__func__, team, survivors);
+    bool granted;
 
-    if (status == UCC_OK && formation_of(team)->shrunk) {
-        log_error("uccx_team_shrink: team %u has been shrunk already; shrink the team it gave",
-                  team->number);
-        return UCC_ERR_INVALID_PARAM;
-    }
-    return status == UCC_OK ? team_shrink(team, NULL, survivors) : status;
+    return status == UCC_OK ? team_succeed(team, NULL, survivors, &granted) : status;
 }
 
 ucc_status_t ucc_team_destroy(ucc_team_h team)

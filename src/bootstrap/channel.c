@@ -69,6 +69,11 @@ void channel_nap(uint64_t start)
     nanosleep(&(struct timespec){.tv_nsec = span < LONGEST_NAP ? span : LONGEST_NAP}, NULL);
 }
 
+ucc_status_t channel_oob_is_done(void *request)
+{
+    return UCC_OK;
+}
+
 static void alone_close(channel_t *channel)
 {
     free(channel);

@@ -47,7 +47,17 @@ ucc_status_t channel_time_out(channel_t *channel, const char *predicate,
 /* Sleeps for a small share of the time since `start`. */
 void channel_nap(uint64_t start);
 
+/* req_test and req_free of an out-of-band allgather that blocks. */
+ucc_status_t channel_oob_is_done(void *request);
+
 /* Opens the right channel for the way that the job was started; see launch.c. */
 ucc_status_t launch_open_channel(const uccx_params_t *params, channel_t **channel);
 ucc_status_t channel_open_alone(channel_t **channel);
 ucc_status_t channel_open_pmix(channel_t **channel);
+
+/* Whether the launcher has started this process to join a running job (UCC_JOIN). */
+ucc_status_t launch_asks_to_join(const uccx_params_t *params, bool *joins);
+ucc_status_t launch_read_seat(const uccx_params_t *params, uint32_t *seat);
+/* Under ucc_run --restart a member holds this descriptor, or -1, for replacements to look for. */
+int launch_hold_job(void);
+bool launch_job_has_ended(void);

@@ -1,5 +1,8 @@
-/* uccx_init and uccx_finalize: a library, a context and a team, made and freed together. */
+/* uccx_init, uccx_join and uccx_finalize: a library, a context and a team, made and freed together.
+ */
 #include "bootstrap/channel.h"
+#include "bootstrap/join.h"
+#include "membership/membership.h"
 #include "settings/settings.h"
 
 #include "utils/clock.h"
@@ -7,6 +10,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define SPIN_BEFORE_NAPS (2 * NS_PER_MS)
 
@@ -14,7 +18,10 @@ typedef struct {
     tutti_list_t link;
     ucc_lib_h lib;
     ucc_context_h context;
-    ucc_team_h team;
+    ucc_team_h team; /* the first, which the caller may have destroyed since */
+    unsigned team_number;
+    uint64_t lineage;
+    int hold; /* see launch_hold_job */
 } job_t;
 
 static tutti_list_t jobs = {&jobs, &jobs};
@@ -87,16 +94,19 @@ static ucc_status_t apply_params(const uccx_params_t *params, ucc_context_config
     return status;
 }
 
+static ucc_status_t configure(job_t *job, const uccx_params_t *params, ucc_context_config_h *config)
+{
+    ucc_status_t status = make_lib(params, &job->lib);
+
+    status = status ? status : ucc_context_config_read(job->lib, NULL, config);
+    return status ? status : apply_params(params, *config);
+}
+
 static ucc_status_t oob_allgather(void *own, void *all, size_t size, void *info, void **request)
 {
     channel_t *channel = info;
     *request = channel;
     return channel->ops->allgather(channel, own, all, size);
-}
-
-static ucc_status_t oob_is_done(void *request)
-{
-    return UCC_OK;
 }
 
 static ucc_status_t join(channel_t *channel, double timeout)
@@ -110,14 +120,13 @@ static ucc_status_t make_context(job_t *job, const uccx_params_t *params, channe
 {
     const ucc_context_params_t context_params = {
         .mask = UCC_CONTEXT_PARAM_FIELD_OOB,
-        .oob = {oob_allgather, oob_is_done, oob_is_done, channel, channel->size, channel->rank},
+        .oob = {oob_allgather, channel_oob_is_done, channel_oob_is_done, channel, channel->size,
+                channel->rank},
     };
     ucc_context_config_h config = NULL;
     const core_config_t *core;
 
-    ucc_status_t status = make_lib(params, &job->lib);
-    status = status ? status : ucc_context_config_read(job->lib, NULL, &config);
-    status = status ? status : apply_params(params, config);
+    ucc_status_t status = configure(job, params, &config);
     status = status ? status : settings_core((settings_t *)config, &core);
     status = status ? status : join(channel, core->connect_timeout);
     status = status ? status : ucc_context_create(job->lib, &context_params, config, &job->context);
@@ -157,30 +166,53 @@ static ucc_status_t job_destroy(job_t *job)
     ucc_status_t of_team = job->team ? ucc_team_destroy(job->team) : UCC_OK;
     ucc_status_t of_context = job->context ? ucc_context_destroy(job->context) : UCC_OK;
     ucc_status_t of_lib = job->lib ? ucc_finalize(job->lib) : UCC_OK;
+    if (job->hold >= 0) {
+        close(job->hold);
+    }
     free(job);
     return of_team ? of_team : of_context ? of_context : of_lib;
 }
 
-ucc_status_t uccx_init_with(const uccx_params_t *params, ucc_team_h *team)
+static ucc_status_t start_together(job_t *job, const uccx_params_t *params)
 {
     channel_t *channel;
 
-    if (!params || !team) {
-        return log_invalid("uccx_init: %s is NULL", params ? "team" : "params");
-    }
-    job_t *job = calloc(1, sizeof *job);
-    ucc_status_t status = job ? launch_open_channel(params, &channel) : UCC_ERR_NO_MEMORY;
+    job->hold = launch_hold_job();
+    ucc_status_t status = launch_open_channel(params, &channel);
     if (status != UCC_OK) {
-        free(job);
         return status;
     }
     uint32_t rank = channel->rank, size = channel->size;
     status = make_context(job, params, channel);
     channel->ops->close(channel);
-    if (status != UCC_OK || (status = make_team(job, rank, size)) != UCC_OK) {
+    return status == UCC_OK ? make_team(job, rank, size) : status;
+}
+
+static ucc_status_t start_late(job_t *job, const uccx_params_t *params)
+{
+    ucc_context_config_h config = NULL;
+    ucc_status_t status = configure(job, params, &config);
+
+    status = status ? status : join_job(params, job->lib, config, &job->context, &job->team);
+    ucc_context_config_release(config);
+    job->hold = status == UCC_OK ? launch_hold_job() : -1;
+    return status;
+}
+
+static ucc_status_t start_job(const uccx_params_t *params, bool joins, ucc_team_h *team)
+{
+    job_t *job = calloc(1, sizeof *job);
+
+    if (!job) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    ucc_status_t status = joins ? start_late(job, params) : start_together(job, params);
+    if (status != UCC_OK) {
         job_destroy(job);
         return status;
     }
+    job->team_number = job->team->number;
+    job->lineage = formation_of(job->team)->lineage;
     pthread_mutex_lock(&jobs_lock);
     tutti_list_append(&jobs, &job->link);
     pthread_mutex_unlock(&jobs_lock);
@@ -188,19 +220,57 @@ ucc_status_t uccx_init_with(const uccx_params_t *params, ucc_team_h *team)
     return UCC_OK;
 }
 
+ucc_status_t uccx_init_with(const uccx_params_t *params, ucc_team_h *team)
+{
+    bool joins;
+
+    if (!params || !team) {
+        return log_invalid("uccx_init: %s is NULL", params ? "team" : "params");
+    }
+    ucc_status_t status = launch_asks_to_join(params, &joins);
+    return status == UCC_OK ? start_job(params, joins, team) : status;
+}
+
 ucc_status_t uccx_init(ucc_team_h *team)
 {
     return uccx_init_with(&(uccx_params_t){0}, team);
 }
 
+ucc_status_t uccx_join(const uccx_params_t *params, ucc_team_h *team)
+{
+    return team ? start_job(params ? params : &(uccx_params_t){0}, true, team)
+                : log_invalid("uccx_join: team is NULL");
+}
+
+/* Whether the handle, which may be stale, is the job's first team or a successor of it. */
+static bool job_has_team(const job_t *job, ucc_team_h handle, bool *has_first)
+{
+    bool found = *has_first = false;
+
+    context_lock(job->context);
+    tutti_list_for_each(link, &job->context->teams) {
+        const team_t *team = container_of(link, team_t, link);
+        found |= !team->destroyed && team == handle && formation_of(team)->lineage == job->lineage;
+        *has_first |= !team->destroyed && team->number == job->team_number;
+    }
+    context_unlock(job->context);
+    return found;
+}
+
 ucc_status_t uccx_finalize(ucc_team_h team)
 {
+    bool has_first;
+
     pthread_mutex_lock(&jobs_lock);
     tutti_list_for_each(link, &jobs) {
         job_t *job = container_of(link, job_t, link);
-        if (job->team == team) {
+        if (job_has_team(job, team, &has_first)) {
             tutti_list_remove(link);
             pthread_mutex_unlock(&jobs_lock);
+            if (has_first && job->team != team) {
+                ucc_team_destroy(job->team);
+            }
+            job->team = team;
             return job_destroy(job);
         }
     }

@@ -4,8 +4,12 @@
 #include "settings/log_writer.h"
 #include "utils/ascii.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 /* The variables in which a launcher gives a process its place, and names the launch. */
 typedef struct {
@@ -117,22 +121,26 @@ static ucc_status_t open_directory(const char *path, uint32_t size, store_t *sto
     return status;
 }
 
-static ucc_status_t open_store(const uccx_params_t *params, uint32_t size, store_t *store)
+/* NULL stands for the directory. */
+static ucc_status_t check_store(const uccx_store_t *values)
 {
-    const char *path = variable("UCC_STORE");
-
-    if (params->mask & UCCX_PARAM_FIELD_STORE) {
-        if (!params->store.set || !params->store.get) {
-            return log_invalid("the store needs both a set and a get function");
-        }
-        *store = (store_t){.values = params->store};
-        return UCC_OK;
+    if (values && (!values->set || !values->get)) {
+        return log_invalid("the store needs both a set and a get function");
     }
-    if (!path) {
+    if (!values && !variable("UCC_STORE")) {
         return log_invalid(
             "UCC_STORE is not set; it names a directory that all ranks can write in");
     }
-    return open_directory(path, size, store);
+    return UCC_OK;
+}
+
+static ucc_status_t open_store(const uccx_params_t *params, uint32_t size, store_t *store)
+{
+    const uccx_store_t *values = params->mask & UCCX_PARAM_FIELD_STORE ? &params->store : NULL;
+    ucc_status_t status = check_store(values);
+
+    *store = (store_t){.values = values ? *values : (uccx_store_t){0}};
+    return status || values ? status : open_directory(variable("UCC_STORE"), size, store);
 }
 
 /* Otherwise N ranks would quietly become N jobs. */
@@ -179,4 +187,65 @@ ucc_status_t launch_open_channel(const uccx_params_t *params, channel_t **channe
     }
     status = open_store(params, size, &store);
     return status == UCC_OK ? channel_open_store(&store, rank, size, channel) : status;
+}
+
+/* ---- Joining ---- */
+
+ucc_status_t launch_asks_to_join(const uccx_params_t *params, bool *joins)
+{
+    const char *text = variable("UCC_JOIN");
+
+    *joins = false;
+    if (!text || params->mask & (UCCX_PARAM_FIELD_RANK | UCCX_PARAM_FIELD_STORE)) {
+        return UCC_OK;
+    }
+    *joins = strcmp(text, "y") == 0;
+    return *joins || strcmp(text, "n") == 0 ? UCC_OK
+                                            : log_invalid("UCC_JOIN is '%.40s', not y or n", text);
+}
+
+ucc_status_t launch_read_seat(const uccx_params_t *params, uint32_t *seat)
+{
+    if (!(params->mask & UCCX_PARAM_FIELD_RANK)) {
+        return read_number("UCC_RANK", seat);
+    }
+    *seat = params->rank;
+    return *seat < CHANNEL_MAX_RANKS
+               ? UCC_OK
+               : log_invalid("the rank is %u, and must be below %u", *seat, CHANNEL_MAX_RANKS);
+}
+
+/* A newcomer is of another launch than the members, so only UCC_JOB_ID names the job. */
+ucc_status_t launch_open_join_store(const uccx_store_t *values, store_t *store)
+{
+    const char *job_id = variable("UCC_JOB_ID");
+    uint64_t id = tutti_hash_text(tutti_hash_text(0, "join"), job_id ? job_id : "");
+    ucc_status_t status = check_store(values);
+
+    *store = (store_t){.values = values ? *values : (uccx_store_t){0}};
+    return status || values ? status : store_open_directory(variable("UCC_STORE"), id, 0, store);
+}
+
+/* -1 if it cannot, or if no ucc_run replaces ranks. */
+static int lock_run_store(int operation)
+{
+    const char *path = variable("UCC_JOIN") ? variable("TUTTI_RUN_STORE") : NULL;
+    int fd = path ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+
+    if (fd >= 0 && TEMP_FAILURE_RETRY(flock(fd, operation)) != 0) {
+        close(fd);
+        return -1;
+    }
+    return fd;
+}
+
+int launch_hold_job(void)
+{
+    return lock_run_store(LOCK_SH);
+}
+
+bool launch_job_has_ended(void)
+{
+    int fd = lock_run_store(LOCK_EX | LOCK_NB);
+    return fd >= 0 && close(fd) == 0;
 }

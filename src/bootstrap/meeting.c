@@ -1,13 +1,11 @@
 /* The rounds of a meeting, which is one start-up of a job over a store. */
 #include "bootstrap/meeting.h"
 
-#include "plugin/hash.h"
 #include "utils/clock.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
 #define EVERY_RANK UINT32_MAX
 
@@ -219,15 +217,6 @@ static void meeting_close(channel_t *channel)
     free(meeting);
 }
 
-static uint64_t new_nonce(const process_t *process)
-{
-    uint64_t random = 0;
-    if (getrandom(&random, sizeof random, GRND_NONBLOCK) != sizeof random) {
-        random = tutti_hash_text(process->pid, process->host);
-    }
-    return tutti_hash_mix(random, clock_read(CLOCK_REALTIME)) | 1;
-}
-
 ucc_status_t channel_open_store(const store_t *store, uint32_t rank, uint32_t size,
                                 channel_t **channel)
 {
@@ -243,7 +232,7 @@ ucc_status_t channel_open_store(const store_t *store, uint32_t rank, uint32_t si
     meeting->own = (join_t){.format = JOIN_FORMAT, .size = size};
     meeting->watches = (watch_t *)&meeting->joins[size];
     process_identify(&meeting->own.process);
-    meeting->own.nonce = new_nonce(&meeting->own.process);
+    meeting->own.nonce = process_new_nonce(&meeting->own.process);
     meeting->own.leader_nonce = rank == 0 ? meeting->own.nonce : 0;
     *channel = &meeting->channel;
     return UCC_OK;

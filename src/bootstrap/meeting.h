@@ -50,10 +50,6 @@ typedef struct {
     join_t joins[];
 } meeting_t;
 
-typedef struct {
-    char text[STORE_KEY_SIZE];
-} store_key_t;
-
 ucc_status_t meeting_put(meeting_t *meeting, store_key_t key, const void *value, size_t size);
 /* UCC_INPROGRESS if the key is absent. A value of another size is absent too, unless `strict`. */
 ucc_status_t meeting_fetch(meeting_t *meeting, store_key_t key, bool strict, void *value,

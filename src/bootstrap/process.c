@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 static bool read_stat(int64_t pid, bool *has_exited, uint64_t *started)
@@ -68,4 +69,13 @@ process_state_t process_state(const process_t *self, const process_t *other)
         return has_exited || started != other->started ? PROCESS_GONE : PROCESS_RUNS;
     }
     return kill((pid_t)other->pid, 0) != 0 && errno == ESRCH ? PROCESS_GONE : PROCESS_UNKNOWN;
+}
+
+uint64_t process_new_nonce(const process_t *process)
+{
+    uint64_t random = 0;
+    if (getrandom(&random, sizeof random, GRND_NONBLOCK) != sizeof random) {
+        random = tutti_hash_text(process->pid, process->host);
+    }
+    return tutti_hash_mix(random, clock_read(CLOCK_REALTIME)) | 1;
 }

@@ -16,3 +16,4 @@ typedef enum { PROCESS_UNKNOWN, PROCESS_RUNS, PROCESS_GONE } process_state_t;
 
 void process_identify(process_t *self);
 process_state_t process_state(const process_t *self, const process_t *other);
+uint64_t process_new_nonce(const process_t *process); /* random, and never 0 */

@@ -5,6 +5,10 @@
 
 #define STORE_KEY_SIZE 96
 
+typedef struct {
+    char text[STORE_KEY_SIZE];
+} store_key_t;
+
 typedef enum { HOLD_UNKNOWN, HOLD_KEPT, HOLD_DROPPED } hold_t;
 
 typedef struct directory directory_t;
@@ -30,3 +34,5 @@ void directory_close(directory_t *directory); /* NULL is ignored */
 /* Takes over the store, even if it fails. */
 ucc_status_t channel_open_store(const store_t *store, uint32_t rank, uint32_t size,
                                 channel_t **channel);
+/* The caller's store, or for NULL the directory UCC_STORE. */
+ucc_status_t launch_open_join_store(const uccx_store_t *values, store_t *store);

@@ -20,6 +20,7 @@ typedef struct {
     tutti_peer_t peer;
     tutti_peer_health_t health;
     unsigned n_holds;  /* groups that it is in, and others that need it */
+    bool dropped;      /* a team has gone on without it */
     uint64_t watch[2]; /* for the context's watcher */
 } known_peer_t;
 

@@ -186,7 +186,7 @@ static bool has_departed(const context_t *context, known_peer_t *known)
     tutti_tl_endpoint_t *route = context_route(context, &known->peer);
 
     if (!route || route->context->iface->component.flags & TUTTI_COMPONENT_FLAG_NETWORK) {
-        return known->health != TUTTI_PEER_ALIVE;
+        return known->health != TUTTI_PEER_ALIVE || known->dropped;
     }
     tutti_peer_health_t health = route->context->iface->check(route);
     known->health = known->health == TUTTI_PEER_ALIVE ? health : known->health;
@@ -200,7 +200,11 @@ void transports_release_departed(context_t *context)
         if (known->n_holds > 0 || !has_departed(context, known)) {
             continue;
         }
+        known->health = known->health == TUTTI_PEER_ALIVE ? TUTTI_PEER_CUT : known->health;
         for (unsigned index = 0; index < context->n_tls; index++) {
+            if (known->peer.endpoints[index]) {
+                known->peer.endpoints[index]->departed = true;
+            }
             transports_disconnect(&known->peer, index);
         }
         if (i >= context->size) { /* the context's own ranks keep their numbers */

@@ -129,6 +129,10 @@ static void team_release_group(team_t *team)
         shrink_forget_team(team);
         group_free(team->group);
         team->group = NULL;
+        if (formation_of(team)->shrunk && !team->context->destroyed &&
+            membership_of(team->context)->n_open_exchanges == 0) {
+            transports_release_departed(team->context);
+        }
     }
 }
 

@@ -78,6 +78,9 @@ ucc_status_t team_form(team_t *team, tutti_peer_t *const *peers, const tutti_ran
                        tutti_rank_t size, uint64_t key);
 /* Makes the team ready, or failed, if its agreement has ended. */
 void team_settle(team_t *team);
+/* Without the lock. The first is UCC_OK for NULL; the second logs what is wrong. */
+ucc_status_t team_read_status(const team_t *team);
+ucc_status_t team_check_parent(const char *call, const team_t *parent, const void *result);
 /* Without the lock: ucc_team_create_test. */
 ucc_status_t team_advance(team_t *team);
 /* A request on the whole team, limited by the connect timeout: a barrier that has no offer yet. */
@@ -94,8 +97,13 @@ ucc_status_t split_begin(team_t *team, team_t *parent, uint64_t ep, bool include
 void split_advance(team_t *team);
 void split_halt(team_t *team, tutti_list_t *ended);
 
-/* shrink.c. Without the lock: gives a copy of `grown` if every member passes that team. */
-ucc_status_t team_shrink(team_t *team, const team_t *grown, team_t **next);
+/* shrink.c. Without the lock; logs why not. */
+ucc_status_t team_check_shrinkable(const char *call, const team_t *team, const void *result);
+/*
+ * Without the lock: agrees on the next team. If no member is lost and all pass the same `wish`,
+ * that is granted, and the next team is a copy of it. Otherwise it has the members that are left.
+ */
+ucc_status_t team_succeed(team_t *team, const team_t *wish, team_t **next, bool *granted);
 /* Without the lock: one round of a wait, since `start`, that no request stands for. */
 void membership_pause(context_t *context, uint64_t start);
 /* Starts to make a team of the members that a consensus has chosen, or of all for NULL. */

@@ -332,7 +332,9 @@ team_t *team_new_successor(const team_t *source, const uint8_t *flags)
     uint64_t key = source->key;
 
     for (tutti_rank_t rank = 0; team && rank < source->size; rank++) {
-        if (!flags || flags[rank] & MEMBER_CHOSEN) {
+        known_peer_t *known = peer_known(source->group->peers[rank]);
+        known->dropped = flags && !(flags[rank] & MEMBER_CHOSEN);
+        if (!known->dropped) {
             key = tutti_hash_mix(key, source->group->peers[rank]->id);
             peer_watch(source->group->peers[rank])->cut_elsewhere = false;
             seats[size] = team_seat(source, rank);
@@ -402,7 +404,7 @@ static void write_off_replaced(decision_t *decision, const team_t *grown)
     }
 }
 
-static ucc_status_t make_successor(team_t *team, const team_t *grown, team_t **next)
+static ucc_status_t make_successor(team_t *team, const team_t *grown, team_t **next, bool *granted)
 {
     decision_t *decision = decision_find(team->context, team->key);
 
@@ -415,7 +417,7 @@ static ucc_status_t make_successor(team_t *team, const team_t *grown, team_t **n
     if (status != UCC_OK) {
         return status;
     }
-    bool grows = grown && decision->consensus.state.granted;
+    bool grows = *granted = grown && decision->consensus.state.granted;
     *next = grows ? team_new_successor(grown, NULL)
                   : team_new_successor(team, decision->consensus.flags);
     status = *next ? await_successor(*next, decision) : UCC_ERR_NO_MEMORY;
@@ -431,12 +433,24 @@ static ucc_status_t make_successor(team_t *team, const team_t *grown, team_t **n
     return status;
 }
 
-ucc_status_t team_shrink(team_t *team, const team_t *grown, team_t **next)
+ucc_status_t team_check_shrinkable(const char *call, const team_t *team, const void *result)
+{
+    ucc_status_t status = team_check_parent(call, team, result);
+
+    if (status == UCC_OK && formation_of(team)->shrunk) {
+        return log_invalid("%s: team %u has been shrunk already, or grown; use the team it gave",
+                           call, team->number);
+    }
+    return status;
+}
+
+ucc_status_t team_succeed(team_t *team, const team_t *wish, team_t **next, bool *granted)
 {
     team_t *made = NULL;
 
+    *granted = false;
     context_lock(team->context);
-    ucc_status_t status = make_successor(team, grown, &made);
+    ucc_status_t status = make_successor(team, wish, &made, granted);
     context_unlock(team->context);
     if (status == UCC_OK) {
         *next = made;

@@ -36,6 +36,27 @@ team_t *team_new_child(const team_t *parent)
     return team;
 }
 
+ucc_status_t team_check_parent(const char *call, const team_t *parent, const void *result)
+{
+    const char *fault = !parent || !result           ? "an argument is NULL"
+                        : parent->context->inherited ? FORKED_CHILD
+                        : parent->context->destroyed ? "the team's context has been destroyed"
+                        : !parent->group             ? "the team has no members"
+                                                     : NULL;
+    return fault ? log_invalid("%s: %s", call, fault) : UCC_OK;
+}
+
+ucc_status_t team_read_status(const team_t *team)
+{
+    if (!team) {
+        return UCC_OK;
+    }
+    context_lock(team->context);
+    ucc_status_t status = team->status;
+    context_unlock(team->context);
+    return status;
+}
+
 request_t *internal_request_new(team_t *team, uint64_t number)
 {
     request_t *request = request_take(team);

@@ -124,10 +124,53 @@ ucc_status_t net_endpoint_create(tutti_tl_context_t *base, const tutti_peer_t *p
     return UCC_OK;
 }
 
-/* The link stays, for net_context_leave. */
+static bool link_is_in_use(const net_link_t *link)
+{
+    tutti_list_for_each(member, &link->context->ops) {
+        const net_op_t *op = container_of(member, net_op_t, member);
+        if (op->link == link && op->posted) {
+            return true;
+        }
+    }
+    tutti_list_for_each(queue, &link->context->backlog) {
+        if (container_of(queue, net_op_t, queue)->link == link) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static COLD void release_departed(net_context_t *context)
+{
+    tutti_list_for_each_safe(member, &context->links) {
+        net_link_t *link = container_of(member, net_link_t, member);
+        if (!link->base.departed || link_is_in_use(link)) {
+            continue;
+        }
+        if (link->connected && context->setup.wire->disconnect) {
+            context->setup.wire->disconnect(link);
+        }
+        table_remove(&context->links_by_id, &link->id);
+        tutti_list_remove(&link->member);
+        tutti_list_remove(&link->streaming);
+        link_destroy(link);
+        context->n_departed--;
+    }
+}
+
+/* Unless its peer has departed, the link stays, for net_context_leave. */
 void net_endpoint_destroy(tutti_tl_endpoint_t *endpoint)
 {
+    net_link_t *link = container_of(endpoint, net_link_t, base);
+
     endpoint->peer = NULL;
+    if (endpoint->departed) {
+        net_link_break(link, "the peer has departed");
+        link_unwatch(link);
+        link->context->n_departed++;
+        ops_flush(link->context);
+        release_departed(link->context);
+    }
 }
 
 static bool link_has_endpoint(const net_link_t *link)
@@ -210,6 +253,9 @@ static COLD void context_sweep(net_context_t *context, uint64_t now)
 {
     context->swept_at = now;
     keepalive_sweep(&context->listener);
+    if (context->n_departed > 0) {
+        release_departed(context);
+    }
     tutti_list_for_each_safe(member, &context->watched) {
         net_link_t *link = container_of(member, net_link_t, watched);
         if (!link->held && now > link->checked_at + UNWATCH_NS) {
@@ -439,6 +485,7 @@ static bool link_is_settled(const net_link_t *link)
 void net_context_leave(net_context_t *context)
 {
     uint64_t deadline = clock_now() + LEAVE_NS;
+    context->n_departed = 0; /* the links are walked below, and must stay */
     while (!tutti_list_is_empty(&context->links) && net_progress(&context->base) &&
            clock_now() < deadline) {
         /* Learn who has left already. */

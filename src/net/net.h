@@ -93,6 +93,8 @@ static inline bool net_op_is_send(const net_op_t *op)
 typedef struct {
     /* Sets link->handle from link->address. Returns the reason if it cannot. */
     const char *(*connect)(net_link_t *link);
+    /* Optional; for a connected link whose peer has departed, once it has no operation left. */
+    void (*disconnect)(net_link_t *link);
     /*
      * Starts an operation and calls net_op_done, now or later. False if there is no room now. A
      * send is done only when its delivery no longer depends on this process's progress.
@@ -132,7 +134,7 @@ struct net_context {
     uint64_t id;
     const network_t *network; /* until the start */
     int wake_event;
-    unsigned n_held;
+    unsigned n_held, n_departed;
     keepalive_listener_t listener;
     uint64_t swept_at;
 

@@ -26,6 +26,7 @@ struct tutti_tl_endpoint {
     tutti_tl_context_t *context;
     const tutti_peer_t *peer;
     unsigned n_posted, n_unexpected; /* the matcher's receives from it, and messages from it */
+    bool departed; /* at endpoint_destroy: the peer is gone for good, and is owed nothing */
 };
 
 typedef struct {

@@ -6,8 +6,8 @@
 #include <string.h>
 
 /* Read where they are needed, before there are any settings. */
-static const char *const environment_only[] = {"RANK",   "SIZE",           "STORE",
-                                               "JOB_ID", "COMPONENT_PATH", "SYNTHETIC_CPUS"};
+static const char *const environment_only[] = {"RANK", "SIZE",           "STORE",         "JOB_ID",
+                                               "JOIN", "COMPONENT_PATH", "SYNTHETIC_CPUS"};
 
 #define IGNORING_BYTES (PATH_MAX + SETTING_NAME_BYTES + 128)
 

@@ -216,3 +216,34 @@ TEST(examples, survivors_carry_on)
     CHECK_EQ(test_count(result.err, "ucc_run: "), 1);
     CHECK_EQ(result.status, 128 + SIGKILL);
 }
+
+TEST(examples, a_replacement_takes_over_the_state)
+{
+    test_output_t result =
+        TEST_RUN("ucc_run", "-n", "4", "--restart", "1", test_build_path("examples/replacement"));
+    CHECK_CONTAINS(result.out, "step 3: 4 ranks, total 30\nstep 4: 4 ranks, total 40\n"
+                               "step 5: 4 ranks, total 50\nstep 6: 4 ranks, total 60\n");
+    CHECK_CONTAINS(result.err, "ucc_run: replacing rank 0 (1 of 1)");
+    CHECK_EQ(result.status, 0);
+}
+
+TEST(ucc_run, replaces_no_more_ranks_than_it_may)
+{
+    const char *rank = "[ $UCC_RANK = 0 ] && exec sleep 100; echo $UCC_JOIN; exit 3";
+    test_output_t result = TEST_RUN("ucc_run", "-n", "2", "--restart", "2", "sh", "-c", rank);
+
+    CHECK_STREQ(result.out, "n\ny\ny\n");
+    CHECK_EQ(result.status, 3);
+    CHECK_EQ(TEST_RUN("ucc_run", "-n", "1", "--restart", "-1", "true").status, 2);
+}
+
+TEST(ucc_run, does_not_leave_a_replacement_waiting_for_a_job_that_has_ended)
+{
+    const char *rank =
+        "[ $UCC_JOIN = y ] && exec \"$0\"; [ $UCC_RANK = 0 ] && exec sleep 100; exit 3";
+    test_output_t result = TEST_RUN("ucc_run", "-n", "2", "--restart", "1", "sh", "-c", rank,
+                                    test_build_path("examples/replacement"));
+
+    CHECK_CONTAINS(result.err, "rank 1 cannot join: no rank of the job is left");
+    CHECK_EQ(result.status, 1);
+}

@@ -36,7 +36,9 @@ typedef struct {
     int store_fd;
     pid_t launcher, launcher_group, supervisor;
     pid_t *pids; /* 0 once a rank has ended */
-    unsigned running;
+    unsigned running, restarts;
+    bool has_finisher; /* a rank has exited with 0, so the job is ending */
+    binding_t *binding;
     bool
         lends_terminal; /* rank 0 then stays in the launcher's group, since only that may read it */
     sigset_t signals, original_mask;
@@ -110,24 +112,31 @@ static bool set_number(const char *name, unsigned number)
     return setenv(name, text, 1) == 0;
 }
 
+/* Once a rank has been replaced, every process that is started is a replacement. */
+static bool set_role(const job_t *job)
+{
+    return (job->options->restarts ? setenv("UCC_JOIN", job->restarts ? "y" : "n", 1)
+                                   : unsetenv("UCC_JOIN")) == 0;
+}
+
 /* Returns only on failure, with errno set. */
-static void become_rank(const job_t *job, const binding_t *binding, unsigned rank)
+static void become_rank(const job_t *job, unsigned rank)
 {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != job->supervisor ||
         (rank == 0 && job->lends_terminal && setpgid(0, job->launcher_group) != 0) ||
         (rank > 0 && !freopen("/dev/null", "r", stdin)) || !set_number("UCC_RANK", rank) ||
         !set_number("UCC_SIZE", job->options->size) || setenv("UCC_STORE", job->store, 1) != 0 ||
-        setenv("TUTTI_RUN_STORE", job->store, 1) != 0) {
+        setenv("TUTTI_RUN_STORE", job->store, 1) != 0 || !set_role(job)) {
         return;
     }
-    if (binding && !binding_apply(binding, rank)) {
+    if (job->binding && !binding_apply(job->binding, rank)) {
         error(0, errno, "rank %u runs unbound", rank);
     }
     sigprocmask(SIG_SETMASK, &job->original_mask, NULL);
     execvp(job->options->command[0], job->options->command);
 }
 
-static int start_rank(job_t *job, const binding_t *binding, unsigned rank)
+static int start_rank(job_t *job, unsigned rank)
 {
     int exec_errors[2], cause = 0;
 
@@ -137,7 +146,7 @@ static int start_rank(job_t *job, const binding_t *binding, unsigned rank)
     }
     pid_t pid = fork();
     if (pid == 0) {
-        become_rank(job, binding, rank);
+        become_rank(job, rank);
         cause = errno;
         _exit(write(exec_errors[1], &cause, sizeof cause) < 0 ? EXIT_LAUNCHER : EXIT_CANNOT_RUN);
     }
@@ -227,6 +236,12 @@ static void mark_ended(const job_t *job, unsigned rank)
           &(struct flock){.l_type = F_RDLCK, .l_start = byte, .l_len = 1});
 }
 
+static bool may_replace(const job_t *job)
+{
+    return job->restarts < job->options->restarts && job->stage == STAGE_RUNNING &&
+           job->running > 0 && !job->has_finisher;
+}
+
 static void rank_ended(job_t *job, unsigned rank, const siginfo_t *end)
 {
     bool exited = end->si_code == CLD_EXITED;
@@ -235,14 +250,23 @@ static void rank_ended(job_t *job, unsigned rank, const siginfo_t *end)
     job->running--;
     mark_ended(job, rank);
     if (exited && end->si_status == 0) {
+        job->has_finisher = true;
         return;
     }
     bool is_first = job->status == 0, goes_on = job->options->keep_going;
-    if ((is_first || goes_on) && exited) {
+    bool replaces = may_replace(job), reports = is_first || goes_on || replaces;
+    if (reports && exited) {
         report("rank %u exited with status %d", rank, end->si_status);
-    } else if ((is_first || goes_on) && !job->was_signalled) {
+    } else if (reports && !job->was_signalled) {
         report("rank %u was killed by signal %d (%s)", rank, end->si_status,
                strsignal(end->si_status));
+    }
+    if (replaces) {
+        report("replacing rank %u (%u of %u)", rank, ++job->restarts, job->options->restarts);
+        if (start_rank(job, rank) == 0) {
+            return;
+        }
+        job->restarts = job->options->restarts;
     }
     if (is_first) {
         job->status = end->si_status + (exited ? 0 : EXIT_SIGNAL);
@@ -355,15 +379,15 @@ static int run_supervisor(job_t *job)
     }
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 
-    binding_t *binding = job->options->bind ? binding_plan(job->options->size) : NULL;
+    job->binding = job->options->bind ? binding_plan(job->options->size) : NULL;
     for (unsigned rank = 0; rank < job->options->size && job->status == 0; rank++) {
-        job->status = start_rank(job, binding, rank);
+        job->status = start_rank(job, rank);
     }
-    binding_free(binding);
     if (job->status == 0) {
         supervise(job);
     }
     kill_job(job);
+    binding_free(job->binding);
     if (job->was_signalled && job->running > 0) {
         report("killed %u of the ranks, which had not ended within %u s (--kill-after)",
                job->running, job->options->kill_after);

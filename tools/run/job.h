@@ -9,6 +9,7 @@
 typedef struct {
     unsigned size;
     unsigned kill_after; /* seconds from asking the ranks to end to killing them */
+    unsigned restarts;   /* how many failed ranks are replaced, in all */
     bool bind, keep_going;
     char **command;
 } job_options_t;

@@ -2,6 +2,7 @@
 #include "job.h"
 
 #include <getopt.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -15,6 +16,7 @@ static const char usage[] =
     "  -n, --ranks N     how many ranks to start, from 1 to 4096\n"
     "      --no-bind     do not bind each rank to a core of its own\n"
     "      --keep-going  let the other ranks run on when one fails\n"
+    "      --restart N   start a replacement for a rank that fails, at most N times in all\n"
     "      --kill-after S\n"
     "                    how many seconds ranks have to end after a signal; by default 2\n"
     "  -h, --help        print this and exit\n"
@@ -46,7 +48,7 @@ static bool read_number(const char *option, long least, long most, unsigned *num
 
 int main(int argc, char **argv)
 {
-    enum { NO_BIND = 256, KEEP_GOING, KILL_AFTER, VERSION };
+    enum { NO_BIND = 256, KEEP_GOING, KILL_AFTER, RESTART, VERSION };
     static const struct option options[] = {
         {"ranks", required_argument, NULL, 'n'},
         {"no-bind", no_argument, NULL, NO_BIND},
@@ -54,6 +56,7 @@ int main(int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, VERSION},
         {"kill-after", required_argument, NULL, KILL_AFTER},
+        {"restart", required_argument, NULL, RESTART},
         {0},
     };
     job_options_t job = {.bind = true, .kill_after = 2};
@@ -67,6 +70,11 @@ int main(int argc, char **argv)
             break;
         case KILL_AFTER:
             if (!read_number("--kill-after", 0, LONGEST_KILL_AFTER, &job.kill_after)) {
+                return refuse(NULL);
+            }
+            break;
+        case RESTART:
+            if (!read_number("--restart", 0, INT_MAX, &job.restarts)) {
                 return refuse(NULL);
             }
             break;

@@ -51,13 +51,24 @@ typedef struct uccx_params {
 /**
  * Makes a library, a context and a ready team of all ranks. The job is described by UCC_RANK,
  * UCC_SIZE and UCC_STORE (a directory), or else by PMIx; with neither, the team has one rank.
+ * With UCC_JOIN=y, which `ucc_run --restart` gives a replacement, it does what uccx_join() does.
  */
 ucc_status_t uccx_init(ucc_team_h *team);
 
 /** As uccx_init(), with some choices made by the caller. */
 ucc_status_t uccx_init_with(const uccx_params_t *params, ucc_team_h *team);
 
-/** Destroys a team from uccx_init(), its context and its library. */
+/**
+ * As uccx_init_with(), for a process that joins a running team: it waits until the members call
+ * uccx_team_grow(). Its rank (UCC_RANK) is a lost rank's, or one beyond the last. The size is not
+ * used, and @p params may be NULL.
+ */
+ucc_status_t uccx_join(const uccx_params_t *params, ucc_team_h *team);
+
+/**
+ * Destroys a team from uccx_init() or uccx_join(), its context and its library. If that team has
+ * been shrunk or grown, this takes the latest one just as well.
+ */
 ucc_status_t uccx_finalize(ucc_team_h team);
 
 /** Makes progress until a posted request ends, and returns its status. Does not finalize it. */
@@ -101,11 +112,21 @@ ucc_status_t uccx_team_failed_ranks(ucc_team_h team, uint32_t *ranks, uint32_t c
 /**
  * Makes a ready team of the ranks that are still there, in their old order. Every survivor calls
  * it, and it waits for them all. They must be a majority of the ranks that are not proven dead, and
- * reach each other; the rest get UCCX_ERR_LEFT_OUT. The old team must still be destroyed; if that
- * came from uccx_init(), uccx_finalize() it last. If another rank is lost meanwhile, the new team
- * may be failed from the start: shrink that one in turn.
+ * reach each other; the rest get UCCX_ERR_LEFT_OUT. The old team must still be destroyed, which
+ * releases the lost ranks. If another rank is lost meanwhile, the new team may be failed from the
+ * start: shrink that one in turn.
  */
 ucc_status_t uccx_team_shrink(ucc_team_h team, ucc_team_h *survivors);
+
+/**
+ * As uccx_team_shrink(), but the new team also has the processes that wait in uccx_join() for a
+ * vacant rank below @p size. It waits at most @p seconds for all of them to come, and then goes on
+ * with those that have; see uccx_team_size(). Ranks are ordered by the numbers that they started or
+ * joined with. Every member calls it, with no request pending on the team, which may have failed.
+ * @p store is the one that the newcomers use, or NULL for the directory UCC_STORE.
+ */
+ucc_status_t uccx_team_grow(ucc_team_h team, uint32_t size, double seconds,
+                            const uccx_store_t *store, ucc_team_h *grown);
 
 /** Prints the context's last operations, and the ranks that pending ones wait for. */
 void uccx_context_dump(ucc_context_h context, FILE *stream);

@@ -56,6 +56,11 @@ static const char *wire_connect(net_link_t *link)
     return inserted == 1 ? NULL : "libfabric refuses its address";
 }
 
+static void wire_disconnect(net_link_t *link)
+{
+    fi_av_remove(wire_of(link->context)->vector, &(fi_addr_t){link->handle.number}, 1, 0);
+}
+
 static bool wire_post(net_op_t *op)
 {
     ofi_wire_t *wire = wire_of(op->context);
@@ -249,6 +254,7 @@ static bool endpoint_open(ofi_wire_t *wire, bool may_sleep, net_setup_t *setup)
 }
 
 static const net_wire_t ofi_wire = {.connect = wire_connect,
+                                    .disconnect = wire_disconnect,
                                     .post = wire_post,
                                     .cancel = wire_cancel,
                                     .progress = wire_progress,

@@ -199,7 +199,8 @@ static void tcp_endpoint_destroy(tutti_tl_endpoint_t *endpoint)
 
     context->params.matcher->forget(context->params.matcher, endpoint);
     endpoint->peer = NULL;
-    if (peer->ended_at || (tutti_list_is_empty(&peer->sockets) && !peer->n_controls) ||
+    if (endpoint->departed || peer->ended_at ||
+        (tutti_list_is_empty(&peer->sockets) && !peer->n_controls) ||
         !tcp_post_control(peer, FRAME_BYE, "", 0)) {
         peer_free(context, peer);
     }

@@ -51,6 +51,16 @@ static const char *wire_connect(net_link_t *link)
     return error_text(status);
 }
 
+static void wire_disconnect(net_link_t *link)
+{
+    ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                  .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    void *request = ucp_ep_close_nbx(link->handle.pointer, &params);
+    if (UCS_PTR_IS_PTR(request)) {
+        ucp_request_free(request);
+    }
+}
+
 static void on_sent(void *request, ucs_status_t status, void *op)
 {
     ucp_request_free(request);
@@ -147,6 +157,7 @@ static bool wire_arm(net_context_t *context)
 }
 
 static const net_wire_t ucp_wire = {.connect = wire_connect,
+                                    .disconnect = wire_disconnect,
                                     .post = wire_post,
                                     .cancel = wire_cancel,
                                     .progress = wire_progress,
