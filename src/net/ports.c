@@ -124,6 +124,11 @@ static const port_t *find_neighbour(const own_ports_t *own, const subnet_ip_t *a
     return NULL;
 }
 
+bool ports_are_near(const own_ports_t *own, const ip_t *ip)
+{
+    return find_neighbour(own, &(subnet_ip_t){*ip}) != NULL;
+}
+
 static bool shares_space(const own_ports_t *own, const ports_t *peer)
 {
     return peer->space && peer->space == own->ports.space;

@@ -57,6 +57,8 @@ bool ports_open(own_ports_t *own, const nic_list_t *chosen, const char *nearest,
                 const network_t *network);
 void ports_close(own_ports_t *own);
 
+/* Whether this address is on the subnet of a chosen interface, with no router between. */
+bool ports_are_near(const own_ports_t *own, const ip_t *ip);
 void ports_plan(const own_ports_t *own, const ports_t *peer, dial_plan_t *plan);
 /* A mask of up to `most` of the peer's ports that add bandwidth to a connection with this address.
  */

@@ -64,8 +64,9 @@ static void trial_rank(test_rank_t *self)
     tutti_tl_params_t params =
         rig_init(&rig, (const tutti_tl_iface_t *)entry->component, self->rank);
     rig.config.host_pieces = trial->host_pieces;
-    params.config =
-        strcmp(trial->transport, "tcp") == 0 ? &(tcp_config_t){.rails = 1} : params.config;
+    params.config = strcmp(trial->transport, "tcp") == 0
+                        ? &(tcp_config_t){.rails = 1, .congestion = "auto"}
+                        : params.config;
     params.may_sleep = trial->may_sleep;
     CHECK_OK(rig.tl->context_create(&params, &rig.context));
     struct {

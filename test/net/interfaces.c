@@ -163,6 +163,38 @@ TEST(interfaces_tcp, large_messages_use_every_rail)
     run("tcp", (layout_t){add_second_rail, both_rails_carried_data});
 }
 
+static void make_bbr_the_default(const test_rank_t *self)
+{
+    /* A kernel without it has nothing to replace. */
+    shell("echo bbr >/proc/sys/net/ipv4/tcp_congestion_control || true");
+}
+
+static void bbr_is_not_in_use(const test_rank_t *self)
+{
+    const char *connections = shell("ss -Htin state established");
+    CHECK(test_count(connections, "cwnd:") == 1 && !strstr(connections, "bbr"));
+    test_barrier();
+}
+
+static void the_systems_choice_is_in_use(const test_rank_t *self)
+{
+    CHECK_CONTAINS(shell("ss -Htin state established"),
+                   shell("tr -d '\\n' </proc/sys/net/ipv4/tcp_congestion_control"));
+    test_barrier();
+}
+
+TEST(interfaces_tcp, bbr_is_kept_only_for_routed_paths)
+{
+    run("tcp", (layout_t){make_bbr_the_default, bbr_is_not_in_use});
+    run("tcp", (layout_t){route_between_subnets, the_systems_choice_is_in_use});
+}
+
+TEST(interfaces_tcp, an_unknown_congestion_control_is_named)
+{
+    setenv("UCC_TL_TCP_CONGESTION", "none%s", 1);
+    CHECK_CONTAINS(TEST_RUN("sh", "-c", "ucc_info --env 2>&1").out, "'none%s' is not in net.ipv4");
+}
+
 static void only_the_second_rail_is_used(const test_rank_t *self)
 {
     const char *listeners = shell("ss -Hltn");

@@ -16,7 +16,7 @@ static unsigned draw(unsigned *seed, unsigned below)
 /* Mostly plausible, so that frames get past the first checks. */
 static uint64_t draw_length(unsigned *seed)
 {
-    static const uint64_t lengths[] = {0, 1, 8, 5000, TCP_FRAME_BYTES, LONGEST};
+    static const uint64_t lengths[] = {0, 1, 8, 5000, TCP_RAIL_FRAME_BYTES, LONGEST};
     static const uint64_t wild[] = {TCP_FRAME_BYTES + 1, LONGEST - 1, UINT32_MAX, UINT64_MAX};
     return draw(seed, 20) ? lengths[draw(seed, TEST_LENGTH(lengths))]
                           : wild[draw(seed, TEST_LENGTH(wild))];
@@ -75,7 +75,7 @@ static int dial(rig_t *rig, uint64_t secret_error)
 
 static void rig_open(rig_t *rig)
 {
-    static const tcp_config_t config = {.rails = 1};
+    static const tcp_config_t config = {.rails = 1, .congestion = "auto"};
     void *plugin = dlopen(test_build_path("lib/tutti/libtutti_tl_tcp.so"), RTLD_NOW);
     CHECKF(plugin, "%s", dlerror());
     const tutti_component_entry_t *entry = dlsym(plugin, "tutti_component");

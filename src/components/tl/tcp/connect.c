@@ -90,13 +90,8 @@ void tcp_advance_dials(tcp_context_t *context)
 /* One that cannot be made is done without. */
 void tcp_want_rails(tcp_peer_t *peer)
 {
-    const tcp_context_t *context = tcp_context_of(peer);
-    unsigned most = ((const tcp_config_t *)context->params.config)->rails - 1;
-
-    peer->has_rails = true;
-    for (unsigned rest = ports_choose_rails(&context->own, &peer->ports, &peer->ip, most); rest;
-         rest &= rest - 1) {
-        tcp_socket_t *rail = tcp_dial(peer, __builtin_ctz(rest));
+    for (; peer->rails; peer->rails &= peer->rails - 1) {
+        tcp_socket_t *rail = tcp_dial(peer, __builtin_ctz(peer->rails));
         if (rail) {
             rail->for_rail = true;
         }
@@ -152,6 +147,9 @@ static void make_main(tcp_context_t *context, tcp_socket_t *socket)
     char text[INET6_ADDRSTRLEN];
 
     peer->ip = tcp_remote_ip(socket);
+    peer->rails = ports_choose_rails(&context->own, &peer->ports, &peer->ip,
+                                     ((const tcp_config_t *)context->params.config)->rails - 1);
+    peer->frame_bytes = peer->rails ? TCP_RAIL_FRAME_BYTES : TCP_FRAME_BYTES;
     log_debug("connected to peer %016llx at %s", (unsigned long long)peer->by_id.key,
               ip_text(&peer->ip, text));
     socket->state = SOCKET_MAIN;
@@ -200,6 +198,7 @@ void tcp_take_greeting(tcp_context_t *context, tcp_socket_t *socket, const frame
         tutti_list_append(&peer->sockets, &socket->link);
         greet(socket, FRAME_HELLO);
     }
+    tcp_choose_congestion(context, socket);
     if (is_rail) {
         socket->state = socket->for_rail ? SOCKET_OWN_RAIL : SOCKET_PEERS_RAIL;
     } else if (context->params.self->id < peer->by_id.key) {

@@ -4,8 +4,9 @@
 #include "net/ports.h"
 
 #define TCP_VERSION 0x74637001u
-#define TCP_FRAME_BYTES (256 * KIB) /* the most payload */
-#define TCP_CREDIT_BYTES (2 * MIB)  /* what a peer may send that no receive has asked for */
+#define TCP_FRAME_BYTES MIB              /* the most payload */
+#define TCP_RAIL_FRAME_BYTES (256 * KIB) /* the most where a message can be spread over rails */
+#define TCP_CREDIT_BYTES (2 * MIB + 64 * KIB) /* what may be sent that no receive has asked for */
 
 typedef struct {
     uint64_t version;

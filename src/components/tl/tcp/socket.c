@@ -1,10 +1,12 @@
 /* Sockets: none blocks, each is in the context's epoll set, and none reaches a child process. */
 #include "components/tl/tcp/tcp.h"
 #include "net/sockets.h"
+#include "utils/ascii.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 
 static bool watch(tcp_context_t *context, tcp_socket_t *socket, int operation)
@@ -71,6 +73,45 @@ ip_t tcp_remote_ip(const tcp_socket_t *socket)
 
     getpeername(socket->fd, &address.any, &(socklen_t){sizeof address});
     return ip_of(&address.any);
+}
+
+static bool set_congestion(int fd, const char *name)
+{
+    return setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, strlen(name)) == 0;
+}
+
+bool tcp_has_congestion(const tcp_context_t *context)
+{
+    const char *name = ((const tcp_config_t *)context->params.config)->congestion;
+
+    if (ascii_case_equal(name, "auto") || set_congestion(context->own.listeners[0], name)) {
+        return true;
+    }
+    log_error("UCC_TL_TCP_CONGESTION: '%s' is not in net.ipv4.tcp_allowed_congestion_control",
+              name);
+    return false;
+}
+
+/*
+ * BBR is made for long paths: it paces every connection by a timer, which on a fast local link
+ * costs up to a third of the bandwidth. Reno is the one algorithm that every kernel allows every
+ * user.
+ */
+void tcp_choose_congestion(const tcp_context_t *context, const tcp_socket_t *socket)
+{
+    const char *name = ((const tcp_config_t *)context->params.config)->congestion;
+
+    if (ascii_case_equal(name, "auto")) {
+        char current[16] = "";
+        ip_t ip = tcp_remote_ip(socket);
+        getsockopt(socket->fd, IPPROTO_TCP, TCP_CONGESTION, current,
+                   &(socklen_t){sizeof current - 1});
+        if (strncmp(current, "bbr", 3) != 0 || !ports_are_near(&context->own, &ip)) {
+            return;
+        }
+        name = "reno";
+    }
+    set_congestion(socket->fd, name);
 }
 
 void tcp_await_room(tcp_context_t *context, tcp_socket_t *socket, bool awaits)

@@ -289,6 +289,10 @@ static ucc_status_t tcp_context_create(const tutti_tl_params_t *params, tutti_tl
         tcp_context_destroy(&context->base);
         return UCC_ERR_NO_RESOURCE;
     }
+    if (!tcp_has_congestion(context)) {
+        tcp_context_destroy(&context->base);
+        return UCC_ERR_INVALID_PARAM;
+    }
     *made = &context->base;
     return UCC_OK;
 }
@@ -322,6 +326,10 @@ static const tutti_config_field_t fields[] = {
      "The most interfaces that a large message to one peer is spread over. Each takes a "
      "connection.",
      TUTTI_CONFIG_UINT, offsetof(tcp_config_t, rails), .least = 1, .most = PORTS_MAX},
+    {"CONGESTION", "auto",
+     "The kernel's congestion control, by name. auto keeps the system's, except that reno replaces "
+     "bbr within a subnet.",
+     TUTTI_CONFIG_TEXT, offsetof(tcp_config_t, congestion)},
     {0},
 };
 

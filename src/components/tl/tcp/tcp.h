@@ -19,6 +19,7 @@
 typedef struct {
     unsigned nic_select; /* a nic_select_t */
     unsigned rails;
+    const char *congestion;
 } tcp_config_t;
 
 typedef struct tcp_peer tcp_peer_t;
@@ -78,9 +79,10 @@ struct tcp_peer {
     ports_t ports;
     dial_plan_t plan;
     unsigned n_dialled;
-    int error;       /* that ended a connection in use */
-    ip_t ip;         /* at the other end of the main connection */
-    bool has_rails;  /* they have been dialled */
+    int error;      /* that ended a connection in use */
+    ip_t ip;        /* at the other end of the main connection */
+    unsigned rails; /* a mask of the ports that the first large message will dial */
+    uint32_t frame_bytes;
     bool has_closed; /* its kernel has accepted a dial, and closed it since */
     bool is_knocked; /* its port has been dialled again, after it closed the connection */
     uint64_t next_dial, checked_at;
@@ -126,6 +128,9 @@ static inline void tcp_activate(tcp_peer_t *peer)
 bool tcp_watch_listeners(tcp_context_t *context);
 tcp_socket_t *tcp_accept(tcp_context_t *context, const tcp_socket_t *listener);
 tcp_socket_t *tcp_dial(tcp_peer_t *peer, int port);
+/* Logs the error if the kernel refuses the setting. */
+bool tcp_has_congestion(const tcp_context_t *context);
+void tcp_choose_congestion(const tcp_context_t *context, const tcp_socket_t *socket);
 ip_t tcp_remote_ip(const tcp_socket_t *socket);
 void tcp_await_room(tcp_context_t *context, tcp_socket_t *socket, bool awaits);
 void tcp_close(tcp_context_t *context, tcp_socket_t *socket);

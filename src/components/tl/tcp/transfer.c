@@ -159,7 +159,7 @@ static void frame_message(tcp_peer_t *peer, tutti_transfer_t *send, tcp_flow_t *
     frame_t *frame = &out->frame;
 
     *frame = (frame_t){FRAME_MESSAGE,
-                       (uint32_t)size_min(send->bytes, TCP_FRAME_BYTES),
+                       (uint32_t)size_min(send->bytes, peer->frame_bytes),
                        .sequence = peer->next_sequence++,
                        .slot = send->slot,
                        .team_mark = send->task->group->team_mark,
@@ -179,7 +179,7 @@ static void frame_message(tcp_peer_t *peer, tutti_transfer_t *send, tcp_flow_t *
 static void frame_data(tutti_transfer_t *send, tcp_flow_t *out)
 {
     state_t *state = state_of(send);
-    size_t bytes = size_min(send->bytes - state->begun, TCP_FRAME_BYTES);
+    size_t bytes = size_min(send->bytes - state->begun, peer_of(send)->frame_bytes);
 
     out->frame =
         (frame_t){FRAME_DATA, (uint32_t)bytes, .sequence = state->sequence, .value = state->begun};
@@ -417,7 +417,7 @@ static void take_cts(tcp_peer_t *peer, uint32_t sequence)
         rendezvous_end(send);
         tutti_list_append(&peer->streams, &send->link);
     }
-    if (send && !peer->has_rails && peer->main && send->bytes > TCP_FRAME_BYTES) {
+    if (send && peer->rails && peer->main && send->bytes > TCP_RAIL_FRAME_BYTES) {
         tcp_want_rails(peer);
     }
 }
@@ -508,9 +508,9 @@ void tcp_read(tcp_context_t *context, tcp_socket_t *socket)
 
     for (unsigned i = 0; i < READS_PER_TURN && socket->fd >= 0; i++) {
         size_t direct = in->payload ? in->payload_rest : 0;
-        /* Behind a whole frame another is likely, whose payload should not be staged. */
-        size_t staged = direct && in->frame.bytes == TCP_FRAME_BYTES ? sizeof(frame_t)
-                                                                     : sizeof context->staging;
+        /* Behind a large frame another is likely, whose payload should not be staged. */
+        size_t staged = direct && in->frame.bytes >= TCP_RAIL_FRAME_BYTES ? sizeof(frame_t)
+                                                                          : sizeof context->staging;
         struct iovec parts[] = {{in->payload, direct}, {context->staging, staged}};
         ssize_t got =
             direct ? recvmsg(socket->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0)
