@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([Tutti], [0.1.0], [], [tutti])
+AC_INIT([Tutti], [0.2.0], [], [tutti])
 AC_CONFIG_SRCDIR([src/ucc/api/ucc.h])
 AC_CONFIG_AUX_DIR([config/aux])
 AC_REQUIRE_AUX_FILE([depcomp])
