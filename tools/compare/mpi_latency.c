@@ -3,19 +3,24 @@
  *
  *   mpi_latency BATCH_SECONDS COLLECTIVE:BYTES:DATATYPE[:in_place]...
  *
- * prints "case <tab> microseconds <tab> calls made" for each case. A figure is the median of
- * 3 to 9 batches, each the slowest rank's mean time per call. Roots rotate, so that rooted
- * collectives cannot run ahead of their receivers. One word in every page of the input changes
- * before each call, and results are checked whole. BYTES is the vector for allreduce, bcast and
- * reduce, and one rank's block for the others; in the vector forms, blocks range from half of that
- * to one and a half times it.
+ * prints "case <tab> microseconds <tab> calls made" for each case, and then a column for each of
+ * its 3 to 9 batches. The figure is their median, and each is the slowest rank's mean time per
+ * call. Where PROBE_FILE names a page of zeros, two ranks time a cache line's round trip through
+ * it, and a batch's column is "microseconds,nanoseconds before,nanoseconds after". Roots rotate, so
+ * that rooted collectives cannot run ahead of their receivers. One word in every page of the input
+ * changes before each call, and results are checked whole. BYTES is the vector for allreduce, bcast
+ * and reduce, and one rank's block for the others; in the vector forms, blocks range from half of
+ * that to one and a half times it.
  */
+#include <fcntl.h>
 #include <mpi.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum { BATCHES = 9, LEAST_BATCHES = 3, PAGE_BYTES = 4096, MAX_RANKS = 1024 };
 enum { REDUCES = 1, SPLITS = 2, COLLECTS = 4, TO_ROOT = 8, FROM_ROOT = 16, VECTOR = 32 };
@@ -290,9 +295,36 @@ static int ascending(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+/* The ranks take turns to raise a counter. 0 without one. */
+static double round_trip_nanoseconds(void)
+{
+    enum { TRIPS = 100 };
+    static atomic_long *counter;
+    const char *path = getenv("PROBE_FILE");
+    double least = 0;
+
+    if (path && size == 2 && !counter &&
+        (counter = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, open(path, O_RDWR),
+                        0)) == MAP_FAILED) {
+        fail(path, "cannot be mapped");
+    }
+    for (int attempt = 0; counter && attempt < 3; attempt++) {
+        double start = MPI_Wtime();
+        for (int trip = 0; trip < TRIPS; trip++) {
+            long seen;
+            while ((seen = *counter) % 2 != rank) {
+            }
+            *counter = seen + 1;
+        }
+        double each = (MPI_Wtime() - start) * 1e9 / TRIPS;
+        least = attempt == 0 || each < least ? each : least;
+    }
+    return least;
+}
+
 static void measure(case_t *c, double batch_seconds)
 {
-    double seconds[BATCHES], total = 0;
+    double seconds[BATCHES], sorted[BATCHES], trips[BATCHES + 1], total = 0;
     int batches = 0, calls = size;
 
     fill(c, 1);
@@ -304,15 +336,21 @@ static void measure(case_t *c, double batch_seconds)
         each = time_batch(c, size + (int)(batch_seconds / 4 / each));
         calls += (int)(batch_seconds / each);
     }
+    trips[0] = round_trip_nanoseconds();
     while (batches < BATCHES &&
            (batches < LEAST_BATCHES || batches % 2 == 0 || total < 2 * BATCHES * batch_seconds)) {
-        seconds[batches] = time_batch(c, calls);
+        sorted[batches] = seconds[batches] = time_batch(c, calls);
         total += seconds[batches++] * calls;
+        trips[batches] = round_trip_nanoseconds();
     }
     check(c);
-    qsort(seconds, batches, sizeof *seconds, ascending);
+    qsort(sorted, batches, sizeof *sorted, ascending);
     if (rank == 0) {
-        printf("%s\t%.3f\t%d\n", c->text, seconds[batches / 2] * 1e6, c->calls);
+        printf("%s\t%.3f\t%d", c->text, sorted[batches / 2] * 1e6, c->calls);
+        for (int i = 0; i < batches; i++) {
+            printf("\t%.3f,%.0f,%.0f", seconds[i] * 1e6, trips[i], trips[i + 1]);
+        }
+        putchar('\n');
     }
 }
 

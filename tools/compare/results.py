@@ -84,6 +84,7 @@ def case_text(row: Row) -> str:
     words += [size_text(row["bytes"])] if row["bytes"] else []
     words += [row["datatype"]] if row["datatype"] != "float32" else []
     words += ["in place"] if row["in_place"] else []
+    words += [f"({row['distance']})"] if "distance" in row else []
     return " ".join(words)
 
 

@@ -3,9 +3,8 @@
 import json
 import os
 import re
-import statistics
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import peers
 from peers import Command, Failure
 from results import OURS, Record, Row
+from samples import Samples
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = (8, 256, 4 * KIB, 64 * KIB, MIB, 16 * MIB)
@@ -29,31 +29,6 @@ class Setup:
     ranks: int
     quick: bool
     torch_site: Path | None
-
-
-class Samples:
-    """Times by case and contender, over several rounds."""
-
-    def __init__(self) -> None:
-        self.times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-
-    def add(self, contender: str, lines: Iterable[str]) -> Counter[str]:
-        """Reads "case, microseconds, calls" lines, and returns the calls of each collective."""
-        calls: Counter[str] = Counter()
-        for line in lines:
-            case, microseconds, count = line.split("\t")
-            self.times[case][contender].append(float(microseconds))
-            calls[case.split(":")[0]] += int(count)
-        return calls
-
-    def rows(self) -> list[Row]:
-        rows = []
-        for case, times in self.times.items():
-            collective, size, datatype, *in_place = case.split(":")
-            medians = {name: round(statistics.median(each), 3) for name, each in times.items()}
-            row = {"collective": collective, "bytes": int(size), "datatype": datatype}
-            rows.append(row | {"in_place": bool(in_place), "microseconds": medians})
-        return rows
 
 
 def require_that_we_ran(log: str, calls: Counter[str]) -> None:
@@ -108,11 +83,13 @@ def common_cases() -> list[str]:
 def race(setup: Setup, ranks: int, contenders: dict[str, Command], chosen: list[str]) -> Record:
     if setup.quick:
         chosen = [case for case in chosen if int(case.split(":")[1]) <= 4 * KIB]
-    samples = Samples()
+    samples, probe = Samples(), setup.scratch / "probe"
     for turn in range(setup.rounds):
         for name, command in contenders.items():
             print(f"  round {turn + 1} of {setup.rounds}: {name}", file=sys.stderr)
-            result = peers.run_isolated([*command, "0" if setup.quick else "0.01", *chosen])
+            probe.write_bytes(bytes(4096))
+            arguments = ["0" if setup.quick else "0.01", *chosen]
+            result = peers.run_isolated(["env", f"PROBE_FILE={probe}", *command, *arguments])
             lines = [line for line in result.stdout.splitlines() if line.split("\t")[0] in chosen]
             if len(lines) != len(chosen):
                 raise Failure(f"{name} timed {len(lines)} of {len(chosen)} cases:\n{result.stdout}")
