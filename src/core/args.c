@@ -105,7 +105,7 @@ static ALWAYS_INLINE bool may_mix_datatypes(const parser_t *parser, tutti_coll_k
            config_of(parser->request)->mpi_derived_types;
 }
 
-/* Open MPI passes both long double and Fortran's REAL*16 as float128. */
+/* Open MPI's float128 types stand for Fortran's REAL*16 as well as for C's long double. */
 static ALWAYS_INLINE bool is_ambiguous(const parser_t *parser, const side_t *side)
 {
     return LDBL_MANT_DIG != 113 && unlikely(side->element_size >= sizeof(long double)) &&

@@ -134,17 +134,20 @@ static void go_backwards(int count)
     expect_from(out, count, 0, middle + places[rank]);
 }
 
-/* Both reach the library as float128. */
+/*
+ * Both reach the library as kinds of float128, though on x86-64 their formats differ. Open MPI
+ * keeps MPI_LONG_DOUBLE to itself.
+ */
 static void sum_wide_reals(void)
 {
-    long double mine = rank + 1, sum = 0;
+    long double mine[2] = {rank + 1, -0.5L * (rank + 1)}, sum[2] = {0};
 
-    MPI_Allreduce(&mine, &sum, 1, MPI_LONG_DOUBLE, MPI_SUM, WORLD);
-    EXPECT(2 * sum == size * (size + 1));
+    MPI_Allreduce(mine, sum, 1, MPI_C_LONG_DOUBLE_COMPLEX, MPI_SUM, WORLD);
+    EXPECT(2 * sum[0] == size * (size + 1) && -2 * sum[1] == sum[0]);
 #if defined(MPI_REAL16) && defined(__x86_64__)
     __float128 quad = rank + 1, total = 0;
     MPI_Allreduce(&quad, &total, 1, MPI_REAL16, MPI_SUM, WORLD);
-    EXPECT(total == sum);
+    EXPECT(total == sum[0]);
 #endif
 }
 

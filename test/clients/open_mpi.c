@@ -93,6 +93,9 @@ TEST(open_mpi, habits_that_ucc_allows)
                                         "rank 1 core alltoall ran 0 refused 1",
                                         "rank 1 core alltoallv ran 0 refused 1",
                                         "rank 1 core allgather ran 0 refused 1",
+#ifdef __x86_64__
+                                        "rank 1 core allreduce ran 0 refused 2",
+#endif
                                         "rank 1 tl/shm bcast ran 1",
                                         "rank 1 tl/shm gatherv ran 9",
                                         "rank 1 tl/shm gather ran 3",
