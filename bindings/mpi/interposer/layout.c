@@ -155,6 +155,29 @@ bool datatype_is_derived(MPI_Datatype type)
            combiner != MPI_COMBINER_F90_COMPLEX && combiner != MPI_COMBINER_F90_INTEGER;
 }
 
+MPI_Datatype layout_arithmetic_type(const layout_t *layout)
+{
+    const struct {
+        int combiner, size;
+        MPI_Datatype type;
+    } twins[] = {{MPI_COMBINER_F90_INTEGER, 1, MPI_INT8_T},
+                 {MPI_COMBINER_F90_INTEGER, 2, MPI_INT16_T},
+                 {MPI_COMBINER_F90_INTEGER, 4, MPI_INT32_T},
+                 {MPI_COMBINER_F90_INTEGER, 8, MPI_INT64_T},
+                 {MPI_COMBINER_F90_REAL, 4, MPI_FLOAT},
+                 {MPI_COMBINER_F90_REAL, 8, MPI_DOUBLE},
+                 {MPI_COMBINER_F90_COMPLEX, 8, MPI_C_FLOAT_COMPLEX},
+                 {MPI_COMBINER_F90_COMPLEX, 16, MPI_C_DOUBLE_COMPLEX}};
+    int combiner = layout->is_predefined ? MPI_COMBINER_NAMED : combiner_of(layout->type);
+
+    for (size_t i = 0; combiner != MPI_COMBINER_NAMED && i < ARRAY_LENGTH(twins); i++) {
+        if (twins[i].combiner == combiner && twins[i].size == layout->size) {
+            return twins[i].type;
+        }
+    }
+    return layout->type;
+}
+
 /* Of a contiguous, duplicated or resized type. */
 static MPI_Datatype inner_type(MPI_Datatype type)
 {

@@ -17,6 +17,9 @@ bool layout_read(MPI_Datatype type, MPI_Comm self, layout_t *layout);
 
 bool datatype_is_derived(MPI_Datatype type);
 
+/* The C type with the numbers of an MPI_Type_create_f90_* type, if there is one; else the type. */
+MPI_Datatype layout_arithmetic_type(const layout_t *layout);
+
 /* Whether `count` elements in memory are the same bytes as their packed form. */
 static inline bool layout_is_dense(const layout_t *layout, MPI_Count count)
 {

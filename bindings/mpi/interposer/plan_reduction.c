@@ -120,12 +120,11 @@ static bool may_call_user_from_tutti(const operation_t *op, MPI_Op user_op)
 }
 
 /* Such as REAL*16, or MPI_CHAR, whose sign is the MPI's choice. These go as user operations do. */
-static bool only_mpi_can_reduce(const layout_t *layout)
+static bool only_mpi_can_reduce(const layout_t *layout, const predefined_t *type)
 {
-    return layout->is_predefined
-               ? layout->type == MPI_CHAR
-               : !datatype_is_derived(layout->type) &&
-                     !predefined_pair_kernel(layout->type, UCC_OP_MAXLOC, layout->size);
+    return type ? type->handle == MPI_CHAR
+                : !datatype_is_derived(layout->type) &&
+                      !predefined_pair_kernel(layout->type, UCC_OP_MAXLOC, layout->size);
 }
 
 ucc_status_t plan_reduction(operation_t *op, const call_t *call)
@@ -138,13 +137,13 @@ ucc_status_t plan_reduction(operation_t *op, const call_t *call)
         !layout_read(call->recv.type, op->comm->self, &op->fold.layout)) {
         return UCC_ERR_INVALID_PARAM;
     }
+    const predefined_t *type = predefined_find(layout_arithmetic_type(&op->fold.layout));
     op->fold.op = call->op;
-    if (reduction == UCC_OP_LAST || only_mpi_can_reduce(&op->fold.layout)) {
+    if (reduction == UCC_OP_LAST || only_mpi_can_reduce(&op->fold.layout, type)) {
         reduction = UCC_OP_LAST;
         callback = may_call_user_from_tutti(op, call->op) ? fold_callback : NULL;
     } else if (!(callback =
                      predefined_pair_kernel(call->recv.type, reduction, op->fold.layout.size))) {
-        const predefined_t *type = predefined_find(call->recv.type);
         if (!type || (reduction = predefined_reduction(type, reduction)) == UCC_OP_LAST) {
             return UCC_ERR_NOT_SUPPORTED;
         }

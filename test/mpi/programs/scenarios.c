@@ -132,12 +132,13 @@ static void doubled_neighbors(void)
     MPI_Comm_free(&ring);
 }
 
-/* Tutti has no kernel for these. */
+/* Only the MPI knows the sign of MPI_CHAR. Intel MPI gives the maximum of these reals. */
 static void unusual_reductions(void)
 {
     char letters[2] = {me + 1, 2 * me};
     double reals[2] = {me, -me};
-    MPI_Datatype real;
+    short shorts[2] = {300 + me, -me};
+    MPI_Datatype real, complex, integer;
     MPI_Request request;
 
     MPI_Allreduce(MPI_IN_PLACE, letters, 2, MPI_CHAR, MPI_SUM, WORLD);
@@ -146,6 +147,12 @@ static void unusual_reductions(void)
     MPI_Iscan(MPI_IN_PLACE, reals, 2, real, MPI_MIN, WORLD, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     EXPECT(reals[0] == 0 && reals[1] == -me);
+    MPI_Type_create_f90_complex(15, 300, &complex);
+    MPI_Allreduce(MPI_IN_PLACE, reals, 1, complex, MPI_SUM, WORLD);
+    EXPECT(reals[0] == 0 && reals[1] == -sum_of_ranks);
+    MPI_Type_create_f90_integer(4, &integer);
+    MPI_Allreduce(MPI_IN_PLACE, shorts, 2, integer, MPI_MIN, WORLD);
+    EXPECT(shorts[0] == 300 && shorts[1] == 1 - size);
 }
 
 /* ---- Progress ---- */
