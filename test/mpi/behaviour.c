@@ -1,4 +1,4 @@
-/* The scenarios of programs/scenarios.c. */
+/* The scenarios of programs/scenarios.c and programs/cxx_habits.cc. */
 #include "mpi/checks.h"
 
 #define SCENARIOS(mpi, preload, ...) all_right(LAUNCH(mpi, preload, "./program", __VA_ARGS__))
@@ -48,6 +48,12 @@ void check_errors_and_other_calls(mpi_t mpi)
     CHECK(fatal.status != 0);
     CHECK_LACKS(fatal.out, "all right");
     CHECK_CONTAINS(fatal.err, "the operation differs: rank 0 passed max");
+}
+
+void check_cxx(mpi_t mpi)
+{
+    build_program(mpi, "cxx_habits.cc", NULL, NULL);
+    expect_all_served(all_right(LAUNCH(mpi, interposer_for(mpi), "./program")), 3);
 }
 
 /* The launchers end the whole job at a death, unless they are told not to and see no signal. */

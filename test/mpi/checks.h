@@ -15,6 +15,7 @@ void check_fortran(mpi_t mpi, const char *const *bindings);
 /* Likewise the second takes the first's program. */
 void check_correct_programs(mpi_t mpi);
 void check_errors_and_other_calls(mpi_t mpi);
+void check_cxx(mpi_t mpi);
 void check_a_death(mpi_t mpi, const char *launcher_option, const char *value);
 void check_the_trial(mpi_t mpi);
 void check_threads_over_tl_mpi(mpi_t mpi);

@@ -64,13 +64,13 @@ static void add_peer_flags(command_t *command, mpi_t mpi, bool is_fortran)
 void build_program(mpi_t mpi, const char *source, const char *flag, const char *other_flag)
 {
     bool is_fortran = strstr(source, ".F90"), is_system = mpi <= SYSTEM_MPICH;
+    bool is_cxx = strstr(source, ".cc");
+    const char *wrapper = is_fortran ? "mpif90" : is_cxx ? "mpicxx" : "mpicc";
+    const char *compiler = is_fortran ? "gfortran" : is_cxx ? "c++" : "cc";
     command_t command = {0};
 
-    ADD(&command,
-        is_system    ? system_tool(mpi, is_fortran ? "mpif90" : "mpicc")
-        : is_fortran ? "gfortran"
-                     : "cc",
-        "-w", is_fortran ? "-fallow-argument-mismatch" : "-pthread", "-o", "program",
+    ADD(&command, is_system ? system_tool(mpi, wrapper) : compiler, "-w",
+        is_fortran ? "-fallow-argument-mismatch" : "-pthread", "-o", "program",
         test_source_path(test_format("test/mpi/programs/%s", source)), flag, other_flag);
     if (!is_system) {
         add_peer_flags(&command, mpi, is_fortran);

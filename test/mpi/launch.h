@@ -8,7 +8,7 @@ typedef enum { SYSTEM_OPEN_MPI, SYSTEM_MPICH, OPEN_MPI_5, MPICH_5, INTEL_MPI, MP
 
 enum { RANKS = 3 };
 
-/* Makes ./program from a C or Fortran source, with up to two more flags. */
+/* Makes ./program from a C, C++ or Fortran source, with up to two more flags. */
 void build_program(mpi_t mpi, const char *source, const char *flag, const char *other_flag);
 
 /* The interposer for this MPI. It is built here if configure found no headers for the MPI 5 ABI. */

@@ -51,6 +51,13 @@ TEST(fortran, under_conda_forges_mpis)
 {
     CHECK_FORTRAN(OPEN_MPI_5, "-DMPIF_H");
     CHECK_FORTRAN(MPICH_5, "-DMPIF_H");
+    CHECK_FORTRAN(INTEL_MPI, "-DMPIF_H");
+}
+
+TEST(cxx, under_both_families)
+{
+    check_cxx(OPEN_MPI_5);
+    check_cxx(MPICH_5);
 }
 
 /* Python loads its MPI privately, long after the interposer. */
