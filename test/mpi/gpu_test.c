@@ -5,9 +5,10 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+/* The simulator uses a function of the library, which comes with the preload. */
 static void check_gpu_buffers(const char *driver)
 {
-    build_program(SYSTEM_OPEN_MPI, "gpu_buffers.c", driver, "-Wl,-rpath,.");
+    build_program(SYSTEM_OPEN_MPI, "gpu_buffers.c", driver, "-Wl,-rpath,.,--allow-shlib-undefined");
     test_output_t result = LAUNCH(SYSTEM_OPEN_MPI, interposer_for(SYSTEM_OPEN_MPI), "./program");
 
     expect_all_served(succeeded(result), 40);

@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#define LOCAL_TRANSPORTS "^ucp,ofi,mpi"
+#define LOCAL_TRANSPORTS "^tcp,ucp,ofi,mpi"
 #if defined HAVE_NCCL
 #define OVER_MPI_TRANSPORTS "mpi,shm,self,cuda,nccl"
 #elif defined HAVE_CUDA
@@ -119,8 +119,8 @@ static ucc_team_h choose_network(bool all_threads_may_call_mpi)
     }
     world.serves_between_hosts = team != NULL;
     world.needs_callers_thread = over_mpi && !all_threads_may_call_mpi;
-    if (!team && must_beat_mpi) {
-        open_context(LOCAL_TRANSPORTS);
+    if (!team && world.spans_hosts) {
+        open_context(must_beat_mpi ? LOCAL_TRANSPORTS : NULL);
     }
     return team;
 }
