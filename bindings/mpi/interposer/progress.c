@@ -320,9 +320,7 @@ bool progress_has_failures(void)
 
 operation_t *progress_claim_failure(MPI_Request handle)
 {
-    if (!progress_try_lock()) {
-        return NULL;
-    }
+    progress_lock(); /* an earlier claim may have completed it, so this one must not miss it */
     operation_t *op = failed.first;
     while (op && op->handle != handle) {
         op = op->next;
