@@ -22,10 +22,10 @@ void check_correct_programs(mpi_t mpi)
     build_program(mpi, "scenarios.c", NULL, NULL);
     const char *log = SCENARIOS(
         mpi, preload, "roomy_counts", "negative_displacements", "doubled_neighbors",
-        "mpi_moves_during_a_collective", "a_collective_moves_during_mpi", "mixed_requests",
-        "any_order", "many_twins", "many_outstanding", "freed_while_pending",
-        "collective_in_finalize", "unusual_reductions", "communicators_of_groups",
-        test_is_sanitized() ? NULL : "communicators_stay_flat");
+        "reduce_scatter_keeps_the_rest", "mpi_moves_during_a_collective",
+        "a_collective_moves_during_mpi", "mixed_requests", "any_order", "many_twins",
+        "many_outstanding", "freed_while_pending", "collective_in_finalize", "unusual_reductions",
+        "communicators_of_groups", test_is_sanitized() ? NULL : "communicators_stay_flat");
     expect_all_served(log, 2000);
     CHECK_LACKS(log, "warn");
     expect_all_served(SCENARIOS(mpi, preload, "threads", "mixed_requests"), 300);
@@ -65,16 +65,28 @@ void check_a_death(mpi_t mpi, const char *option, const char *value)
     CHECKF(test_count(result.out, "all right") == RANKS - 1, "%s%s", result.out, result.err);
 }
 
+static const char *run_on_two_hosts(mpi_t mpi)
+{
+    const char *log = all_right(LAUNCH(mpi, interposer_for(mpi), ON_TWO_HOSTS, "./program",
+                                       "negative_displacements", "within_a_host"));
+
+    expect_on_every_rank(log, "MPI_Scan served 1\n");
+    return log;
+}
+
 /* Whichever network wins the trial, all ranks agree on it. */
 void check_the_trial(mpi_t mpi)
 {
+    static const char left_to_mpi[] = "MPI_Allgatherv left to MPI 1: MPI's own network is used";
+
     build_program(mpi, "scenarios.c", NULL, NULL);
-    const char *log = all_right(
-        LAUNCH(mpi, interposer_for(mpi), ON_TWO_HOSTS, "./program", "negative_displacements"));
-    int served = test_count(log, "MPI_Allgatherv served 1\n");
-    int left = test_count(log, "MPI_Allgatherv left to MPI 1: MPI's own network is used");
+    const char *log = run_on_two_hosts(mpi);
+    int served = test_count(log, "MPI_Allgatherv served 1\n"), left = test_count(log, left_to_mpi);
     CHECKF(served + left == RANKS && served * left == 0, "%s", log);
     CHECK_LACKS(log, "warn");
+
+    setenv("UCC_TLS", "shm,self", 1);
+    expect_on_every_rank(run_on_two_hosts(mpi), left_to_mpi);
 }
 
 void check_threads_over_tl_mpi(mpi_t mpi)

@@ -71,6 +71,13 @@ TEST(mpi4py, is_served)
     CHECK_EQ(test_count(result.out, "all right"), RANKS);
 }
 
+TEST(hosts, over_tcp)
+{
+    const char *log = check_between_hosts(SYSTEM_OPEN_MPI, "tcp,shm,self");
+    expect_all_served(log, 160);
+    CHECK_CONTAINS(log, "tl/tcp");
+}
+
 TEST(hosts, over_ucx)
 {
     const char *log = check_between_hosts(SYSTEM_MPICH, "ucp,shm,self");

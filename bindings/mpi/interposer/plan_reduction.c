@@ -21,7 +21,7 @@ static bool gets_result(const operation_t *op, const call_t *call)
                                      : call->kind != KIND_EXSCAN || op->comm->rank > 0;
 }
 
-/* In place, the send side is the receive buffer. The receive side gets no memory yet. */
+/* In place, the sides overlap, which Tutti allows. The receive side gets no memory yet. */
 static ucc_status_t read_sides(operation_t *op, const call_t *call)
 {
     const communicator_t *comm = op->comm;
@@ -46,31 +46,11 @@ static ucc_status_t read_sides(operation_t *op, const call_t *call)
                              call->recv.type, comm->self);
 }
 
-/* Tutti leaves the result at the rank's own block of the input, and MPI wants it at the start. */
-static ucc_status_t reduce_scatter_in_place(operation_t *op, const call_t *call, uint64_t size)
-{
-    uint64_t offset = 0;
-
-    for (int i = 0; i < op->comm->rank; i++) {
-        offset += block_count(call, i) * size;
-    }
-    if (op->send.is_copy || offset == 0 || offset >= op->recv.total) {
-        side_borrow(&op->recv, address_at(op->send.data, offset));
-        return UCC_OK;
-    }
-    op->recv.is_copy = true;
-    op->recv.data = NULL;
-    return side_allocate(&op->recv);
-}
-
 static ucc_status_t reduce_in_tutti(operation_t *op, const call_t *call, ucc_datatype_t datatype,
                                     ucc_reduction_op_t reduction)
 {
     ucc_coll_args_t *args = &op->args;
 
-    if (call->kind == KIND_REDUCE_SCATTER && call->send.base == MPI_IN_PLACE) {
-        TRY(reduce_scatter_in_place(op, call, op->fold.layout.size));
-    }
     TRY(side_allocate(&op->recv));
     args->op = reduction;
     args->coll_type = call->kind == KIND_REDUCE      ? UCC_COLL_TYPE_REDUCE

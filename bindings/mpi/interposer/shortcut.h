@@ -48,7 +48,7 @@ static ALWAYS_INLINE bool shortcut_reduction(ucc_coll_args_t *args, const call_t
         (args->op = predefined_reduction(type, predefined_op(call->op))) == UCC_OP_LAST) {
         return false;
     }
-    if (source == MPI_IN_PLACE && gets_result && call->kind != KIND_REDUCE_SCATTER) {
+    if (source == MPI_IN_PLACE && gets_result) {
         source = call->recv.base;
     }
     return shortcut_buffer(&args->src.info, source, call->recv.count, n_blocks, type->datatype) &&

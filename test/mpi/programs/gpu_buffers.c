@@ -93,6 +93,13 @@ static void reduce(void)
     EXPECT_OUTPUT(count, sum_below(size, i));
     MPI_Reduce_scatter_block(in, out, count, MPI_INT, MPI_SUM, WORLD);
     EXPECT_OUTPUT(count, sum_below(size, me * count + i));
+    copy(out, in);
+    MPI_Reduce_scatter_block(MPI_IN_PLACE, out, count, MPI_INT, MPI_SUM, WORLD);
+    copy(host, out);
+    for (int i = 0; i <= count * size; i++) {
+        EXPECT(host[i] == (i < count ? sum_below(size, me * count + i) : input(me, i)));
+    }
+    reset();
     MPI_Scan(in, out, count, MPI_INT, MPI_SUM, WORLD);
     EXPECT_OUTPUT(count, sum_below(me + 1, i));
     MPI_Exscan(in, out, count, MPI_INT, MPI_SUM, WORLD);

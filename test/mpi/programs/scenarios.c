@@ -112,6 +112,20 @@ static void negative_displacements(void)
     }
 }
 
+/* MPI does not promise it, but mpi4py's own tests count on it. */
+static void reduce_scatter_keeps_the_rest(void)
+{
+    for (int count = 1; count < LARGE / 8; count *= 300) {
+        int *vector = numbers(count * size);
+
+        MPI_Reduce_scatter_block(MPI_IN_PLACE, vector, count, MPI_INT, MPI_SUM, WORLD);
+        for (int i = 0; i < count * size; i++) {
+            EXPECT(vector[i] == (i < count ? (me * count + i) * size + sum_of_ranks : i + me));
+        }
+        free(vector);
+    }
+}
+
 /* In a periodic dimension of one or two, both neighbours are the same rank. */
 static void doubled_neighbors(void)
 {
@@ -546,6 +560,18 @@ static void left_to_mpi(void)
     MPI_Comm_free(&half);
 }
 
+/* Ranks 0 and 1 share a host in every test. */
+static void within_a_host(void)
+{
+    int sum = POISON;
+    MPI_Comm pair;
+
+    MPI_Comm_split(WORLD, me / 2, 0, &pair);
+    MPI_Scan(&me, &sum, 1, MPI_INT, MPI_SUM, pair);
+    EXPECT(sum == (me % 2 ? 2 * me - 1 : me));
+    MPI_Comm_free(&pair);
+}
+
 /* ---- Errors ---- */
 
 static int n_raised, last_raised;
@@ -693,6 +719,7 @@ static void run(const char *name)
         SCENARIO(roomy_counts),
         SCENARIO(negative_displacements),
         SCENARIO(doubled_neighbors),
+        SCENARIO(reduce_scatter_keeps_the_rest),
         SCENARIO(mpi_moves_during_a_collective),
         SCENARIO(a_collective_moves_during_mpi),
         SCENARIO(mixed_requests),
@@ -706,6 +733,7 @@ static void run(const char *name)
         SCENARIO(collective_in_finalize),
         SCENARIO(threads),
         SCENARIO(left_to_mpi),
+        SCENARIO(within_a_host),
         SCENARIO(mismatches),
         SCENARIO(refusal_on_one_rank),
         SCENARIO(fatal_mismatch),
