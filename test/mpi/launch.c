@@ -10,6 +10,10 @@ typedef struct {
 
 #define ADD(command, ...) add_words(command, (const char *const[]){__VA_ARGS__, NULL})
 
+const char second_host_script[] =
+    "[ \"${OMPI_COMM_WORLD_RANK-$PMI_RANK}\" != 2 ] ||"
+    " set -- unshare --uts sh -c 'hostname far && exec \"$@\"' sh \"$@\"; exec \"$@\"";
+
 static void add_words(command_t *command, const char *const *words)
 {
     for (; *words; words++) {

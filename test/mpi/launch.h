@@ -19,14 +19,11 @@ const char *interposer_for(mpi_t mpi);
  * launcher. Unless `preload` is NULL, the ranks have that and UCC_STATS=y.
  */
 #define LAUNCH(mpi, preload, ...) launch(mpi, preload, (const char *const[]){__VA_ARGS__, NULL})
-test_output_t launch(mpi_t mpi, const char *preload, const char *const *command);
+test_output_t launch(mpi_t mpi, const char *preload, const char *const *words);
 
 /* Goes before a program. A name of its own makes a host of rank 2, for Tutti if not for the MPI. */
-#define ON_TWO_HOSTS                                                                               \
-    "sh", "-c",                                                                                    \
-        "[ \"${OMPI_COMM_WORLD_RANK-$PMI_RANK}\" != 2 ] ||"                                        \
-        " set -- unshare --uts sh -c 'hostname far && exec \"$@\"' sh \"$@\"; exec \"$@\"",        \
-        "sh"
+#define ON_TWO_HOSTS "sh", "-c", second_host_script, "sh"
+extern const char second_host_script[];
 
 /* Checks that it ended well, and returns its stderr. */
 const char *succeeded(test_output_t result);
