@@ -12,14 +12,25 @@ typedef struct {
     uint64_t size;
 } call_t;
 
+static const tutti_datatype_info_t *datatype_of(unsigned code)
+{
+    static const tutti_datatype_info_t foreign = {"float128 of another architecture"};
+
+    for (unsigned datatype = 0; datatype <= TUTTI_DATATYPE_GENERIC; datatype++) {
+        if (signature_datatype_code(datatype) == code) {
+            return &tutti_datatype_info[datatype];
+        }
+    }
+    return &foreign;
+}
+
 static call_t signature_unpack(uint64_t signature)
 {
-    unsigned datatype = signature >> SIGNATURE_DATATYPE_SHIFT & 0x1f;
     unsigned op = signature >> SIGNATURE_OP_SHIFT & 0xf;
 
     return (call_t){
         .kind = tutti_signature_kind(signature),
-        .datatype = &tutti_datatype_info[size_min(datatype, TUTTI_DATATYPE_GENERIC)],
+        .datatype = datatype_of(signature >> SIGNATURE_DATATYPE_SHIFT & 0x1f),
         .op = op < UCC_OP_LAST ? tutti_reduction_op_names[op] : "unknown",
         .root = signature >> SIGNATURE_ROOT_SHIFT & 0x7fff,
         .size = signature >> SIGNATURE_SIZE_SHIFT,

@@ -4,6 +4,8 @@
 #include "plugin/coll.h"
 #include "utils/common.h"
 
+#include <float.h>
+
 enum {
     SIGNATURE_DATATYPE_SHIFT = 5,
     SIGNATURE_OP_SHIFT = 10,
@@ -11,12 +13,24 @@ enum {
     SIGNATURE_SIZE_SHIFT = 29,
 };
 
+_Static_assert(TUTTI_DATATYPE_GENERIC < 28, "codes 28 and 31 are for IEEE's float128");
+
+/* float128 is x87's format on x86-64 and IEEE's on aarch64, so each has codes of its own. */
+static inline uint64_t signature_datatype_code(unsigned datatype)
+{
+    bool is_ieee_quad =
+        LDBL_MANT_DIG == 113 && (datatype == TUTTI_DATATYPE_INDEX(UCC_DT_FLOAT128) ||
+                                 datatype == TUTTI_DATATYPE_INDEX(UCC_DT_FLOAT128_COMPLEX));
+    return datatype + (is_ieee_quad ? 14 : 0);
+}
+
 /* The size is in bytes, or a hash of the counts. A larger root or size is folded into its field. */
 static inline uint64_t signature_pack(const tutti_coll_t *coll, uint64_t size)
 {
     uint64_t root = (coll->root ^ coll->root >> 15) & 0x7fff;
 
-    return coll->kind | (uint64_t)coll->reduction.datatype << SIGNATURE_DATATYPE_SHIFT |
+    return coll->kind |
+           signature_datatype_code(coll->reduction.datatype) << SIGNATURE_DATATYPE_SHIFT |
            (uint64_t)coll->reduction.op << SIGNATURE_OP_SHIFT | root << SIGNATURE_ROOT_SHIFT |
            (size ^ size >> 35) << SIGNATURE_SIZE_SHIFT;
 }

@@ -54,24 +54,30 @@ static inline void fp_mode_restore(const fp_mode_t *saved)
 
 typedef fpu_control_t fp_mode_t; /* FPCR on aarch64 */
 
-static ALWAYS_INLINE bool fp_mode_is_default(void)
+static ALWAYS_INLINE fp_mode_t fp_mode_read(void)
 {
     fp_mode_t mode;
     _FPU_GETCW(mode);
-    return mode == _FPU_DEFAULT;
+    return mode;
+}
+
+static ALWAYS_INLINE bool fp_mode_is_default(void)
+{
+    return fp_mode_read() == _FPU_DEFAULT;
 }
 
 static inline void fp_mode_restore(const fp_mode_t *saved)
 {
     __asm__ volatile("" : : : "memory");
-    _FPU_SETCW(*saved);
+    if (fp_mode_read() != *saved) { /* a write may drain the pipeline */
+        _FPU_SETCW(*saved);
+    }
     __asm__ volatile("" : : : "memory");
 }
 
 static inline fp_mode_t fp_mode_reset(void)
 {
-    fp_mode_t saved;
-    _FPU_GETCW(saved);
+    fp_mode_t saved = fp_mode_read();
     fp_mode_restore(&(fp_mode_t){_FPU_DEFAULT});
     return saved;
 }

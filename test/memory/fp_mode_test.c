@@ -10,7 +10,7 @@
 #include <xmmintrin.h>
 #endif
 
-enum { FLUSH, UPWARD, DOWNWARD, TOWARD_ZERO, TRAP, SHORT_X87, DEFAULT, MODES };
+enum { FLUSH, UPWARD, DOWNWARD, TOWARD_ZERO, TRAP, OTHER_FORMAT, DEFAULT, MODES };
 
 static void enter_mode(int mode)
 {
@@ -21,9 +21,11 @@ static void enter_mode(int mode)
     fesetenv(FE_DFL_ENV);
 #ifdef __x86_64__
     _mm_setcsr(_mm_getcsr() | (mode == FLUSH ? 0x8040 : 0));
-    control &= mode == SHORT_X87 ? ~_FPU_EXTENDED : ~0;
+    control &= mode == OTHER_FORMAT ? ~_FPU_EXTENDED : ~0;
 #else
-    control |= mode == FLUSH ? 1 << 24 : 0;
+    enum { FZ16 = 1 << 19, FZ = 1 << 24, DEFAULT_NAN = 1 << 25, ALTERNATIVE_HALF = 1 << 26 };
+    control |= mode == FLUSH ? FZ | FZ16 : 0;
+    control |= mode == OTHER_FORMAT ? DEFAULT_NAN | ALTERNATIVE_HALF : 0;
 #endif
     _FPU_SETCW(control);
     fesetround(roundings[mode]);
@@ -107,7 +109,7 @@ static void compare_every_reduction(test_rank_t *self)
 
 TEST(fp_mode, ranks_in_different_modes_get_the_default_result)
 {
-    static const char *const vectors[] = {"portable", "avx2", "avx512"};
+    static const char *const vectors[] = {VECTOR_SETS};
 
     for (size_t i = 0; i < TEST_LENGTH(vectors); i++) {
         test_job_t job = {.ranks = i ? 2 : 3,

@@ -1,6 +1,7 @@
 /* The host's reduction kernels, through uccx_reduce_local. */
 #include "memory/noise.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 static ucc_status_t reduce(void *dst, size_t count, ucc_datatype_t datatype, ucc_reduction_op_t op,
@@ -80,17 +81,101 @@ static void check_every_pair(test_rank_t *self)
     CHECK_OK(ucc_finalize(lib));
 }
 
-TEST(host_kernels, every_instruction_set_gives_the_same_bits)
+static void on_every_instruction_set(test_rank_fn *body)
 {
-    static const char *const sets[] = {"portable", "avx2", "avx512"};
+    static const char *const sets[] = {VECTOR_SETS};
 
     for (size_t i = 0; i < TEST_LENGTH(sets); i++) {
         test_job_t job = {
             .ranks = 1,
             .env = {test_format("UCC_MC_CPU_VECTORS=%s", sets[i]), "UCC_MC_CPU_LOG_LEVEL=debug"}};
-        const char *log = test_spawn(&job, check_every_pair);
-        CHECK_CONTAINS(log, i == 0 ? "use portable kernels" : "reductions use");
+        bool optional = strncmp(sets[i], "avx", 3) == 0;
+        CHECK_CONTAINS(test_spawn(&job, body),
+                       optional ? "reductions use" : test_format("use %s kernels", sets[i]));
     }
+}
+
+TEST(host_kernels, every_instruction_set_gives_the_same_bits)
+{
+    on_every_instruction_set(check_every_pair);
+}
+
+enum { HALVES = 1 << 16, SHORTER_THAN_BULK = 16 };
+
+static void check_halves(ucc_datatype_t datatype, ucc_reduction_op_t op, const uint16_t *a,
+                         const uint16_t *b)
+{
+    static uint16_t got[HALVES], want[HALVES];
+
+    memset(got, TEST_POISON, sizeof got);
+    CHECK_OK(reduce(got, HALVES, datatype, op, (const void *[]){a, b}, 2));
+    for (size_t i = 0; i < HALVES; i += SHORTER_THAN_BULK) {
+        CHECK_OK(
+            reduce(want + i, SHORTER_THAN_BULK, datatype, op, (const void *[]){a + i, b + i}, 2));
+    }
+    for (size_t i = 0; i < HALVES; i++) {
+        CHECKF(got[i] == want[i], "op %d of %#x and %#x gave %#x, not %#x", op, a[i], b[i], got[i],
+               want[i]);
+    }
+}
+
+/* Each meets itself, its opposite, its neighbour, half its last digit in both types, and others. */
+static void check_every_half(test_rank_t *self)
+{
+    static const uint16_t distances[] = {0, 0x8000, 1, 0x8001, 11 << 10, 8 << 7, 0x3a57};
+    static const ucc_reduction_op_t ops[] = {UCC_OP_SUM, UCC_OP_AVG, UCC_OP_PROD, UCC_OP_MIN,
+                                             UCC_OP_MAX};
+    static uint16_t a[HALVES], b[HALVES];
+    ucc_lib_h lib = test_lib_create(UCC_THREAD_SINGLE);
+
+    for (size_t d = 0; d < TEST_LENGTH(distances); d++) {
+        for (size_t i = 0; i < HALVES; i++) {
+            a[i] = i;
+            b[i] = i - distances[d];
+        }
+        for (size_t i = 0; i < TEST_LENGTH(ops); i++) {
+            check_halves(UCC_DT_FLOAT16, ops[i], a, b);
+            check_halves(UCC_DT_BFLOAT16, ops[i], a, b);
+        }
+    }
+    CHECK_OK(ucc_finalize(lib));
+}
+
+TEST(host_kernels, vectors_round_every_16_bit_float_as_scalars_do)
+{
+    on_every_instruction_set(check_every_half);
+}
+
+static void check_digest(test_rank_t *self)
+{
+    enum { BYTES = 8160 };
+    static uint64_t inputs[3][BYTES / 8], dst[BYTES / 8];
+    ucc_lib_h lib = test_lib_create(UCC_THREAD_SINGLE);
+    uint64_t digest = 0;
+
+    for (int s = 0; s < 3; s++) {
+        noise_fill(s, BYTES, inputs[s]);
+    }
+    for (int index = 0; index < UCCX_DT_PREDEFINED_LAST * UCC_OP_LAST; index++) {
+        ucc_datatype_t datatype = UCC_PREDEFINED_DT(index / UCC_OP_LAST);
+        ucc_reduction_op_t op = index % UCC_OP_LAST;
+        if (noise_suits(datatype, op) && datatype != UCC_DT_FLOAT128 &&
+            datatype != UCC_DT_FLOAT128_COMPLEX) {
+            CHECK_OK(reduce(dst, BYTES / noise_element_size(datatype), datatype, op,
+                            (const void *[]){inputs[0], inputs[1], inputs[2]}, 3));
+            for (size_t i = 0; i < TEST_LENGTH(dst); i++) {
+                digest = reference_hash(digest, dst[i]);
+            }
+        }
+    }
+    CHECKF(digest == 0x8924c918b33e2d76u, "the digest is %#" PRIx64, digest);
+    CHECK_OK(ucc_finalize(lib));
+}
+
+/* The other tests show that the results are right. Only long double is the platform's own. */
+TEST(host_kernels, every_compiler_and_architecture_gives_the_same_bits)
+{
+    on_every_instruction_set(check_digest);
 }
 
 /* Reduces an array of each value, long enough for vectors and a tail. */

@@ -6,6 +6,13 @@
 
 #include <ucc/api/uccx.h>
 
+/* The values of UCC_MC_CPU_VECTORS that this architecture has. */
+#ifdef __aarch64__
+#define VECTOR_SETS "portable", "neon"
+#else
+#define VECTOR_SETS "portable", "avx2", "avx512"
+#endif
+
 static inline size_t noise_element_size(ucc_datatype_t datatype)
 {
     if (datatype < UCCX_DT_INT32_INDEX) {

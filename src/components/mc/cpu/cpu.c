@@ -9,9 +9,9 @@
 #include <cpuid.h>
 #endif
 
-typedef enum { VECTORS_PORTABLE, VECTORS_AVX2, VECTORS_AVX512 } vectors_t;
+typedef enum { VECTORS_PORTABLE, VECTORS_NEON, VECTORS_AVX2, VECTORS_AVX512 } vectors_t;
 
-static const char *const vectors_names[] = {"portable", "avx2", "avx512", NULL};
+static const char *const vectors_names[] = {"portable", "neon", "avx2", "avx512", NULL};
 
 typedef struct {
     unsigned vectors;
@@ -41,6 +41,11 @@ static vectors_t vectors_choose(const cpu_config_t *config, const vector_table_t
         __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C)) {
         *table = &vectors_avx2;
         return VECTORS_AVX2;
+    }
+#elif defined(__aarch64__)
+    if (config->vectors >= VECTORS_NEON) {
+        *table = &vectors_neon;
+        return VECTORS_NEON;
     }
 #endif
     *table = &vectors_portable;

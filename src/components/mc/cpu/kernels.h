@@ -16,7 +16,8 @@ typedef struct {
     vector_kernel_t kernels[TUTTI_DATATYPE_COUNT][UCC_OP_LAST];
 } vector_table_t;
 
-extern TUTTI_HIDDEN const vector_table_t vectors_avx512, vectors_avx2, vectors_portable;
+extern TUTTI_HIDDEN const vector_table_t vectors_avx512, vectors_avx2, vectors_neon,
+    vectors_portable;
 extern TUTTI_HIDDEN const vector_table_t *vectors_in_use;
 
 /* NULL where the pair has no meaning. */

@@ -1,6 +1,7 @@
 /*
  * The vector kernels, once for each instruction set. The including file defines VECTOR_BYTES,
- * VECTOR_TABLE, TARGET and the conversions of 16-bit lanes. The defaults are portable.
+ * VECTOR_TABLE, TARGET and the conversions of 16-bit lanes, and may define the order of floats. The
+ * defaults are portable.
  */
 #ifndef VECTOR_BYTES
 #define VECTOR_BYTES 16
@@ -10,7 +11,7 @@
     ((vector_t){convert((v)[0]), convert((v)[1]), convert((v)[2]), convert((v)[3])})
 #define FLOAT16_WIDEN(halves) EACH_LANE(float32_v, float16_widen, halves)
 #define FLOAT16_NARROW(floats) EACH_LANE(halves_v, float16_narrow, floats)
-#define HALVES_EXTEND(halves) __builtin_convertvector(halves, uint32_v)
+#define BFLOAT16_WIDEN(halves) (__builtin_convertvector(halves, uint32_v) << 16)
 #endif
 
 #include "components/mc/cpu/kernels.h"
@@ -103,24 +104,31 @@ INTEGER_KERNELS(16)
 INTEGER_KERNELS(32)
 INTEGER_KERNELS(64)
 
+#ifndef FLOAT_LESSER
 /* Where neither is less, the union of their bits is -0 for two zeros, and a NaN for any NaN. */
-#define FLOAT_HELPERS(type, real_t, bits_v, default_nan)                                           \
+#define UNLESS(bits, condition, a) ((uint##bits##_v)(a) & ~(uint##bits##_v)(condition))
+#define FLOAT_LESSER(bits, a, b)                                                                   \
+    ((float##bits##_v)(UNLESS(bits, (b) < (a), a) | UNLESS(bits, (a) < (b), b)))
+#define FLOAT_GREATER(bits, a, b) (-FLOAT_LESSER(bits, -(a), -(b)))
+#endif
+
+#define FLOAT_HELPERS(type, bits, real_t, default_nan)                                             \
     VECTOR_TYPE(type, real_t)                                                                      \
     HELPER type##_v type##_lesser(type##_v a, type##_v b)                                          \
     {                                                                                              \
-        return (type##_v)(((bits_v)a & ~(bits_v)(b < a)) | ((bits_v)b & ~(bits_v)(a < b)));        \
+        return FLOAT_LESSER(bits, a, b);                                                           \
     }                                                                                              \
     HELPER type##_v type##_greater(type##_v a, type##_v b)                                         \
     {                                                                                              \
-        return -type##_lesser(-a, -b);                                                             \
+        return FLOAT_GREATER(bits, a, b);                                                          \
     }                                                                                              \
     HELPER type##_v type##_finish(type##_v total, unsigned divisor)                                \
     {                                                                                              \
         if (unlikely(divisor != 1)) {                                                              \
             total /= (real_t)divisor;                                                              \
         }                                                                                          \
-        bits_v nan = (bits_v){0} + (default_nan);                                                  \
-        return (type##_v)SELECT(total != total, nan, (bits_v)total);                               \
+        uint##bits##_v nan = (uint##bits##_v){0} + (default_nan);                                  \
+        return (type##_v)SELECT(total == total, (uint##bits##_v)total, nan);                       \
     }                                                                                              \
     HELPER void type##_store(char *to, type##_v total, unsigned divisor)                           \
     {                                                                                              \
@@ -128,8 +136,8 @@ INTEGER_KERNELS(64)
         memcpy(to, &total, sizeof(total));                                                         \
     }
 
-FLOAT_HELPERS(float32, float, uint32_v, 0x7fc00000u)
-FLOAT_HELPERS(float64, double, uint64_v, 0x7ff8000000000000u)
+FLOAT_HELPERS(float32, 32, float, 0x7fc00000u)
+FLOAT_HELPERS(float64, 64, double, 0x7ff8000000000000u)
 
 typedef uint16_t halves_v __attribute__((vector_size(VECTOR_BYTES / 2)));
 
@@ -151,7 +159,7 @@ HELPER float32_v bfloat16_load(const char *from)
 {
     halves_v halves;
     memcpy(&halves, from, sizeof(halves));
-    return (float32_v)((uint32_v)HALVES_EXTEND(halves) << 16);
+    return (float32_v)BFLOAT16_WIDEN(halves);
 }
 
 HELPER void bfloat16_store(char *to, float32_v total, unsigned divisor)

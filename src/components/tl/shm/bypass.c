@@ -37,19 +37,10 @@ static void stream(char *to, const char *from, size_t bytes, const char *upcomin
     }
 }
 
-#define stream_end _mm_sfence
-
-#else
-
-#define stream(to, from, bytes, upcoming) memcpy(to, from, bytes)
-#define stream_end()
-
-#endif
-
 void shm_copy_past_cache(char *to, const char *from, size_t bytes, const char *upcoming)
 {
     stream(to, from, bytes, upcoming);
-    stream_end();
+    _mm_sfence();
 }
 
 ucc_status_t shm_reduce_past_cache(const tutti_coll_t *coll, char *to, const void **sources,
@@ -69,6 +60,22 @@ ucc_status_t shm_reduce_past_cache(const tutti_coll_t *coll, char *to, const voi
             sources[rank] = (const char *)sources[rank] + step;
         }
     }
-    stream_end();
+    _mm_sfence();
     return status;
 }
+
+#else
+
+/* Arm's cores stop reading lines by themselves, once they see a run of them being overwritten. */
+void shm_copy_past_cache(char *to, const char *from, size_t bytes, const char *upcoming)
+{
+    memcpy(to, from, bytes);
+}
+
+ucc_status_t shm_reduce_past_cache(const tutti_coll_t *coll, char *to, const void **sources,
+                                   size_t bytes, const char *upcoming)
+{
+    return shm_reduce(coll, to, sources, bytes);
+}
+
+#endif

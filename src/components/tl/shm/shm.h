@@ -126,7 +126,7 @@ ucc_status_t shm_report(const void *settings, FILE *stream);
 
 /*
  * bypass.c. Meanwhile as many bytes are prefetched from `upcoming`, so that memory is read and
- * written at once. A reduction moves its sources on.
+ * written at once. A reduction may move its sources on.
  */
 void shm_copy_past_cache(char *to, const char *from, size_t bytes, const char *upcoming);
 ucc_status_t shm_reduce_past_cache(const tutti_coll_t *coll, char *to, const void **sources,
