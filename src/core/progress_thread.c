@@ -101,6 +101,8 @@ void progress_thread_stop(context_t *context)
 
 void progress_thread_rouse(context_t *context)
 {
+    /* Either the last waiter to leave sees the new request, or this sees that it has left. */
+    atomic_thread_fence(memory_order_seq_cst);
     if (!has_work(context, context->thread)) {
         return;
     }
