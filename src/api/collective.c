@@ -9,6 +9,8 @@
 #include "report/trace.h"
 #include "utils/counter_map.h"
 
+#include <math.h>
+
 /* ---- Init ---- */
 
 static COLD ucc_status_t refuse_team(const team_t *team, const ucc_coll_args_t *args)
@@ -263,7 +265,7 @@ ucc_status_t ucc_collective_init_and_post(ucc_coll_args_t *coll_args, ucc_coll_r
     return status;
 }
 
-ucc_status_t uccx_wait(ucc_coll_req_h request)
+ucc_status_t uccx_wait_for(ucc_coll_req_h request, double seconds)
 {
     ucc_status_t status = request ? ucc_collective_test(request) : UCC_OPERATION_INITIALIZED;
 
@@ -274,8 +276,14 @@ ucc_status_t uccx_wait(ucc_coll_req_h request)
     if (status != UCC_INPROGRESS) {
         return status;
     }
-    return request_of(request)->team->context->inherited ? context_refuse_child(__func__)
-                                                         : progress_wait(request_of(request));
+    return request_of(request)->team->context->inherited
+               ? context_refuse_child("uccx_wait")
+               : progress_wait(request_of(request), seconds > 0 ? seconds : 0);
+}
+
+ucc_status_t uccx_wait(ucc_coll_req_h request)
+{
+    return uccx_wait_for(request, INFINITY);
 }
 
 /* ---- Finalize ---- */

@@ -9,6 +9,7 @@
 #include "utils/clock.h"
 
 #include <limits.h>
+#include <math.h>
 #include <sched.h>
 
 enum {
@@ -493,14 +494,20 @@ void progress_patiently(context_t *context)
     progress_round(context, LONGEST_SLEEP);
 }
 
-ucc_status_t progress_wait(request_t *request)
+ucc_status_t progress_wait(request_t *request, double seconds)
 {
     context_t *context = request->team->context;
+    uint64_t deadline = seconds < INFINITY ? clock_after(clock_now(), seconds) : 0;
+    uint64_t longest_sleep = context->sleeps ? LONGEST_SLEEP : 0;
     ucc_status_t status;
 
     progress_thread_relieve(context);
     while ((status = ucc_collective_test(&request->handle)) == UCC_INPROGRESS) {
-        progress_round(context, context->sleeps ? LONGEST_SLEEP : 0);
+        uint64_t now = deadline ? clock_now() : 0;
+        if (now > deadline) {
+            break;
+        }
+        progress_round(context, deadline ? size_min(longest_sleep, deadline - now) : longest_sleep);
     }
     progress_thread_resume(context);
     return status;

@@ -58,7 +58,7 @@ static ALWAYS_INLINE ucc_status_t progress_admit(request_t *request, ucc_status_
 bool progress_busy(context_t *context);
 void progress_patiently(context_t *context); /* may sleep, whatever the settings say */
 void progress_idle(context_t *context);      /* for when nothing is pending */
-ucc_status_t progress_wait(request_t *request);
+ucc_status_t progress_wait(request_t *request, double seconds);
 
 /* Without the lock: ucc_context_progress. */
 static inline ucc_status_t progress_poll(context_t *context)

@@ -304,3 +304,26 @@ TEST(messages, may_be_persistent_and_have_a_callback_and_a_timeout)
 {
     test_team(&(test_job_t){.ranks = 2}, repeat_with_options);
 }
+
+static void wait_in_slices(test_rank_t *self)
+{
+    if (self->rank == 1) {
+        test_barrier();
+        CHECK_OK(letter_end(letter_send(self, 0, 3, 40000, 8)));
+        return;
+    }
+    letter_t letter = letter_recv(self, 1, 3, 40000);
+    double start = test_now();
+    CHECK_STATUS(uccx_wait_for(letter.request, 0), UCC_INPROGRESS);
+    CHECK_STATUS(uccx_wait_for(letter.request, 0.05), UCC_INPROGRESS);
+    CHECK(test_now() - start > 0.04);
+    test_barrier();
+    CHECK_OK(uccx_wait_for(letter.request, 1e30));
+    letter_expect(letter, 1, 40000, 8);
+}
+
+TEST(messages, outlast_a_wait_with_a_limit)
+{
+    test_team(&(test_job_t){.ranks = 2}, wait_in_slices);
+    test_team(&(test_job_t){.ranks = 2, .env = {"UCC_WAIT=sleep"}}, wait_in_slices);
+}

@@ -74,6 +74,9 @@ ucc_status_t uccx_finalize(ucc_team_h team);
 /** Makes progress until a posted request ends, and returns its status. Does not finalize it. */
 ucc_status_t uccx_wait(ucc_coll_req_h request);
 
+/** As uccx_wait(), but returns UCC_INPROGRESS after about @p seconds. The request goes on. */
+ucc_status_t uccx_wait_for(ucc_coll_req_h request, double seconds);
+
 /** Runs one collective from init to finalize. */
 ucc_status_t uccx_run(ucc_coll_args_t *args, ucc_team_h team);
 
