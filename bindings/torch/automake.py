@@ -23,6 +23,11 @@ def read_version(root: Path) -> str:
     return str(re.findall(r"AC_INIT\(\[\w+\], \[([^\]]+)\]", text)[0])
 
 
+def read_nvcc_arch(root: Path) -> str:
+    text = (root / "configure.ac").read_text(encoding="utf-8")
+    return str(re.findall(r"\$\{NVCC_ARCH=([^}]+)\}", text)[0])
+
+
 def read_dependencies(root: Path) -> dict[str, Dependency]:
     text = (root / "configure.ac").read_text(encoding="utf-8")
     rows = re.findall(r"TUTTI_OPTIONAL\(" + r",\s*".join([r"\[([^\]]*)\]"] * 7), text)
@@ -30,7 +35,7 @@ def read_dependencies(root: Path) -> dict[str, Dependency]:
 
 
 class Makefile:
-    """The variables of Makefile.am and of its parts under src/, given configure's findings."""
+    """The variables of Makefile.am's parts under src/ and tools/, given configure's findings."""
 
     def __init__(self, root: Path, conditionals: set[str], substitutions: dict[str, str]) -> None:
         self._root = root
@@ -58,7 +63,7 @@ class Makefile:
     def _lines(self, name: str) -> Iterator[str]:
         text = (self._root / name).read_text(encoding="utf-8").replace("\\\n", " ")
         for line in text.splitlines():
-            if line.startswith("include src/"):
+            if line.startswith(("include src/", "include tools/")):
                 yield from self._lines(line.split()[1])
             else:
                 yield line.partition("#")[0].rstrip()

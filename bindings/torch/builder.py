@@ -1,4 +1,4 @@
-"""Builds the library, its plug-ins and the extension with nothing but compilers."""
+"""Builds the library, its plug-ins, the tools and the extension with nothing but compilers."""
 
 import logging
 import os
@@ -9,18 +9,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from automake import Dependency, Makefile, read_dependencies, read_version
+from automake import Dependency, Makefile, read_dependencies, read_nvcc_arch, read_version
 
 log = logging.getLogger(__name__)
 
-# PyTorch starts the ranks, so MPI, PMIx and the tools' dependencies are left out.
-HOST_DEPENDENCIES = ("HWLOC", "INIH", "UCX", "OFI")
+# MPI is left out: it would tie the package to one installation.
+HOST_DEPENDENCIES = ("HWLOC", "INIH", "JANSSON", "PMIX", "UCX", "OFI")
 
 
 @dataclass(frozen=True)
 class Cuda:
     home: Path
-    architectures: list[int]  # 80 for sm_80
     nccl_includes: list[Path]
 
 
@@ -51,7 +50,7 @@ class Builder:
     def __init__(self, root: Path, scratch: Path, cuda: Cuda | None) -> None:
         self._root, self._scratch = root, scratch.resolve()
         self._scratch.mkdir(parents=True, exist_ok=True)
-        self._cc, self._cxx = from_environment("CC", "cc"), from_environment("CXX", "c++")
+        self._cc = from_environment("CC", "cc")
         self._pool = ThreadPoolExecutor(
             int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
         )
@@ -109,16 +108,13 @@ class Builder:
             "NO_UNDEFINED": ["-Wl,--no-undefined"],
         }
         if cuda:
-            # Headers are enough (-c): the plug-ins link only the driver, and load PyTorch's NCCL.
-            includes = [f"-I{folder}" for folder in (*cuda.nccl_includes, cuda.home / "include")]
+            # Headers are enough (-c): the plug-ins link only the driver, and load NCCL themselves.
+            includes = [f"-isystem{path}" for path in (*cuda.nccl_includes, cuda.home / "include")]
             flags |= {name: (includes, ["-c"]) for name in ("CUDA", "NCCL")}
             stubs = [f"-L{cuda.home}/{folder}/stubs" for folder in ("lib64", "lib")]
             values["CUDA_DRIVER_LIBS"] = [*stubs, "-lcuda"]
             values["NVCC"] = [f"{cuda.home}/bin/nvcc"]
-            values["NVCC_ARCH"] = from_environment("NVCC_ARCH") or [
-                f"-gencode=arch=compute_{number},code=[sm_{number},compute_{number}]"
-                for number in cuda.architectures
-            ]
+            values["NVCC_ARCH"] = from_environment("NVCC_ARCH", read_nvcc_arch(self._root))
         found = [name for name in flags if self._is_usable(known[name], *flags[name])]
         log.info("building Tutti with: %s", " ".join(found).lower() or "no optional dependency")
         for name in found:
@@ -130,7 +126,7 @@ class Builder:
         strings = {
             "PACKAGE_VERSION": version,
             "TUTTI_REVISION": f"tutti-{version}",
-            "TUTTI_CONFIGURE_FLAGS": "(for PyTorch)",
+            "TUTTI_CONFIGURE_FLAGS": "(for Python)",
             "TUTTI_BUILD_SETTINGS": "".join(f"{line}\\n" for line in settings),
         }
         lines = settings + [f'#define {name} "{text}"' for name, text in strings.items()]
@@ -173,47 +169,51 @@ class Builder:
                 for source in self._makefile.target_words(target, "SOURCES")
             ]
         objects, flags = list(self._objects[target]), []
-        for word in self._makefile.target_words(target, "LIBADD"):
+        for word in self._makefile.target_words(target, "LIBADD" if ".la" in target else "LDADD"):
             inner_objects, inner_flags = self._start(word) if word.endswith(".la") else ([], [word])
             objects += inner_objects
             flags += inner_flags
         return list(dict.fromkeys(objects)), flags
 
-    def _link(
-        self, linker: list[str], objects: list[Future[str]], flags: list[str], output: Path
-    ) -> None:
+    def _link(self, objects: list[Future[str]], flags: list[str], output: Path) -> None:
         output.parent.mkdir(parents=True, exist_ok=True)
-        command = [*linker, "-shared", "-pthread", "-o", str(output.resolve())]
-        command += [job.result() for job in objects]
-        self._run([*command, *from_environment("LDFLAGS"), *flags, "-ldl", "-lrt"])
+        command = [*self._cc, "-pthread", "-Wl,--gc-sections", "-Wl,--as-needed"]
+        command += ["-o", str(output.resolve()), *(job.result() for job in objects)]
+        self._run([*command, *from_environment("LDFLAGS"), *flags, "-lm", "-ldl", "-lrt"])
 
-    def build(
-        self, sources: list[Path], cxxflags: list[str], libs: list[str], output: Path
-    ) -> None:
-        """Makes the extension, with the library inside it, and the plug-ins beside it."""
-        # PyTorch's headers take far longer than these files, so they are read once.
-        unity = self._scratch / "backend.cpp"
-        write_if_changed(unity, "".join(f'#include "{source}"\n' for source in sources))
-        # With its symbols hidden, the library cannot be confused with another libucc.so.1.
+    def _link_library(self, target: str, output: Path, *more: str) -> None:
+        objects, flags = self._start(target)
+        options = self._makefile.target_words(target, "LDFLAGS")
+        options = [option for option in options if option.startswith("-Wl,")]
+        self._link(objects, ["-shared", *options, *more, *flags], output)
+
+    def build(self, sources: list[Path], cflags: list[str], output: Path) -> None:
+        """Makes the extension, and beside it libucc.so.1, tutti/ with the plug-ins, and bin/."""
+        folder, library = output.parent, output.parent.resolve() / "libucc.so.1"
+        plugins, tools = map(self._makefile.words, ("plugin_LTLIBRARIES", "bin_PROGRAMS"))
+        # The extension has its own copy of the library, which no other libucc.so.1 can displace.
         exports = self._scratch / "exports.map"
-        write_if_changed(exports, "{ global: PyInit_*; local: ucc_*; uccx_*; };\n")
+        write_if_changed(exports, "{ global: PyInit_*; local: *; };\n")
         try:
-            command = [*self._cxx, "-Isrc", "-O2", *cxxflags, *from_environment("CXXFLAGS")]
-            extension = self._compile(command, str(unity), unity.with_suffix(".o"))
             for kernels in self._makefile.words("CUDA_KERNELS"):
                 script = self._makefile.recipe("CUDA_KERNELS", self._scratch / kernels)
                 self._kernels = self._pool.submit(self._run, ["/bin/sh", "-c", script])
-            objects, flags = self._start("libucc.la")
-            names = self._makefile.words("plugin_LTLIBRARIES")
-            plugins = {name: self._start(name) for name in names}
+            command = [*self._command("extension"), *cflags]
+            own = [self._compile(command, str(s), self._scratch / f"{s.name}.o") for s in sources]
+            for target in ("libucc.la", *tools, *plugins):
+                self._start(target)
 
-            shutil.rmtree(output.parent / "tutti", ignore_errors=True)
-            for name, (plugin_objects, plugin_flags) in plugins.items():
-                options = self._makefile.target_words(name, "LDFLAGS")
-                options = [option for option in options if option.startswith("-Wl,")]
-                path = output.parent / "tutti" / Path(name).with_suffix(".so")
-                self._link(self._cc, plugin_objects, options + plugin_flags, path)
-            flags = ["-Wl,--gc-sections", f"-Wl,--version-script={exports}", *flags, *libs]
-            self._link(self._cxx, [extension, *objects], flags, output)
+            objects, flags = self._start("libucc.la")
+            self._link(
+                own + objects, ["-shared", f"-Wl,--version-script={exports}", *flags], output
+            )
+            self._link_library("libucc.la", library, f"-Wl,-soname,{library.name}")
+            shutil.rmtree(folder / "tutti", ignore_errors=True)
+            for plugin in plugins:
+                self._link_library(plugin, folder / "tutti" / Path(plugin).with_suffix(".so"))
+            for tool in tools:
+                objects, flags = self._start(tool)
+                flags = [str(library) if flag == "lib/libucc.so" else flag for flag in flags]
+                self._link(objects, [*flags, "-Wl,-rpath,$ORIGIN/.."], folder / tool)
         finally:
             self._pool.shutdown(cancel_futures=True)

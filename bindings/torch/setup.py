@@ -1,6 +1,7 @@
-"""Packages the backend together with the library, from a checkout or from an sdist."""
+"""Packages the Python modules together with the library, from a checkout or from an sdist."""
 
 import logging
+import os
 import shutil
 import sys
 import sysconfig
@@ -15,49 +16,33 @@ sys.path.insert(0, str(HERE))
 from automake import read_version  # noqa: E402
 from builder import Builder, Cuda  # noqa: E402
 
-# An sdist carries these parts of the repository under library/.
-LIBRARY_PARTS = ("configure.ac", "Makefile.am", "LICENSE", "config/plugin.map", "src")
 ROOT = HERE / "library" if (HERE / "library").is_dir() else HERE.parents[1]
+# An sdist carries these parts of the repository under library/.
+LIBRARY_PARTS = ["configure.ac", "Makefile.am", "LICENSE", "config/plugin.map", "config/libucc.map"]
+LIBRARY_PARTS += [
+    "src",
+    *(f"tools/{part.parent.name}" for part in ROOT.glob("tools/*/Makefile.inc")),
+]
+# Python without the GIL has no stable ABI, and gets a build of its own.
+IS_STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 def find_cuda() -> Cuda | None:
-    import torch
-    from torch.utils.cpp_extension import CUDA_HOME
-
-    if not torch.version.cuda:
+    home = os.environ.get("CUDA_HOME")
+    places = f"{home}/bin" if home else f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin"
+    if not (nvcc := shutil.which("nvcc", path=places)):
+        logging.warning("nvcc was not found (set CUDA_HOME): building for host memory only")
         return None
-    if not CUDA_HOME or not Path(CUDA_HOME, "bin", "nvcc").exists():
-        logging.warning("nvcc was not found (set CUDA_HOME): building for CPU tensors only")
-        return None
-    present = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
-    architectures = sorted({10 * major + minor for major, minor in present} | {80})
-    wheels = Path(torch.__file__).parents[1]
-    return Cuda(Path(CUDA_HOME), architectures, list(wheels.glob("nvidia/nccl/include")))
+    wheels = Path(sysconfig.get_path("purelib"))
+    return Cuda(Path(nvcc).resolve().parents[1], list(wheels.glob("nvidia/nccl/include")))
 
 
-class BuildBackend(build_ext):  # type: ignore[misc]
+class BuildWithLibrary(build_ext):  # type: ignore[misc]
     def build_extension(self, ext: Extension) -> None:
-        try:
-            import torch
-            from torch.utils import cpp_extension
-        except ImportError as error:
-            raise SystemExit(
-                "tutti-torch is compiled against the PyTorch that will run it: install PyTorch, "
-                f"then use `pip install --no-build-isolation` ({error})"
-            ) from error
-
-        includes = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
-        cxxflags = [
-            *("-std=c++20", "-Wall", "-Wextra", "-fvisibility=hidden", "-DNDEBUG"),
-            f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-            *(f"-isystem{folder}" for folder in includes),
-        ]
-        libs = [f"-L{folder}" for folder in cpp_extension.library_paths()]
-        libs += ["-lc10", "-ltorch_cpu", "-ltorch_python"]
-        output = Path(self.get_ext_fullpath(ext.name))
+        cflags = [f"-isystem{sysconfig.get_path('include')}"]
+        cflags += ["-DPy_LIMITED_API=0x030A0000"] if IS_STABLE_ABI else []
         builder = Builder(ROOT, Path(self.build_temp), find_cuda())
-        builder.build(sorted(HERE.glob("csrc/*.cpp")), cxxflags, libs, output)
-        (output.parent / "torch_version.txt").write_text(torch.__version__)
+        builder.build(sorted(HERE.glob("csrc/*.c")), cflags, Path(self.get_ext_fullpath(ext.name)))
 
 
 class SdistWithLibrary(sdist):  # type: ignore[misc]
@@ -75,6 +60,7 @@ class SdistWithLibrary(sdist):  # type: ignore[misc]
 
 setup(
     version=read_version(ROOT),
-    ext_modules=[Extension("tutti_torch._backend", sources=[])],
-    cmdclass={"build_ext": BuildBackend, "sdist": SdistWithLibrary},
+    ext_modules=[Extension("tutti._core", sources=[], py_limited_api=IS_STABLE_ABI)],
+    cmdclass={"build_ext": BuildWithLibrary, "sdist": SdistWithLibrary},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}} if IS_STABLE_ABI else {},
 )

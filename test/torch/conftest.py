@@ -12,7 +12,7 @@ import pytest
 os.environ.update(OMP_NUM_THREADS="1", PYTORCH_NVML_BASED_CUDA_CHECK="1", GLOO_SOCKET_IFNAME="lo")
 os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
 
-PLUGINS = Path(str(importlib.metadata.distribution("tutti-torch").locate_file("tutti_torch/tutti")))
+PLUGINS = Path(str(importlib.metadata.distribution("tutti-torch").locate_file("tutti/tutti")))
 NETWORKS = [name for name in ("tcp", "ucp", "ofi") if (PLUGINS / f"libtutti_tl_{name}.so").exists()]
 
 

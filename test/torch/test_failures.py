@@ -48,7 +48,7 @@ def test_mismatched_calls(field: str, device: str) -> None:
             ),
         ),
         "collective": (
-            "allreduce.*allgather|allgather.*allreduce",
+            "passed all_reduce.*passed all_gather|passed all_gather.*passed all_reduce",
             lambda me: dist.all_reduce(me.poison(4))
             if me.index
             else dist.all_gather_into_tensor(me.poison(8), me.poison(4)),
@@ -84,8 +84,10 @@ def test_timeout_fails_only_its_group(device: str) -> None:
 @pytest.mark.parametrize("source", [1, None])
 def test_receive_times_out(source: int | None) -> None:
     def body(me: Rank) -> None:
-        group = dist.new_group(timeout=timedelta(seconds=1))
+        group = dist.new_group()
+        dist.barrier()
         if me.index == 0:
+            group.set_timeout(timedelta(seconds=0.2))
             with pytest.raises(dist.DistBackendError, match="timeout"):
                 dist.recv(me.poison(1), source, group)
         dist.barrier()
@@ -96,6 +98,7 @@ def test_receive_times_out(source: int | None) -> None:
 def test_abort_reaches_the_other_ranks() -> None:
     def body(me: Rank) -> None:
         group = dist.new_group()
+        dist.barrier()  # or the abort could fail the making of the group
         if me.index == 0:
             dist.distributed_c10d._abort_process_group(group)
         else:

@@ -102,6 +102,11 @@ def test_example_under_torchrun() -> None:
     assert len(losses) == 5 and losses[-1] < losses[0] / 50
 
 
+def test_importing_the_package_registers_it() -> None:
+    done = python("-c", "import tutti_torch" + ALONE, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
+    assert (done.returncode, done.stdout) == (0, "[1.0, 1.0]\n"), done.stderr
+
+
 def test_another_libucc_in_the_process(tmp_path: Path) -> None:
     source, library = tmp_path / "other.c", tmp_path / "libucc.so.1"
     names = ["ucc_init_version", "ucc_collective_init", "uccx_init_with"]
@@ -109,15 +114,6 @@ def test_another_libucc_in_the_process(tmp_path: Path) -> None:
     subprocess.run(["cc", "-shared", "-Wl,-soname,libucc.so.1", "-o", library, source], check=True)
     done = python("-c", "import tutti_torch" + ALONE, LD_PRELOAD=str(library))
     assert (done.returncode, done.stdout) == (0, "[1.0, 1.0]\n"), done.stderr
-
-
-def test_another_pytorch_is_refused() -> None:
-    def body(me: Rank) -> None:
-        torch.__version__ = "9.9.9"
-        with pytest.raises(ImportError, match="but this is 9.9.9"):
-            me.join()
-
-    run(body, 1, backend=None)
 
 
 def test_sample_of_pytorchs_own_suite() -> None:

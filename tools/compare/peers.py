@@ -5,7 +5,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,11 +16,15 @@ PACKAGES = {
     "ompi": "openmpi=5.0 ucc=1.8 ucx mpi4py numpy python=3.12",
     "mpich": "mpich",
     "impi": "impi_rt",
-    "torch": "pytorch-cpu python=3.12 numpy ninja pytest",
+    "torch": "pytorch-cpu python=3.12 numpy pytest",
+    "torch-oldest": "pytorch-cpu=2.10 python=3.10 numpy pytest",
+    "torch-newest": "python=3.14 pip uv",
     "petsc-ompi": "petsc=3.26=real* openmpi",
     "petsc-mpich": "petsc=3.26=real* mpich",
     "plots": "matplotlib-base python=3.12",
 }
+# What conda-forge does not have yet.
+FROM_PYPI = {"torch-newest": "torch==2.16.* numpy pytest"}
 REPORTED = {
     "ompi": {"openmpi": "Open MPI", "ucc": "UCC", "ucx": "UCX"},
     "mpich": {"mpich": "MPICH"},
@@ -69,6 +72,8 @@ def prefix(peer: str) -> Path:
         print(f"installing {PACKAGES[peer]} in {path}", file=sys.stderr)
         create = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge"]
         run([*create, "--prefix", path, *PACKAGES[peer].split()])
+    if peer in FROM_PYPI and not (path / "bin/torchrun").exists():
+        run([path / "bin/uv", "pip", "install", "--python", path, *FROM_PYPI[peer].split()])
     return path
 
 
@@ -89,7 +94,4 @@ def compile_mpi_program(peer: str, scratch: Path) -> Path:
 def install_torch_backend(site: Path) -> None:
     python = prefix("torch") / "bin/python"
     print(f"building the PyTorch backend into {site}", file=sys.stderr)
-    with tempfile.TemporaryDirectory() as sdist:
-        run([python, "setup.py", "-q", "sdist", "--dist-dir", sdist], ROOT / "bindings/torch")
-        install = ["install", "--no-build-isolation", "--no-deps", "--no-cache-dir", "--upgrade"]
-        run([python, "-m", "pip", *install, "--target", site, *Path(sdist).iterdir()])
+    run([python, "-m", "pip", "install", "--upgrade", "--target", site, ROOT / "bindings/torch"])

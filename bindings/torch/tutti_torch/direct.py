@@ -1,0 +1,193 @@
+"""A ProcessGroup whose calls go straight to the library, past PyTorch's dispatcher.
+
+The dispatcher, and the way from it back into Python, take longer than a small collective. So
+calls go through it only when something there wants to see them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import profiler
+from torch.utils import _python_dispatch as modes
+from tutti import _core
+from tutti._core import CUDA, HOST, UINT8
+
+from tutti_torch.backend import IS_DISPATCHED
+from tutti_torch.call import is_wrapper
+from tutti_torch.methods import METHODS, Method
+from tutti_torch.operation import Operation
+from tutti_torch.process_group import ProcessGroup
+from tutti_torch.reductions import DATATYPES, OPS
+from tutti_torch.work import FINISHED
+
+_c10d = torch._C._distributed_c10d
+_ON_HOST, _STRIDED = -1, torch.strided
+_PLAIN = frozenset({Tensor, torch.nn.Parameter})
+_UNSET = _c10d.AllreduceOptions().timeout
+
+
+def _refuse_tracing(name: str) -> None:
+    kinds = torch._C._TorchDispatchModeKey
+    if any(torch._C._get_dispatch_mode(kind) for kind in (kinds.PROXY, kinds.FAKE)):
+        raise NotImplementedError(
+            f"Tutti: tracing {name} needs PyTorch 2.14; use the functional collectives"
+        )
+
+
+def _general(method: Method) -> Callable[..., Any]:
+    """The method for all arguments."""
+    function, options, length = method.function, method.options, len(method.parameters)
+    stock_name = next((name for name in method.names if hasattr(_c10d.ProcessGroup, name)), "")
+
+    def general(self: ProcessGroup, *args: Any, **named: Any) -> Any:
+        if named or len(args) != length or (options and type(args[-1]) is not options):
+            args = method.spell_out(args, named)
+        if (tensor := method.sample(args)) is not None:
+            device = "cpu" if tensor.is_cpu else tensor.device.type
+        else:
+            device = (getattr(args[-1], "device", None) or self._device_types[0]).type
+        is_watched = modes._is_in_torch_dispatch_mode or (tensor is not None and is_wrapper(tensor))
+        if device not in self.served or (is_watched and IS_DISPATCHED):
+            return getattr(self.stock, stock_name)(*args)
+        if is_watched:
+            _refuse_tracing(stock_name)
+        return function(self.communicator, *args)
+
+    return general
+
+
+_GENERAL = {name: _general(method) for method in METHODS for name in method.names}
+
+
+class DirectGroup(ProcessGroup):
+    """The most common blocking calls have a quick way for plain tensors, which builds nothing."""
+
+    def _place(self, tensor: Tensor) -> int | None:
+        """The index of its GPU, or _ON_HOST, if the quick way will do for this tensor."""
+        if (
+            type(tensor) in _PLAIN
+            and tensor.layout is _STRIDED
+            and tensor.is_contiguous()
+            and not (tensor.is_conj() or tensor.is_neg())
+            and not (profiler._is_profiler_enabled or modes._is_in_torch_dispatch_mode)
+        ):
+            if tensor.is_cpu:
+                return _ON_HOST if "cpu" in self.served else None
+            if tensor.is_cuda and "cuda" in self.served:
+                index: int = tensor.get_device()
+                return index if index == torch._C._cuda_getDevice() else None
+        return None
+
+    def _run(
+        self,
+        name: str,
+        place: int,
+        opts: Any,
+        kind: int,
+        op: int,
+        datatype: int,
+        root: int,
+        src: int | None,
+        src_count: int,
+        dst: int,
+        dst_count: int,
+    ) -> Any:
+        group, timeout = self.communicator, opts.timeout
+        timeout = (timeout != _UNSET and timeout.total_seconds()) or group.timeout
+        group.calls += 1
+        try:
+            if place == _ON_HOST:
+                group.team.run(
+                    kind, op, datatype, root, HOST, src, src_count, dst, dst_count, timeout
+                )
+                return FINISHED
+            # The order of the current stream protects the tensors.
+            operation = Operation(group, name)
+            arguments = (kind, op, datatype, root, CUDA, src, src_count, dst, dst_count, timeout)
+            operation.requests = [group.team.post(*arguments, group.engine(place), operation)]
+        except _core.Failure as failure:
+            raise group.error(name, failure) from None
+        operation.is_on_stream = True
+        operation.seal()
+        return FINISHED
+
+    def allreduce(self, *args: Any, **named: Any) -> Any:
+        if (
+            len(args) == 2
+            and type(opts := args[1]) is _c10d.AllreduceOptions
+            and not opts.asyncOp
+            and len(args[0]) == 1
+            and (place := self._place(tensor := args[0][0])) is not None
+            and (op := OPS.get(hash(opts.reduceOp))) is not None
+            and (datatype := DATATYPES.get(tensor.dtype)) is not None
+        ):
+            return self._run(
+                "all_reduce", place, opts, _core.ALLREDUCE, op, datatype, 0,
+                None, 0, tensor.data_ptr(), tensor.numel(),
+            )  # fmt: skip
+        return _GENERAL["allreduce"](self, *args, **named)
+
+    def broadcast(self, *args: Any, **named: Any) -> Any:
+        if (
+            len(args) == 2
+            and type(opts := args[1]) is _c10d.BroadcastOptions
+            and not opts.asyncOp
+            and len(args[0]) == 1
+            and (place := self._place(tensor := args[0][0])) is not None
+            and 0 <= (root := opts.rootRank) < self.communicator.size
+        ):
+            return self._run(
+                "broadcast", place, opts, _core.BCAST, 0, UINT8, root,
+                tensor.data_ptr(), tensor.nbytes, 0, 0,
+            )  # fmt: skip
+        return _GENERAL["broadcast"](self, *args, **named)
+
+    def _place_of_pair(self, whole: Tensor, part: Tensor) -> int | None:
+        """As _place(), for one rank's part of a whole that it does not overlap."""
+        place = self._place(whole)
+        if place is not None and place == self._place(part) and whole.dtype is part.dtype:
+            size, offset = part.nbytes, part.data_ptr() - whole.data_ptr()
+            total = self.communicator.size * size
+            if whole.nbytes == total and not -size < offset < total:
+                return place
+        return None
+
+    def all_gather_single(self, *args: Any, **named: Any) -> Any:
+        if len(args) == 3 and type(args[2]) is _c10d.AllgatherOptions and not args[2].asyncOp:
+            whole, part, opts = args
+            if (place := self._place_of_pair(whole, part)) is not None:
+                return self._run(
+                    "all_gather", place, opts, _core.ALLGATHER, 0, UINT8, 0,
+                    part.data_ptr(), part.nbytes, whole.data_ptr(), whole.nbytes,
+                )  # fmt: skip
+        return _GENERAL["all_gather_single"](self, *args, **named)
+
+    def reduce_scatter_single(self, *args: Any, **named: Any) -> Any:
+        if len(args) == 3 and type(args[2]) is _c10d.ReduceScatterOptions and not args[2].asyncOp:
+            part, whole, opts = args
+            op, datatype = OPS.get(hash(opts.reduceOp)), DATATYPES.get(whole.dtype)
+            place = self._place_of_pair(whole, part)
+            if place is not None and op is not None and datatype is not None:
+                return self._run(
+                    "reduce_scatter", place, opts, _core.REDUCE_SCATTER, op, datatype, 0,
+                    whole.data_ptr(), whole.numel(), part.data_ptr(), part.numel(),
+                )  # fmt: skip
+        return _GENERAL["reduce_scatter_single"](self, *args, **named)
+
+    def barrier(self, *args: Any, **named: Any) -> Any:
+        group, opts = self.communicator, args[0] if args else named.get("opts")
+        if type(opts) is not _c10d.BarrierOptions:
+            return _GENERAL["barrier"](self, *args, **named)
+        has_duties = group.collectives or group.engines or group.bound_device or self.foreign
+        if opts.asyncOp or has_duties or profiler._is_profiler_enabled:
+            return _GENERAL["barrier"](self, opts)
+        return self._run("barrier", _ON_HOST, opts, _core.BARRIER, 0, UINT8, 0, 0, 0, 0, 0)
+
+    _allgather_base, _reduce_scatter_base = all_gather_single, reduce_scatter_single
+
+
+for _name, _function in _GENERAL.items():
+    if _name not in vars(DirectGroup):
+        setattr(DirectGroup, _name, _function)
