@@ -24,7 +24,8 @@ enum {
     REQUEST_PENDING = 1 << 14,
     REQUEST_EVENT_DRIVEN = 1 << 15, /* its transport wakes it, so it needs no polling */
     REQUEST_OWN_KIND = 1 << 16,     /* its coll_type is ours, and none of UCC's */
-    REQUEST_WATCHED = 1 << 20,      /* the context's watcher is told when it ends */
+    REQUEST_REPRODUCIBLE = 1 << 19,
+    REQUEST_WATCHED = 1 << 20, /* the context's watcher is told when it ends */
 };
 
 /* In a label, beside the sequence number or the tag. */
@@ -118,6 +119,19 @@ static inline bool task_needs_wider_sums(const tutti_task_t *task)
 
     return task->coll.reduction.op == UCC_OP_AVG && task->coll.size > 2 &&
            (is_integer || type == TUTTI_DATATYPE_INDEX(UCC_DT_FLOAT16));
+}
+
+/* Under UCC_REPRODUCIBLE: whether the order of the terms could change the result. */
+static inline bool task_needs_fixed_order(const tutti_task_t *task)
+{
+    const tutti_reduction_t *reduction = &task->coll.reduction;
+
+    return request_of(task->request)->flags & REQUEST_REPRODUCIBLE &&
+           tutti_coll_kind_in(task->coll.kind, TUTTI_COLLS_REDUCING & TUTTI_COLLS_ALL) &&
+           reduction->datatype > TUTTI_DATATYPE_INDEX(UCC_DT_UINT128) &&
+           reduction->datatype != TUTTI_DATATYPE_GENERIC &&
+           (reduction->op == UCC_OP_SUM || reduction->op == UCC_OP_AVG ||
+            reduction->op == UCC_OP_PROD);
 }
 
 /* The rest is under the lock. A request does not hold its team unless its maker sees to that. */

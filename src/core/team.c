@@ -10,7 +10,8 @@ void team_init(team_t *team, context_t *context)
     team->status = UCC_INPROGRESS;
     team->number = context->n_teams_made++;
     team->watched = (config->coll_trace >= TUTTI_LOG_LEVEL_INFO ? REQUEST_TRACED : 0) |
-                    (config->stats ? REQUEST_COUNTED : 0) | (config->check ? REQUEST_CHECKED : 0);
+                    (config->stats ? REQUEST_COUNTED : 0) | (config->check ? REQUEST_CHECKED : 0) |
+                    (config->reproducible ? REQUEST_REPRODUCIBLE : 0);
     team->ordering = UCC_COLLECTIVE_POST_ORDERED;
     team->sync_type = context->sync_type;
     tutti_list_append(&context->teams, &team->link);

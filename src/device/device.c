@@ -335,8 +335,9 @@ ucc_status_t device_prepare(tutti_task_t *task)
                          .home = home,
                          .host_choice = select_best(task->group, &task->coll, UCC_MEMORY_TYPE_HOST),
                          .principal = !request->chosen && task->group == request->task.group};
-    device->reducible = !tutti_coll_kind_in(task->coll.kind, TUTTI_COLLS_REDUCING) ||
-                        device->mc->can_reduce(&task->coll.reduction);
+    device->reducible =
+        !tutti_coll_kind_in(task->coll.kind, TUTTI_COLLS_REDUCING) ||
+        (device->mc->can_reduce(&task->coll.reduction) && !task_needs_fixed_order(task));
     ucc_status_t status = device->reducible && task->coll.kind < TUTTI_COLL_KINDS
                               ? routes_find(task, home.type, device->principal, &device->routes)
                               : UCC_OK;

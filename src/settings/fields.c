@@ -36,6 +36,10 @@ static const tutti_config_field_t core_fields[] = {
     {"CHECK", "n",
      "Makes ranks compare their arguments before each collective, at the cost of a barrier.",
      TUTTI_CONFIG_BOOL, AT(core.check), .flags = TUTTI_CONFIG_SHARED},
+    {"REPRODUCIBLE", "n",
+     "Makes floating-point sums and products depend only on the inputs, by taking them in rank "
+     "order.",
+     TUTTI_CONFIG_BOOL, AT(core.reproducible), .flags = TUTTI_CONFIG_SHARED},
     {"MPI_DERIVED_TYPES", "y",
      "Whether an Open MPI program may use derived datatypes in collectives. With n, scatter, "
      "in-place alltoall(v) and empty calls are no longer left to Open MPI.",

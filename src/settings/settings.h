@@ -19,6 +19,7 @@ typedef struct {
     const char *modules;     /* MODULES, "all": process scope */
     unsigned coll_trace;     /* COLL_TRACE, "warn": a tutti_log_level_t, process scope */
     bool stats;              /* STATS, "n": process scope */
+    bool reproducible;       /* REPRODUCIBLE, "n": shared */
     bool check;              /* CHECK, "n", also set by CHECK_ASYMMETRIC_DT: shared */
     unsigned wait;           /* WAIT, "poll" or "sleep": a wait_mode_t */
     bool progress_thread;    /* PROGRESS_THREAD, "n" */

@@ -29,6 +29,10 @@ ucc_status_t task_prepare(tutti_task_t *task)
     if (!task_is_on_host(task)) {
         return device_prepare(task);
     }
+    /* Two terms have no order. */
+    if (task_needs_fixed_order(task) && task->coll.size > 2) {
+        return reproducible_prepare(task);
+    }
     return task_needs_wider_sums(task) ? average_prepare(task) : select_prepare_host(task);
 }
 

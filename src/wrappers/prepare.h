@@ -20,6 +20,7 @@ COLD ucc_status_t refuse_unserved(const ucc_coll_args_t *args, const tutti_task_
 ucc_status_t average_prepare(tutti_task_t *task);
 ucc_status_t bounce_prepare(tutti_task_t *task);
 ucc_status_t loose_counts_prepare(tutti_task_t *task);
+ucc_status_t reproducible_prepare(tutti_task_t *task);
 
 /* Those that need the arguments. They take the place of request_build, and log their refusals. */
 typedef ucc_status_t (*request_builder_t)(request_t *request, ucc_coll_args_t *args, void *data);
@@ -48,8 +49,8 @@ static ALWAYS_INLINE ucc_status_t request_build(request_t *request, ucc_coll_arg
     if (unlikely(status != UCC_OK)) {
         return status == ARGS_NEED_PACKING ? generic_build_packed(request, args) : status;
     }
-    bool is_plain = !(request->flags & REQUEST_CHECKED) && task_is_on_host(task) &&
-                    !task_is_empty(task) && !task->coll.detours &&
+    bool is_plain = !(request->flags & (REQUEST_CHECKED | REQUEST_REPRODUCIBLE)) &&
+                    task_is_on_host(task) && !task_is_empty(task) && !task->coll.detours &&
                     task->coll.reduction.op != UCC_OP_AVG;
     status = likely(is_plain) ? select_prepare_host(task) : task_prepare_checked(task);
     return likely(status == UCC_OK) ? UCC_OK : refuse_unserved(args, task, status);

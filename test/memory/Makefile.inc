@@ -5,7 +5,9 @@ test_memory_tests_SOURCES = \
 	test/memory/fp_mode_test.c \
 	test/memory/kernels_test.c \
 	test/memory/multi_test.c \
-	test/memory/overlap_test.c
+	test/memory/overlap_test.c \
+	test/memory/reproducible_test.c \
+	src/wrappers/fold.c
 test_memory_tests_CPPFLAGS = $(TEST_CPPFLAGS) $(CUDA_CFLAGS) $(NCCL_CFLAGS)
 test_memory_tests_LDADD = $(TEST_LIBS) -lm
 

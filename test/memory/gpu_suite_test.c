@@ -2,6 +2,7 @@
 #include "memory/average.h"
 #include "memory/gpu.h"
 #include "memory/multi.h"
+#include "memory/reproducible.h"
 
 #define STAGED "UCC_TLS=^cuda,nccl"
 #define BY_NCCL "UCC_TLS=^cuda"
@@ -216,6 +217,19 @@ GPU_TEST(averages_whose_sums_overflow)
         .ranks = 3, .env = {STAGED, "UCC_CL_BASIC_TUNE=inf"}, .triggered = 1, .averages = true});
     run((scenario_t){.ranks = 3, .env = {ring}, .averages = true, .suite.host_ranks = 1});
     run((scenario_t){.ranks = 4, .hosts = 2, .averages = true});
+}
+
+static void reproduce(test_rank_t *self)
+{
+    gpu_use(0);
+    reproducible_check(&(test_suite_t){.memory = &gpu_plain}, self);
+}
+
+GPU_TEST(reproducible_sums)
+{
+    for (int ranks = 2; ranks <= 4; ranks += 2) {
+        test_team(&(test_job_t){.ranks = ranks, .env = {"UCC_REPRODUCIBLE=y"}}, reproduce);
+    }
 }
 
 GPU_TEST(suite_on_memory_without_handles)
