@@ -31,7 +31,7 @@ static bool scatters(const tutti_coll_t *coll)
 
 static bool is_sliced(const tutti_coll_t *coll)
 {
-    return scatters(coll) || coll->bytes > UNSLICED_BYTES / coll->size;
+    return scatters(coll) || size_min(coll->bytes, UNSLICED_BYTES) * coll->size > UNSLICED_BYTES;
 }
 
 /* The part of the vector that this rank reduces. */
