@@ -50,6 +50,19 @@ int stay_attached(const void *base)
     return ranks_are_threads ? 0 : NEXT(shmdt, stay_attached)(base);
 }
 
+int stay_mapped(void *base, size_t bytes) REPLACES(munmap);
+int stay_mapped(void *base, size_t bytes)
+{
+    return ranks_are_threads ? 0 : NEXT(munmap, stay_mapped)(base, bytes);
+}
+
+/* As nothing was unmapped, there is nothing to grow. */
+void *stay_put(void *base, size_t bytes, size_t more, int flags, void *to) REPLACES(mremap);
+void *stay_put(void *base, size_t bytes, size_t more, int flags, void *to)
+{
+    return ranks_are_threads ? base : NEXT(mremap, stay_put)(base, bytes, more, flags, to);
+}
+
 ssize_t copy_in_sight(pid_t pid, const struct iovec *to, size_t n_to, const struct iovec *from,
                       size_t n_from, size_t flags) REPLACES(process_vm_readv);
 ssize_t copy_in_sight(pid_t pid, const struct iovec *to, size_t n_to, const struct iovec *from,

@@ -155,3 +155,44 @@ TEST(shm, a_root_that_runs_ahead_for_long)
 {
     test_team(&(test_job_t){.ranks = 2}, go_round_many_times);
 }
+
+/* Of System V segments, apart from the largest, which is the rank's own. */
+static size_t mapped_of_peers(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    size_t total = 0, largest = 0;
+    char line[512], *end;
+
+    CHECK(maps);
+    while (fgets(line, sizeof line, maps)) {
+        size_t from = strtoull(line, &end, 16), bytes = strtoull(end + 1, NULL, 16) - from;
+        if (strstr(line, "/SYSV")) {
+            total += bytes;
+            largest = bytes > largest ? bytes : largest;
+        }
+    }
+    fclose(maps);
+    return total - largest;
+}
+
+static void measure_mappings(test_rank_t *self)
+{
+    const size_t per_peer = 64 * 16 * 1024 + 512 * 1024; /* its bounce buffers, and one pair */
+    ucc_lib_h lib = test_lib_create(UCC_THREAD_SINGLE);
+    ucc_context_h context = test_context_create(lib, &self->oob);
+
+    CHECK(mapped_of_peers() < per_peer);
+    test_barrier();
+    ucc_team_h team = test_team_from_oob(context, self->oob);
+    CHECK_OK(run_one(team, UCC_COLL_TYPE_ALLTOALL, 5000, 0, 1));
+    CHECK(mapped_of_peers() > per_peer && mapped_of_peers() < self->size * per_peer);
+    test_team_destroy(context, team);
+    CHECK_OK(ucc_context_destroy(context));
+    CHECK_OK(ucc_finalize(lib));
+    CHECK_EQ(mapped_of_peers(), 0);
+}
+
+TEST(shm, mappings_follow_the_peers_in_use)
+{
+    test_spawn(&(test_job_t){.ranks = 8, .env = {"UCC_TL_SHM_BOUNCE_SIZE=16K"}}, measure_mappings);
+}

@@ -232,7 +232,7 @@ static ALWAYS_INLINE void start(tutti_task_t *task, tutti_coll_kind_t kind)
 static ucc_status_t eager_prepare(tutti_task_t *task)
 {
     return task->coll.bytes <= SHM_RING_PIECE && pattern_can_cut(&task->coll)
-               ? UCC_OK
+               ? pattern_open(task)
                : UCC_ERR_NOT_SUPPORTED;
 }
 

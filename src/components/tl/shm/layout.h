@@ -116,8 +116,9 @@ typedef struct {
     _Atomic int cpu;                               /* where the owner last waited, plus 1 */
     alignas(SHM_APART) _Atomic uint64_t cancelled; /* by bounce buffer: its rendezvous is void */
     alignas(SHM_APART) _Atomic uint32_t futex;     /* odd while the owner sleeps; any peer writes */
-    alignas(SHM_APART) _Atomic uint32_t doorbell;  /* counts notices; any peer writes */
+    alignas(SHM_APART) _Atomic uint32_t doorbell;  /* notices and first uses; any peer writes */
     alignas(SHM_APART) _Atomic uint64_t guests[SHM_MAX_PEERS]; /* by pair; either end claims one */
+    _Atomic bool in_use[SHM_MAX_PEERS]; /* by pair; set by the end that needs it first */
 } shm_header_t;
 
 static inline size_t shm_segment_bytes(size_t bounce_bytes, size_t n_pairs)

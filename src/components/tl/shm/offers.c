@@ -46,6 +46,18 @@ ucc_status_t shm_team_create(tutti_tl_context_t *context, const tutti_group_t *g
     return UCC_OK;
 }
 
+COLD ucc_status_t shm_team_open(shm_team_t *team)
+{
+    for (tutti_rank_t rank = 0; rank < team->group->size; rank++) {
+        shm_endpoint_t *endpoint = team->endpoints[rank];
+        if (endpoint && !endpoint->in && !shm_endpoint_open(endpoint)) {
+            return UCC_ERR_NO_RESOURCE;
+        }
+    }
+    team->is_open = true;
+    return UCC_OK;
+}
+
 static void add(tutti_offers_t *offers, shm_team_t *team, unsigned method,
                 const tutti_task_ops_t *ops, size_t from, size_t to)
 {

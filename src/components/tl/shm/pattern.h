@@ -60,6 +60,13 @@ static ALWAYS_INLINE bool pattern_keeps_block(const tutti_coll_t *coll, tutti_co
 const tutti_task_ops_t *shm_eager_ops(tutti_coll_kind_t kind);
 extern TUTTI_HIDDEN const tutti_task_ops_t shm_direct_ops, shm_single_copy_ops, shm_sliced_ops;
 
+/* In one step any rank may have to reach any other. */
+static inline ucc_status_t pattern_open(const tutti_task_t *task)
+{
+    shm_team_t *team = task->offer->owner;
+    return likely(team->is_open) ? UCC_OK : shm_team_open(team);
+}
+
 /* Reductions are cut at powers of two, which a user-defined element need not divide. */
 static inline bool pattern_can_cut(const tutti_coll_t *coll)
 {

@@ -2,6 +2,10 @@
  * Making and attaching segments. They are System V segments, removed as soon as they are made:
  * Linux lets peers attach until the last user is gone. So nothing is left behind however ranks
  * end, no descriptor is held, and the size of /dev/shm does not matter.
+ *
+ * Of a peer's segment a rank keeps only the header. At the first message it grows that mapping to
+ * the bounce buffers and its own pair. Unlike a second attach, that needs no permission, which the
+ * process may have dropped by then.
  */
 #include "components/tl/shm/channel.h"
 #include "utils/clock.h"
@@ -101,6 +105,7 @@ ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_contex
     tutti_list_init(&context->streams);
     tutti_list_init(&context->holders);
     tutti_list_init(&context->endpoints);
+    tutti_list_init(&context->unopened);
     *tl = &context->base;
     return UCC_OK;
 }
@@ -129,6 +134,19 @@ ucc_status_t shm_context_attr(tutti_tl_context_t *tl, tutti_component_context_at
     return UCC_OK;
 }
 
+/* A mapping's parts are whole pages of the system, which may be larger than SHM_PAGE. */
+static size_t page_end(size_t offset)
+{
+    return size_round_up(offset, (size_t)getpagesize());
+}
+
+static void unmap_part(shm_header_t *header, size_t from, size_t to)
+{
+    if (from < to) {
+        munmap((char *)header + from, to - from);
+    }
+}
+
 static shm_header_t *attach_peer(const tutti_peer_t *peer, int segment_id)
 {
     struct shmid_ds facts;
@@ -146,6 +164,7 @@ static shm_header_t *attach_peer(const tutti_peer_t *peer, int segment_id)
         shmdt(header);
         return NULL;
     }
+    unmap_part(header, page_end(sizeof *header), page_end(facts.shm_segsz));
     return header;
 }
 
@@ -156,17 +175,17 @@ static shm_pair_t *pairs_of(shm_header_t *header)
 }
 
 /* Both ends find the same pair, whichever comes first: none is freed while addresses travel. */
-static shm_pair_t *claim_pair(shm_header_t *owner, uint64_t guest)
+static int claim_pair(shm_header_t *owner, uint64_t guest)
 {
-    for (size_t i = 0; i < owner->n_pairs; i++) {
+    for (unsigned i = 0; i < owner->n_pairs; i++) {
         uint64_t present = 0;
         if (atomic_compare_exchange_strong(&owner->guests[i], &present, guest) ||
             present == guest) {
-            return pairs_of(owner) + i;
+            return (int)i;
         }
     }
     log_info("a segment has room for %u peers, and all are taken", owner->n_pairs);
-    return NULL;
+    return -1;
 }
 
 /* Finding the peer's id there also proves that its pid means the same process here. */
@@ -196,32 +215,90 @@ ucc_status_t shm_endpoint_create(tutti_tl_context_t *tl, const tutti_peer_t *pee
     if (!header) {
         return UCC_ERR_NO_RESOURCE;
     }
-    shm_pair_t *pair =
+    int pair =
         is_owner ? claim_pair(context->header, peer->id) : claim_pair(header, context->self->id);
-    shm_endpoint_t *endpoint = pair ? calloc(1, sizeof *endpoint) : NULL;
+    shm_endpoint_t *endpoint = pair >= 0 ? calloc(1, sizeof *endpoint) : NULL;
     if (!endpoint) {
-        shmdt(header);
+        unmap_part(header, 0, page_end(sizeof *header));
         return UCC_ERR_NO_RESOURCE;
     }
-    endpoint->out = &pair->channels[!is_owner];
-    endpoint->in = &pair->channels[is_owner];
-    endpoint->eager_buffers = pair->eager_buffers;
+    endpoint->pair = pair;
+    endpoint->owns_pair = is_owner;
     endpoint->next_unused_eager = is_owner;
     endpoint->sleeps = address.may_sleep;
     endpoint->header = header;
-    endpoint->bounces = shm_bounce_buffers(header);
     endpoint->bounce_bytes = header->bounce_bytes;
     endpoint->life_id = address.life_id;
-    if (context->config->single_copy && address.single_copy &&
-        can_read_memory(peer->place.pid, address.id_address, peer->id)) {
-        atomic_store(&endpoint->in->can_pull, true);
-    }
+    endpoint->id_address =
+        context->config->single_copy && address.single_copy ? address.id_address : 0;
     tutti_list_init(&endpoint->sends);
     tutti_list_init(&endpoint->active_link);
     tutti_list_init(&endpoint->holder_link);
-    tutti_list_append(&context->endpoints, &endpoint->link);
+    tutti_list_append(&context->unopened, &endpoint->link);
+    context->doorbell_seen = atomic_load(&context->header->doorbell) - 1; /* it may have rung */
     *made = &endpoint->base;
     return UCC_OK;
+}
+
+static shm_header_t *pair_header(const shm_endpoint_t *endpoint)
+{
+    return endpoint->owns_pair ? shm_context_of(endpoint)->header : endpoint->header;
+}
+
+/* What an open endpoint maps of the peer's segment: from 0 to `end`, but for a gap. */
+typedef struct {
+    size_t gap, gap_end, end;
+} view_t;
+
+static view_t view_of(const shm_endpoint_t *endpoint)
+{
+    size_t gap = page_end(shm_segment_bytes(endpoint->bounce_bytes, 0));
+    size_t pair = shm_segment_bytes(endpoint->bounce_bytes, endpoint->pair);
+
+    return endpoint->owns_pair ? (view_t){gap, gap, gap}
+                               : (view_t){gap, size_max(gap, pair - pair % getpagesize()),
+                                          page_end(pair + sizeof(shm_pair_t))};
+}
+
+COLD bool shm_endpoint_open(shm_endpoint_t *endpoint)
+{
+    const tutti_peer_t *peer = endpoint->base.peer;
+    view_t view = view_of(endpoint);
+    shm_header_t *header =
+        mremap(endpoint->header, page_end(sizeof *header), view.end, MREMAP_MAYMOVE);
+
+    if (header == MAP_FAILED) {
+        log_error("cannot map the shared memory of pid %d: %s; see ulimit -v and vm.max_map_count",
+                  peer->place.pid, strerror(errno));
+        return false;
+    }
+    unmap_part(header, view.gap, view.gap_end);
+    endpoint->header = header;
+    endpoint->bounces = shm_bounce_buffers(header);
+    shm_pair_t *pair = pairs_of(pair_header(endpoint)) + endpoint->pair;
+    endpoint->out = &pair->channels[!endpoint->owns_pair];
+    endpoint->in = &pair->channels[endpoint->owns_pair];
+    endpoint->eager_buffers = pair->eager_buffers;
+    if (endpoint->id_address && can_read_memory(peer->place.pid, endpoint->id_address, peer->id)) {
+        atomic_store(&endpoint->in->can_pull, true);
+    }
+    tutti_list_remove(&endpoint->link);
+    tutti_list_append(&shm_context_of(endpoint)->endpoints, &endpoint->link);
+    if (!atomic_exchange(&pair_header(endpoint)->in_use[endpoint->pair], true)) {
+        atomic_fetch_add(&header->doorbell, 1);
+        shm_wake_owner(header);
+    }
+    return true;
+}
+
+void shm_open_awaited(shm_context_t *context)
+{
+    tutti_list_for_each_safe(link, &context->unopened) {
+        shm_endpoint_t *endpoint = container_of(link, shm_endpoint_t, link);
+        if (atomic_load(&pair_header(endpoint)->in_use[endpoint->pair])) {
+            shm_endpoint_open(endpoint);
+        }
+    }
 }
 
 static tutti_peer_health_t find_health(const shm_endpoint_t *endpoint)
@@ -235,12 +312,16 @@ static tutti_peer_health_t find_health(const shm_endpoint_t *endpoint)
 }
 
 /* By its owner, once the other end is gone. */
-static void free_pair(shm_header_t *own, shm_pair_t *pair)
+static void free_pair(shm_header_t *own, unsigned index)
 {
-    for (unsigned i = 0; i < ARRAY_LENGTH(pair->channels); i++) {
-        memset(&pair->channels[i], 0, offsetof(shm_channel_t, ring));
+    shm_pair_t *pair = pairs_of(own) + index;
+
+    if (atomic_exchange(&own->in_use[index], false)) {
+        for (unsigned i = 0; i < ARRAY_LENGTH(pair->channels); i++) {
+            memset(&pair->channels[i], 0, offsetof(shm_channel_t, ring));
+        }
     }
-    atomic_store(&own->guests[pair - pairs_of(own)], 0);
+    atomic_store(&own->guests[index], 0);
 }
 
 void shm_endpoint_destroy(tutti_tl_endpoint_t *tl_endpoint)
@@ -249,14 +330,16 @@ void shm_endpoint_destroy(tutti_tl_endpoint_t *tl_endpoint)
     shm_context_t *context = shm_context_of(endpoint);
 
     context->matcher->forget(context->matcher, tl_endpoint);
-    if (endpoint->out < endpoint->in && find_health(endpoint) != TUTTI_PEER_ALIVE) {
-        free_pair(context->header, container_of(endpoint->out, shm_pair_t, channels));
+    if (endpoint->owns_pair && find_health(endpoint) != TUTTI_PEER_ALIVE) {
+        free_pair(context->header, endpoint->pair);
     }
     context->eager_budget += endpoint->next_unused_eager / 2;
     tutti_list_remove(&endpoint->active_link);
     tutti_list_remove(&endpoint->holder_link);
     tutti_list_remove(&endpoint->link);
-    shmdt(endpoint->header);
+    view_t view = endpoint->in ? view_of(endpoint) : (view_t){page_end(sizeof(shm_header_t))};
+    unmap_part(endpoint->header, 0, view.gap);
+    unmap_part(endpoint->header, view.gap_end, view.end);
     free(endpoint);
 }
 

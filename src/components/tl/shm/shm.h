@@ -34,7 +34,7 @@ typedef struct {
     uint64_t users[SHM_BOUNCE_BUFFERS]; /* the message that each was last used for */
     uint64_t due[SHM_BOUNCE_BUFFERS];   /* when an optional rendezvous is withdrawn */
     tutti_list_t holders;               /* endpoints that may hold bounce buffers */
-    tutti_list_t endpoints;
+    tutti_list_t endpoints, unopened;
     unsigned eager_budget;
     size_t single_copy_min, bypass_min;
 
@@ -51,7 +51,7 @@ typedef struct {
 
 struct shm_endpoint {
     tutti_tl_endpoint_t base;
-    shm_channel_t *out, *in;
+    shm_channel_t *out, *in; /* NULL until it is opened */
     uint32_t written, read;
     uint32_t consumed_seen;
     bool sleeps;           /* the peer may be asleep */
@@ -70,12 +70,16 @@ struct shm_endpoint {
     const char *bounces;
     size_t bounce_bytes;
     int life_id;
+    unsigned pair;
+    bool owns_pair;      /* it lies in this context's segment */
+    uint64_t id_address; /* in the peer's memory; 0 if either end forbids single copy */
     tutti_list_t link, holder_link, active_link;
 };
 
 typedef struct {
     shm_context_t *context;
     const tutti_group_t *group;
+    bool is_open;                /* so are all its endpoints */
     shm_endpoint_t *endpoints[]; /* by rank; NULL for this one */
 } shm_team_t;
 
@@ -84,6 +88,12 @@ extern TUTTI_HIDDEN const tutti_tl_iface_t shm_iface;
 static inline shm_context_t *shm_context_of(const shm_endpoint_t *endpoint)
 {
     return (shm_context_t *)endpoint->base.context;
+}
+
+static inline bool shm_doorbell_has_rung(const shm_context_t *context)
+{
+    return atomic_load_explicit(&context->header->doorbell, memory_order_acquire) !=
+           context->doorbell_seen;
 }
 
 static inline shm_endpoint_t *shm_task_endpoint(const tutti_task_t *task, tutti_rank_t rank)
@@ -120,6 +130,10 @@ ucc_status_t shm_context_attr(tutti_tl_context_t *tl, tutti_component_context_at
 ucc_status_t shm_endpoint_create(tutti_tl_context_t *tl, const tutti_peer_t *peer,
                                  const void *packed, size_t packed_bytes,
                                  tutti_tl_endpoint_t **made);
+/* Maps the channels, at their first use. Logs a failure. */
+bool shm_endpoint_open(shm_endpoint_t *endpoint);
+/* Opens those that the other end has opened. */
+void shm_open_awaited(shm_context_t *context);
 void shm_endpoint_destroy(tutti_tl_endpoint_t *tl_endpoint);
 tutti_peer_health_t shm_check(tutti_tl_endpoint_t *tl_endpoint);
 ucc_status_t shm_report(const void *settings, FILE *stream);
@@ -156,4 +170,5 @@ void shm_wake_owner(shm_header_t *header);
 /* offers.c */
 const tutti_method_t *shm_method(unsigned index);
 ucc_status_t shm_team_create(tutti_tl_context_t *context, const tutti_group_t *group, void **made);
+ucc_status_t shm_team_open(shm_team_t *team);
 void shm_offer(void *owner, tutti_coll_kind_t kind, tutti_offers_t *offers);

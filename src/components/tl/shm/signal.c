@@ -11,6 +11,10 @@
 bool shm_notify(tutti_tl_endpoint_t *tl_endpoint, const void *notice, size_t bytes)
 {
     shm_endpoint_t *endpoint = (shm_endpoint_t *)tl_endpoint;
+
+    if (!endpoint->in && !shm_endpoint_open(endpoint)) {
+        return false;
+    }
     shm_channel_t *channel = endpoint->out;
     uint32_t written = atomic_load(&channel->notices_written);
 
@@ -48,6 +52,7 @@ void shm_poll_notices(tutti_tl_context_t *tl)
 
     if (doorbell != context->doorbell_seen) {
         context->doorbell_seen = doorbell;
+        shm_open_awaited(context);
         tutti_list_for_each(link, &context->endpoints) {
             read_notices(container_of(link, shm_endpoint_t, link));
         }

@@ -393,7 +393,7 @@ static void streamed_blockers(tutti_task_t *task, tutti_blocker_visitor_t visito
 
 static ucc_status_t streamed_prepare(tutti_task_t *task)
 {
-    return pattern_can_cut(&task->coll) ? UCC_OK : UCC_ERR_NOT_SUPPORTED;
+    return pattern_can_cut(&task->coll) ? pattern_open(task) : UCC_ERR_NOT_SUPPORTED;
 }
 
 #define STREAMED_OPS(start)                                                                        \

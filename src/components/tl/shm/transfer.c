@@ -111,12 +111,26 @@ static void activate(shm_endpoint_t *endpoint)
     }
 }
 
+static bool has_channels(tutti_transfer_t *transfer)
+{
+    if (likely(endpoint_of(transfer)->in) || shm_endpoint_open(endpoint_of(transfer))) {
+        return true;
+    }
+    transfer->status =
+        tutti_services->task_fail(transfer->task, transfer->endpoint->peer, UCC_ERR_NO_RESOURCE,
+                                  "its shared memory cannot be mapped");
+    return false;
+}
+
 void shm_transfer_send(tutti_transfer_t *transfer)
 {
     shm_endpoint_t *endpoint = endpoint_of(transfer);
     bool streams = transfer->bytes > SHM_RING_PIECE;
     uint32_t stream = streams ? shm_context_of(endpoint)->n_streams++ % UINT32_MAX + 1 : 0;
 
+    if (!has_channels(transfer)) {
+        return;
+    }
     *state_of(transfer) = (transfer_state_t){0, stream, true, !streams};
     transfer->status = UCC_INPROGRESS;
     tutti_list_append(&endpoint->sends, &transfer->link);
@@ -129,6 +143,9 @@ void shm_transfer_recv(tutti_transfer_t *transfer)
     shm_endpoint_t *endpoint = endpoint_of(transfer);
     tutti_matcher_t *matcher = shm_context_of(endpoint)->matcher;
 
+    if (!has_channels(transfer)) {
+        return;
+    }
     tutti_list_init(&transfer->link);
     matcher->receive(matcher, transfer);
     advance_receives(endpoint);
@@ -172,6 +189,9 @@ static NOINLINE void advance_transfers(shm_context_t *context)
     }
     tutti_list_for_each_safe(link, &context->streams) {
         take_turn(container_of(link, tutti_transfer_t, link));
+    }
+    if (context->matcher->n_listeners && shm_doorbell_has_rung(context)) {
+        shm_open_awaited(context);
     }
     for (tutti_list_t *link = context->endpoints.next;
          context->matcher->n_listeners && link != &context->endpoints; link = link->next) {
