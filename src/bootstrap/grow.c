@@ -251,7 +251,7 @@ static ucc_status_t grow(growth_t *growth, team_t *first, team_t **result)
     for (unsigned i = 0; status == UCC_OK && !granted && i < MOST_ATTEMPTS; i++) {
         team_t *team = growth->team, *grown = attempt(growth);
         status = team_succeed(team, grown, &growth->team, &granted);
-        if (grown && grown != team) {
+        if (grown != team && grown) {
             (granted ? team_destroy : trial_abandon)(grown);
         }
         if (status == UCC_OK && (team->rank == 0 || growth->team->rank == 0)) {

@@ -51,7 +51,7 @@ static uint32_t find_leader(const consensus_t *consensus)
 
 static uint32_t ballot_owner(const consensus_t *consensus)
 {
-    return consensus->state.promised % consensus->size;
+    return consensus->state.promised % consensus->size; // NOLINT(*DivideZero): it has this rank
 }
 
 static bool owns_ballot(const consensus_t *consensus)

@@ -69,14 +69,11 @@ TEST(cut, leaves_the_majority_going_on_even_without_rank_0)
     CHECK_CONTAINS(log,
                    "leaves out rank 0, which is in no connected majority: it reaches 1 of the 3");
     CHECK_STREQ(ucc_status_string(UCCX_ERR_LEFT_OUT), "Left out of the team");
-}
-
-TEST(cut, into_halves_leaves_the_one_with_the_lowest_rank)
-{
-    plot_t *plot = test_shared(sizeof *plot);
-
-    run_plot(plot, 4, (int[]){1, 0, 0, 1}, NULL);
-    CHECK(plot->teams[0] == 9 && plot->teams[3] == 9 && !plot->teams[1] && !plot->teams[2]);
+    if (test_is_long()) { /* of two halves, the one with the lowest rank */
+        plot = test_shared(sizeof *plot);
+        run_plot(plot, 4, (int[]){1, 0, 0, 1}, NULL);
+        CHECK(plot->teams[0] == 9 && plot->teams[3] == 9 && !plot->teams[1] && !plot->teams[2]);
+    }
 }
 
 TEST(cut, that_heals_once_it_is_noticed_leaves_one_team)

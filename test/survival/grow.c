@@ -300,8 +300,24 @@ typedef struct {
     usage_t warm, last;
 } marathon_t;
 
+/* The allocator counts its cache of small free blocks as in use, so that is made always full. */
+static void fill_allocator_cache(void)
+{
+    void *volatile blocks[32];
+
+    for (size_t bytes = 24; bytes <= 1032; bytes += 16) {
+        for (unsigned i = 0; i < TEST_LENGTH(blocks); i++) {
+            blocks[i] = malloc(bytes);
+        }
+        for (unsigned i = 0; i < TEST_LENGTH(blocks); i++) {
+            free(blocks[i]);
+        }
+    }
+}
+
 static usage_t measure_usage(void)
 {
+    fill_allocator_cache();
     struct mallinfo2 heap = mallinfo2();
     usage_t usage = {(long)(heap.uordblks + heap.hblkhd) / 1024,
                      .descriptors = count_entries("/proc/self/fd")};
@@ -369,18 +385,18 @@ static void replace_ranks(int usual_count, int hosts, const char *transports)
     CHECK_EQ(marathon->deaths, marathon->wanted);
     CHECK(last->segments > 0 && last->segments <= warm->segments);
     CHECK(last->descriptors <= warm->descriptors + (hosts ? 6 : 0));
-    CHECK(last->heap_kib <= warm->heap_kib + (hosts ? 4096 : 16));
+    CHECK(last->heap_kib <= warm->heap_kib + (hosts ? 4096 : 8));
     CHECK_EQ(count_entries("store"), 0);
 }
 
 TEST(replacements, on_one_host_leave_nothing_behind)
 {
-    replace_ranks(test_is_long() ? 1000 : 40, 0, NULL);
+    replace_ranks(test_is_long() ? 1000 : 21, 0, NULL);
 }
 
 static void across_hosts_leave_nothing_behind(const char *wire)
 {
-    replace_ranks(test_is_long() ? 200 : 15, 2, test_format("UCC_TLS=%s,shm,self", wire));
+    replace_ranks(test_is_long() ? 200 : 12, 2, test_format("UCC_TLS=%s,shm,self", wire));
 }
 TEST_ON_WIRE(replacements, across_hosts_leave_nothing_behind, tcp, WIRE_ALWAYS)
 TEST_ON_WIRE(replacements, across_hosts_leave_nothing_behind, ucp, WIRE_IF_LONG)

@@ -16,7 +16,7 @@ enum { TICK = 8, LAST_FAULT = 400, HORIZON = 20000, LONGEST_DELAY = 63, NEVER = 
 
 #define BIT(rank) (1u << (rank))
 #define EACH(rank, set)                                                                            \
-    for (unsigned rank##s = (set), rank; rank##s && (rank = __builtin_ctz(rank##s), 1);            \
+    for (unsigned rank##s = (set), rank; rank##s && ((rank) = __builtin_ctz(rank##s), 1);          \
          rank##s &= rank##s - 1)
 
 typedef struct {

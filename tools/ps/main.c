@@ -39,8 +39,8 @@ static span_t next_span(const member_t *first, const member_t *limit, bool is_te
 }
 
 #define for_each_span(span, whole, is_team)                                                        \
-    for (span_t span = next_span((whole).first, (whole).end, is_team); span.first < (whole).end;   \
-         span = next_span(span.end, (whole).end, is_team))
+    for (span_t span = next_span((whole).first, (whole).end, is_team); (span).first < (whole).end; \
+         (span) = next_span((span).end, (whole).end, is_team))
 
 static bool has_cause(const member_t *member)
 {
