@@ -75,7 +75,7 @@ class Communicator:
 
     @staticmethod
     def connect(
-        store: Any, rank: int, global_ranks: Sequence[int], timeout: float
+        store: Any, rank: int, global_ranks: Sequence[int], timeout: float, call: str
     ) -> "Communicator":
         """Makes a job, with connections and threads of its own."""
         size = len(global_ranks)
@@ -83,7 +83,7 @@ class Communicator:
             meeting = Meeting(store, rank, size, timeout)
             team = _core.start(rank, size, meeting, timeout, "TORCH")
         except _core.Failure as failure:
-            raise backend_error("init_process_group", failure, rank, global_ranks) from None
+            raise backend_error(call, failure, rank, global_ranks) from None
         job = Job(team, dist.PrefixStore(meeting.prefix, store))
         return Communicator(team, job, range(size), global_ranks, timeout)
 
@@ -139,6 +139,12 @@ class Communicator:
 
     def abort(self, reason: str) -> None:
         self.team.abort(reason)
+        self.close()
+
+    def retire(self, reason: str) -> None:
+        """Closes without waiting for other ranks. Only pending work makes that a failure."""
+        if not all(operation.poll() for operation in [*self.collectives, *self.messages]):
+            self.team.abort(reason)
         self.close()
 
     def close(self) -> None:

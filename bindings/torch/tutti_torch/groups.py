@@ -13,6 +13,7 @@ from tutti_torch.backend import IS_DISPATCHED, Backend
 from tutti_torch.communicator import Communicator
 from tutti_torch.direct import DirectGroup
 from tutti_torch.process_group import ProcessGroup
+from tutti_torch.reconfigure import Reconfigurable, unconnected
 
 c10d, _c10d = dist.distributed_c10d, torch._C._distributed_c10d
 # The backend's name for each device type of the group that is being made.
@@ -25,24 +26,35 @@ def _has_observers() -> bool:
     return IS_DISPATCHED and (entries.strip() != "0" or os.getenv("TORCH_DIST_NAN_CHECK") == "1")
 
 
-def make_group(communicator: Communicator, store: Any) -> ProcessGroup:
+class _ReconfigurableDirectGroup(Reconfigurable, DirectGroup):
+    pass
+
+
+def make_group(communicator: Communicator, store: Any, reconfigures: bool = False) -> ProcessGroup:
     if not IS_DISPATCHED:
         _reroute_functional_collectives()
+    if reconfigures:
+        kind = Reconfigurable if _has_observers() else _ReconfigurableDirectGroup
+        return kind(communicator, store)
     return (ProcessGroup if _has_observers() else DirectGroup)(communicator, store)
 
 
 def create_backend(name: str, options: Any) -> ProcessGroup:
     """Makes a group. Subgroups share the default group's connections and threads."""
     members, seconds = options.global_ranks_in_group, options.timeout.total_seconds()
-    world = dist.group.WORLD
-    if members and isinstance(world, ProcessGroup):  # which is so on all ranks or on none
+    world, reconfigures = dist.group.WORLD, getattr(options, "enable_reconfigure", False)
+    if reconfigures:
+        communicator = unconnected(options.store, options.group_rank, options.group_size, seconds)
+    elif members and isinstance(world, ProcessGroup):  # which is so on all ranks or on none
         communicator = world.communicator.subgroup(members, options.group_id, seconds)
     else:
         members = members or range(options.group_size)
-        communicator = Communicator.connect(options.store, options.group_rank, members, seconds)
+        communicator = Communicator.connect(
+            options.store, options.group_rank, members, seconds, "init_process_group"
+        )
     names = _served.get({"cpu": name, "cuda": name})
     communicator.name, communicator.device_types = next(iter(names.values())), list(names)
-    return make_group(communicator, options.store)
+    return make_group(communicator, options.store, reconfigures)
 
 
 def new_group(
