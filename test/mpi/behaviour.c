@@ -85,6 +85,8 @@ void check_the_trial(mpi_t mpi)
     CHECKF(served + left == RANKS && served * left == 0, "%s", log);
     CHECK_LACKS(log, "warn");
 
+    setenv("UCC_REPRODUCIBLE", "y", 1);
+    expect_all_served(run_on_two_hosts(mpi), 2);
     setenv("UCC_TLS", "shm,self", 1);
     expect_on_every_rank(run_on_two_hosts(mpi), left_to_mpi);
 }

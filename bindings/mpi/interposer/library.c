@@ -25,6 +25,7 @@ static bool read_settings(library_t *library, ucc_lib_config_h lib_config)
         return false;
     }
     library->wants_stats = strstr(text, "UCC_STATS=y\n") != NULL;
+    library->is_reproducible = strstr(text, "UCC_REPRODUCIBLE=y\n") != NULL;
     library->has_progress_thread = strstr(text, "UCC_PROGRESS_THREAD=y\n") != NULL;
     char *transports = strstr(text, "UCC_CL_BASIC_TLS=");
     if (transports) {

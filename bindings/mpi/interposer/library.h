@@ -7,7 +7,7 @@ typedef struct {
     ucc_lib_h lib;
     _Atomic(ucc_context_h) context;
     /* From the user's settings. */
-    bool wants_stats, has_progress_thread, transports_are_chosen, names_tl_mpi;
+    bool wants_stats, is_reproducible, has_progress_thread, transports_are_chosen, names_tl_mpi;
 } library_t;
 
 /* Both are local, but for making a context with a channel. `transports` is UCC_TLS, or NULL. */

@@ -97,6 +97,7 @@ static reason_t examine(communicator_t *comm)
 static reason_t join_session(communicator_t *comm)
 {
     bool opened = sessions_context() != NULL;
+    bool insists = sessions.transports_are_chosen || sessions.is_reproducible;
     uint64_t host = library_host_id(), first_host = host;
 
     if (sessions.wants_stats && !stats_enabled) {
@@ -107,7 +108,7 @@ static reason_t join_session(communicator_t *comm)
     }
     NEXT(Bcast)(&first_host, 1, MPI_UINT64_T, 0, comm->handle);
     if (!channel_all(comm->handle, host == first_host) &&
-        !channel_all(comm->handle, sessions.transports_are_chosen && !sessions.names_tl_mpi)) {
+        !channel_all(comm->handle, insists && !sessions.names_tl_mpi)) {
         return REASON_NETWORK;
     }
     NEXT(Comm_split)(comm->handle, comm->rank, 0, &comm->self);

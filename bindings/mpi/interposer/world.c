@@ -101,26 +101,30 @@ static bool survey_hosts(void)
     return true;
 }
 
-/* The user's choice of transports stands. Otherwise a network has to beat the MPI's own. */
+/*
+ * The user's choice of transports stands. Otherwise a network has to beat the MPI's own, unless
+ * sums have to be reproducible, which the MPI's are not.
+ */
 static ucc_team_h choose_network(bool all_threads_may_call_mpi)
 {
-    bool must_beat_mpi =
+    bool may_choose =
         world.spans_hosts && !channel_all(world.comm, world.library.transports_are_chosen);
+    bool must_beat_mpi = may_choose && !channel_all(world.comm, world.library.is_reproducible);
     bool over_mpi = !channel_all(world.comm, !world.library.names_tl_mpi);
 
     if (over_mpi) {
         lend_comm_to_tl_mpi();
     }
     ucc_team_h team = connect_all(NULL, must_beat_mpi);
-    if (!team && must_beat_mpi && !over_mpi) {
+    if (!team && may_choose && !over_mpi) {
         lend_comm_to_tl_mpi();
-        team = connect_all(OVER_MPI_TRANSPORTS, true);
+        team = connect_all(OVER_MPI_TRANSPORTS, must_beat_mpi);
         over_mpi = team != NULL;
     }
     world.serves_between_hosts = team != NULL;
     world.needs_callers_thread = over_mpi && !all_threads_may_call_mpi;
     if (!team && world.spans_hosts) {
-        open_context(must_beat_mpi ? LOCAL_TRANSPORTS : NULL);
+        open_context(may_choose ? LOCAL_TRANSPORTS : NULL);
     }
     return team;
 }
