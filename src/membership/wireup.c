@@ -25,7 +25,8 @@ typedef struct {
         uint16_t broken; /* an endpoint could not be made, so nobody may use it with this rank */
         uint16_t reaches_all;
     } tls[TUTTI_CONTEXT_MAX_TLS];
-    uint32_t has_more; /* networks to try */
+    uint16_t has_more;      /* networks to try */
+    uint16_t needs_network; /* or else it has tried none */
 } outcome_t;
 
 typedef struct exchange_buffer {
@@ -57,6 +58,7 @@ static ucc_status_t begin_round(wireup_t *wireup, round_t round, const void *min
 static ucc_status_t begin_attempt(wireup_t *wireup, bool with_network)
 {
     if (with_network) {
+        wireup->needs_network = true;
         transports_open_network(wireup->context, &wireup->local);
     }
     free(wireup->address);
@@ -173,6 +175,7 @@ static ucc_status_t after_hello(wireup_t *wireup)
     for (unsigned i = 0; i < context->n_tls; i++) {
         has_network |= (context->tls[i].component->flags & TUTTI_COMPONENT_FLAG_NETWORK) != 0;
     }
+    wireup->needs_network = has_network;
     return begin_attempt(wireup, !has_network && (wireup->local.size < size ||
                                                   transports_network_is_tuned(context)));
 }
@@ -228,7 +231,8 @@ static ucc_status_t connect_member(wireup_t *wireup, tutti_tl_context_t *tl, tut
 static ucc_status_t after_address(wireup_t *wireup)
 {
     context_t *context = wireup->context;
-    outcome_t outcome = {.has_more = transports_have_more(context)};
+    outcome_t outcome = {.has_more = transports_have_more(context),
+                         .needs_network = wireup->needs_network};
 
     for (unsigned i = 0; i < context->n_pollers; i++) {
         outcome.tls[i].code = component_code(&context->pollers[i]->iface->component);
@@ -267,8 +271,9 @@ static void warn_of_fallback(wireup_t *wireup, const tutti_tl_context_t *tl,
     tutti_rank_t speaker = RANK_NONE, culprit = RANK_NONE;
 
     for (tutti_rank_t rank = wireup->oob.n_oob_eps; rank-- > 0;) {
-        if (component->flags & TUTTI_COMPONENT_FLAG_NETWORK ||
-            wireup->members[rank]->place.host == wireup->context->self.peer.place.host) {
+        if (component->flags & TUTTI_COMPONENT_FLAG_NETWORK
+                ? outcomes[rank].needs_network
+                : wireup->members[rank]->place.host == wireup->context->self.peer.place.host) {
             bool works = reach_in(&outcomes[rank], component_code(component)) >= REACH_SOME;
             *(works ? &speaker : &culprit) = rank;
         }

@@ -26,7 +26,7 @@ typedef struct wireup {
     neighbours_t local;
     void *address;
     size_t address_bytes;
-    bool warned;
+    bool needs_network, warned;
 } wireup_t;
 
 /* NULL if the channel is usable, or else what is wrong with it. */

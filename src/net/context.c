@@ -140,11 +140,41 @@ static bool link_is_in_use(const net_link_t *link)
     return false;
 }
 
+static bool link_is_proven_gone(net_link_t *link)
+{
+    return link->left || link->health == TUTTI_PEER_DEAD ||
+           link_probe(link, false) == KEEPALIVE_DEAD;
+}
+
+/*
+ * libfabric's rxm never ends a send that a dead peer was to fetch. Nobody can read those buffers
+ * now, so only the records stay.
+ */
+static void link_write_off(net_link_t *link)
+{
+    tutti_list_for_each(member, &link->context->ops) {
+        net_op_t *op = container_of(member, net_op_t, member);
+        if (op->link == link && op->posted && op->action == NET_SEND_PACKET && !op->registration) {
+            free(op->data);
+            op->data = NULL;
+        }
+    }
+    link_unwatch(link);
+    link->base.departed = false;
+    link->context->n_departed--;
+}
+
 static COLD void release_departed(net_context_t *context)
 {
     tutti_list_for_each_safe(member, &context->links) {
         net_link_t *link = container_of(member, net_link_t, member);
-        if (!link->base.departed || link_is_in_use(link)) {
+        if (!link->base.departed) {
+            continue;
+        }
+        if (link_is_in_use(link)) {
+            if (link->met && link_is_proven_gone(link)) {
+                link_write_off(link);
+            }
             continue;
         }
         if (link->connected && context->setup.wire->disconnect) {
@@ -166,7 +196,6 @@ void net_endpoint_destroy(tutti_tl_endpoint_t *endpoint)
     endpoint->peer = NULL;
     if (endpoint->departed) {
         net_link_break(link, "the peer has departed");
-        link_unwatch(link);
         link->context->n_departed++;
         ops_flush(link->context);
         release_departed(link->context);

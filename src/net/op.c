@@ -126,7 +126,7 @@ void op_put(net_op_t *op)
 {
     net_context_t *context = op->context;
     op->transfer = NULL;
-    if (context->pool_sizes[op->pool] == pool_limits[op->pool]) {
+    if (context->pool_sizes[op->pool] == pool_limits[op->pool] || !op->data) {
         op_destroy(op);
         return;
     }

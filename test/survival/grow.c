@@ -104,6 +104,12 @@ static void takes_newcomers_from_this_host_and_then_from_others(const char *wire
 }
 TEST_ANY_WIRE(grow, takes_newcomers_from_this_host_and_then_from_others)
 
+TEST(grow, does_not_warn_of_a_newcomer_that_has_yet_to_open_the_network)
+{
+    test_job_t job = {.ranks = 5, .env = {"UCC_STORE=store", "UCC_WAIT=sleep", "UCC_TLS=tcp,self"}};
+    CHECK_LACKS(test_spawn(&job, grow_from_one_to_five), "not available");
+}
+
 static void leave_a_gap(test_rank_t *self)
 {
     ucc_team_h first = start(self->rank, 2, self->rank >= 2, NULL), team = first;
