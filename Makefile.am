@@ -121,6 +121,7 @@ include test/faults/Makefile.inc
 include test/tools/Makefile.inc
 include test/algorithms/Makefile.inc
 include test/net/Makefile.inc
+include test/rdma/Makefile.inc
 include test/memory/Makefile.inc
 include test/mpi/Makefile.inc
 include test/torch/Makefile.inc

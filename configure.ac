@@ -42,7 +42,7 @@ TUTTI_OPTIONAL([JANSSON], [jansson], [JSON input and output],
                [jansson], [jansson.h], [json_dumpf], [-ljansson])
 TUTTI_OPTIONAL([PMIX], [pmix], [start-up under PMIx launchers],
                [pmix], [pmix.h], [PMIx_Init], [-lpmix])
-TUTTI_OPTIONAL([UCX], [ucx], [tl/ucp], [ucx], [ucp/api/ucp.h], [ucp_tag_send_nbx], [-lucp -lucs])
+TUTTI_OPTIONAL([UCX], [ucx], [tl/ucp], [ucx], [ucp/api/ucp.h], [ucp_tag_send_nbx], [-lucp -luct -lucs])
 TUTTI_OPTIONAL([OFI], [ofi], [tl/ofi, over libfabric],
                [libfabric], [rdma/fabric.h], [fi_getinfo], [-lfabric])
 TUTTI_OPTIONAL([MPI], [mpi], [tl/mpi], [mpi], [mpi.h], [MPI_Isend], [-lmpi], [

@@ -1,6 +1,7 @@
 /* The table that plug-ins reach the core through, and what the application hands over for them. */
 #include "core/progress.h"
 #include "membership/membership.h"
+#include "report/stats.h"
 #include "wrappers/prepare.h"
 
 #include <string.h>
@@ -89,6 +90,7 @@ static const tutti_services_t core_services = {
     .message_is_stale = notice_message_is_stale,
     .task_matched = task_matched,
     .task_wake = progress_wake_task,
+    .count_bytes = stats_count_bytes,
 };
 
 const tutti_services_t *tutti_services = &core_services;

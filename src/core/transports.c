@@ -71,6 +71,7 @@ static bool open_transport(context_t *context, unsigned index, const neighbours_
                             ? context->config->link_timeout
                             : LINK_TIMEOUT_LEAST,
         .may_sleep = context->config->wait == WAIT_SLEEP || context->config->progress_thread,
+        .job_size = context->n_peers,
         .for_team = true,
         .matcher = &context->matching.matcher,
         .network = &local->network,

@@ -167,6 +167,9 @@ static ucc_status_t after_hello(wireup_t *wireup)
     }
     survey_host(wireup);
     network_narrow(&wireup->local.network, &hellos->network, sizeof *hellos, size);
+    if (hellos[wireup->oob.oob_ep].network.fabric && !wireup->local.network.fabric) {
+        log_info("no RDMA device here shares a subnet with one of every other rank");
+    }
     transports_open_local(context, &wireup->local);
     if (size == 1) {
         return UCC_OK;

@@ -12,6 +12,8 @@
 
 #define LINK_MOST_NOTICES 16
 #define SWEEP_NS NS_PER_SECOND
+#define PING_AFTER_NS NS_PER_SECOND
+#define POLLING_LEAST_IDLE_POLLS 8 /* in a sweep; making a connection takes a few */
 #define UNWATCH_NS (10 * NS_PER_SECOND)
 #define FAILURE_GRACE_NS (200 * NS_PER_MS) /* for what a peer sent before it went */
 #define MOST_HELD 64
@@ -77,7 +79,9 @@ static keepalive_state_t link_probe(net_link_t *link, bool waiting)
 /* Only a connection from before a death can prove it. */
 COLD void net_link_meet(net_link_t *link)
 {
+    link->context->n_met += !link->met;
     link->met = true;
+    receives_post(link->context);
     if (!link->held && link->context->n_held < MOST_HELD) {
         link->held = true;
         link->context->n_held++;
@@ -180,6 +184,8 @@ static COLD void release_departed(net_context_t *context)
         if (link->connected && context->setup.wire->disconnect) {
             context->setup.wire->disconnect(link);
         }
+        bulk_disconnect(link);
+        context->n_met -= link->met;
         table_remove(&context->links_by_id, &link->id);
         tutti_list_remove(&link->member);
         tutti_list_remove(&link->streaming);
@@ -254,7 +260,8 @@ void net_receive(net_context_t *context, const void *data, size_t bytes)
         net_link_meet(link);
     }
     /* A link on which we cannot answer must not count as alive because the peer sends notices. */
-    link->heard |= !link->broken || packet.header.kind != PACKET_NOTICE;
+    link->heard |=
+        !link->broken || (packet.header.kind != PACKET_NOTICE && packet.header.kind != PACKET_PING);
     link->credit = size_min(link->credit + packet.header.credit, LINK_CREDIT_BYTES);
     arrival_t *notice;
     switch (packet.header.kind) {
@@ -262,6 +269,11 @@ void net_receive(net_context_t *context, const void *data, size_t bytes)
         if ((notice = arrival_create(link, &packet))) {
             tutti_list_append(&context->notices, &notice->member);
         }
+        break;
+    case PACKET_PING:
+        link_send(link, PACKET_PONG, "", 0);
+        break;
+    case PACKET_PONG:
         break;
     case PACKET_BYE:
         link->left = true;
@@ -281,6 +293,11 @@ void net_receive(net_context_t *context, const void *data, size_t bytes)
 static COLD void context_sweep(net_context_t *context, uint64_t now)
 {
     context->swept_at = now;
+    context->listener.polling = context->idle_polls >= POLLING_LEAST_IDLE_POLLS;
+    context->idle_polls = 0;
+    if (context->lost_peer) {
+        receives_renew(context);
+    }
     keepalive_sweep(&context->listener);
     if (context->n_departed > 0) {
         release_departed(context);
@@ -299,6 +316,7 @@ static bool context_move(net_context_t *context)
 {
     context->busy = true;
     bool moved = context->setup.wire->progress(context);
+    moved |= bulk_is_busy(&context->bulk) && bulk_progress(context);
     context->busy = false;
     moved |= ops_flush(context);
 
@@ -319,11 +337,36 @@ bool net_progress(tutti_tl_context_t *base)
         return false;
     }
     bool moved = context_move(context);
+    context->idle_polls += !moved;
     uint64_t now = clock_coarse();
     if (unlikely(now - context->swept_at > SWEEP_NS)) {
         context_sweep(context, now);
     }
     return moved;
+}
+
+/* Each answer stands for a second or more in which both ranks polled, and no pong came. */
+static bool link_drops_pings(const net_link_t *link)
+{
+    return link->pinged && link->keepalive.n_answers > link->context->listener.link_timeout;
+}
+
+/* The keepalive may take another path than the wire, as it does beside RDMA. */
+static tutti_peer_health_t link_ping(net_link_t *link, uint64_t now)
+{
+    const net_context_t *context = link->context;
+    link->quiet_since = link->quiet_since ? link->quiet_since : now;
+    if (now < link->quiet_since + PING_AFTER_NS || context->setup.synchronous) {
+        return TUTTI_PEER_ALIVE;
+    }
+    if (!link->pinged) {
+        link->pinged = link_send(link, PACKET_PING, "", 0);
+        link->keepalive.n_answers = 0;
+    }
+    if (context->listener.polling) {
+        keepalive_ask(&link->keepalive, &link->address.keepalive);
+    }
+    return link_drops_pings(link) ? TUTTI_PEER_CUT : TUTTI_PEER_ALIVE;
 }
 
 static tutti_peer_health_t link_examine(net_link_t *link, uint64_t now)
@@ -337,7 +380,9 @@ static tutti_peer_health_t link_examine(net_link_t *link, uint64_t now)
     }
     if (state == KEEPALIVE_ANSWERED || state == KEEPALIVE_UNKNOWN) {
         link->silent_since = 0;
-        return link->broken ? TUTTI_PEER_BROKEN : TUTTI_PEER_ALIVE;
+        return link->broken                  ? TUTTI_PEER_BROKEN
+               : state == KEEPALIVE_ANSWERED ? link_ping(link, now)
+                                             : TUTTI_PEER_ALIVE;
     }
     link->silent_since = link->silent_since ? link->silent_since : now;
     /* Its port refused while its data came, so there is a firewall, and no sign of trouble. */
@@ -359,6 +404,10 @@ static void link_explain(const net_link_t *link)
         log_warn("the connection to a rank on %s has broken on devices '%s': %s. Check that path, "
                  "or name other devices in UCC_NET_DEVICES",
                  host, link->context->setup.interfaces, link->broken);
+    } else if (link->health == TUTTI_PEER_CUT && link_drops_pings(link)) {
+        log_warn("a rank on %s answers its keepalive, but nothing reaches it on devices '%s'. "
+                 "Check that path, or name other devices in UCC_NET_DEVICES",
+                 host, link->context->setup.interfaces);
     } else if (link->health >= TUTTI_PEER_CUT && !link->keepalive.connected) {
         ports_report_failure(&link->address.keepalive, &link->keepalive.plan, host,
                              ", or set UCC_KEEPALIVE=n");
@@ -375,6 +424,10 @@ tutti_peer_health_t net_check(tutti_tl_endpoint_t *endpoint)
     /* What a pause in the checks has hidden may have been an answer. */
     if (link->heard || now > link->checked_at + PORTS_DOUBT_NS) {
         link->silent_since = 0;
+    }
+    if (link->heard) {
+        link->quiet_since = 0;
+        link->pinged = false;
     }
     link->checked_at = now;
     tutti_peer_health_t health = link->heard ? TUTTI_PEER_ALIVE : link_examine(link, now);
@@ -396,8 +449,9 @@ bool net_arm(tutti_tl_context_t *base, uint64_t *ticket)
 {
     net_context_t *context = context_of(base);
     int fd = context->setup.wake_fd;
-    /* Nothing announces room for a refused send. */
-    *ticket = fd < 0 || !tutti_list_is_empty(&context->backlog) ? TICKET_NAP : 0;
+    /* Nothing announces room for a refused send, or the bulk endpoint's work. */
+    bool naps = fd < 0 || !tutti_list_is_empty(&context->backlog) || bulk_is_busy(&context->bulk);
+    *ticket = naps ? TICKET_NAP : 0;
     return tutti_list_is_empty(&context->notices) && (fd < 0 || context->setup.wire->arm(context));
 }
 
@@ -443,6 +497,8 @@ void net_context_init(net_context_t *context, const tutti_tl_params_t *params)
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
         tutti_list_init(lists[i]);
     }
+    tutti_list_init(&context->bulk.sources);
+    tutti_list_init(&context->bulk.destinations);
     for (net_pool_t pool = 0; pool < NET_POOLS; pool++) {
         tutti_list_init(&context->pools[pool]);
     }
@@ -469,12 +525,8 @@ ucc_status_t net_context_start(net_context_t *context, const net_setup_t *setup)
         log_info("cannot open the keepalive's port: %s", strerror(errno));
         return UCC_ERR_NO_RESOURCE;
     }
-    for (unsigned i = 0; i < setup->n_receives; i++) {
-        net_op_t *op = net_op_for_packet(context);
-        if (!op) {
-            return UCC_ERR_NO_MEMORY;
-        }
-        op_submit(op, NET_RECV_PACKET);
+    if (!receives_post(context)) {
+        return UCC_ERR_NO_MEMORY;
     }
     ops_flush(context);
     return UCC_OK;
@@ -533,6 +585,7 @@ void net_context_leave(net_context_t *context)
             }
         }
     }
+    bulk_close(context, NULL);
     context->closing = true;
 }
 

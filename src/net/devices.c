@@ -1,17 +1,11 @@
 #include "net/devices.h"
 
 #include "utils/ascii.h"
-#include "utils/file.h"
 
-#include <dirent.h>
 #include <ifaddrs.h>
-#include <limits.h>
 #include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define RDMA_DIRECTORY "/sys/class/infiniband"
-#define PORT_STATE_ACTIVE '4'
 
 typedef bool (*interface_filter_t)(const struct ifaddrs *interface, const void *data);
 
@@ -128,24 +122,10 @@ void devices_add_reaching_interfaces(nic_list_t *list, const tutti_tl_params_t *
     freeifaddrs(all);
 }
 
-static bool rdma_is_active(const char *name)
+bool devices_rail_reaches_job(const tutti_tl_params_t *params, const rail_t *rail)
 {
-    char path[PATH_MAX], state[2];
-    snprintf(path, sizeof path, RDMA_DIRECTORY "/%s/ports/1/state", name);
-    return file_read_text(path, state, sizeof state) && state[0] == PORT_STATE_ACTIVE;
-}
-
-void devices_add_rdma(nic_list_t *list)
-{
-    struct dirent **entries = NULL;
-    int count = scandir(RDMA_DIRECTORY, &entries, NULL, versionsort);
-    for (int i = 0; i < count; i++) {
-        if (rdma_is_active(entries[i]->d_name)) {
-            nic_list_add(list, entries[i]->d_name, true);
-        }
-        free(entries[i]);
-    }
-    free(entries);
+    return params->network ? network_has_rail(params->network, rail)
+                           : rail->subnet != SUBNET_NONE || rail->fabric == FABRIC_LIBFABRIC;
 }
 
 bool devices_are_open(const char *devices)

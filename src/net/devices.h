@@ -15,8 +15,7 @@ void devices_add_chosen_interfaces(nic_list_t *list, const char *devices);
 /* Of those, the ones whose first address leads to the job's other hosts, if any does. */
 void devices_add_reaching_interfaces(nic_list_t *list, const tutti_tl_params_t *params);
 bool devices_reach_job(const tutti_tl_params_t *params, const struct sockaddr *address);
-/* The RDMA devices whose first port is active. */
-void devices_add_rdma(nic_list_t *list);
+bool devices_rail_reaches_job(const tutti_tl_params_t *params, const rail_t *rail);
 
 /* Whether a device list leaves the choice to us. */
 bool devices_are_open(const char *devices);

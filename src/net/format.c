@@ -53,6 +53,35 @@ bool net_address_parse(const void *packed, size_t bytes, net_address_t *address)
     return true;
 }
 
+/* An offer is these fields, the key and the address. */
+#define OFFER_FIELD_BYTES offsetof(offer_t, key)
+
+size_t offer_size(const offer_t *offer)
+{
+    return OFFER_FIELD_BYTES + offer->key_bytes + offer->address_bytes;
+}
+
+void offer_pack(const offer_t *offer, void *packed)
+{
+    char *key = mempcpy(packed, offer, OFFER_FIELD_BYTES);
+    memcpy(mempcpy(key, offer->key, offer->key_bytes), offer->address, offer->address_bytes);
+}
+
+bool offer_parse(const void *packed, size_t bytes, offer_t *offer)
+{
+    if (bytes < OFFER_FIELD_BYTES) {
+        return false;
+    }
+    memcpy(offer, packed, OFFER_FIELD_BYTES);
+    if (offer_size(offer) != bytes || offer->key_bytes > OFFER_KEY_MOST_BYTES ||
+        offer->address_bytes == 0 || offer->generation == 0) {
+        return false;
+    }
+    offer->key = (const char *)packed + OFFER_FIELD_BYTES;
+    offer->address = (const char *)offer->key + offer->key_bytes;
+    return true;
+}
+
 bool packet_parse(const void *data, size_t bytes, packet_t *packet)
 {
     if (bytes < sizeof packet->header) {
@@ -67,6 +96,9 @@ bool packet_parse(const void *data, size_t bytes, packet_t *packet)
     case PACKET_RTS:
     case PACKET_RTS_DIRECT:
         return packet->bytes <= packet->header.value;
+    case PACKET_OFFER:
+        return packet->header.value > 0 &&
+               offer_parse(packet->payload, packet->bytes, &(offer_t){0});
     case PACKET_DATA:
         return packet->header.value <= UINT64_MAX - packet->bytes;
     case PACKET_NOTICE:

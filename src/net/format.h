@@ -22,9 +22,16 @@ typedef enum {
     PACKET_EAGER,      /* a message of `value` bytes, all here */
     PACKET_RTS,        /* a message of `value` bytes, whose start may be here */
     PACKET_RTS_DIRECT, /* likewise, and the rest should come in pieces */
-    PACKET_CTS,        /* the RTS has its receive; `tag` is for the pieces, or 0 for packets */
-    PACKET_DATA,       /* part of a message after its CTS, at offset `value` */
+    PACKET_OFFER,      /* a message of `value` bytes that the receiver may read; see bulk.h */
+    /* The receive is there, and has read `value` bytes; `tag` is for pieces, or 0 for packets. */
+    PACKET_CTS,
+    PACKET_DATA,     /* part of a message after its CTS, at offset `value` */
+    PACKET_CONFIRM,  /* what the receiver read was the message */
+    PACKET_WITHDRAW, /* read no more of the offer with number `value` */
+    PACKET_RELEASE,  /* no more of the offer will be read */
     PACKET_NOTICE,
+    PACKET_PING,
+    PACKET_PONG,
     PACKET_BYE,
     PACKET_BYE_SEEN,
     PACKET_KINDS
@@ -47,3 +54,19 @@ typedef struct {
 } packet_t;
 
 bool packet_parse(const void *data, size_t bytes, packet_t *packet);
+
+#define OFFER_KEY_MOST_BYTES 512
+
+/* The payload of PACKET_OFFER. */
+typedef struct {
+    uint64_t number;     /* counts its sender's offers, from 1 */
+    uint64_t source;     /* the buffer's address, as reads name it */
+    uint32_t generation; /* counts its sender's bulk endpoints, from 1 */
+    uint32_t on_gpu, key_bytes, address_bytes;
+    const void *key, *address; /* the network library's, for the buffer and for the endpoint */
+} offer_t;
+
+size_t offer_size(const offer_t *offer);
+void offer_pack(const offer_t *offer, void *packed);
+/* On success, the offer points into `packed`. */
+bool offer_parse(const void *packed, size_t bytes, offer_t *offer);

@@ -30,12 +30,13 @@ gpu_decision_t gpu_direct_decide(gpu_direct_setting_t setting, bool network_take
                                : "the network takes GPU memory, and the GPU has GPUDirect RDMA"};
 }
 
-const char *gpu_direct_confirm(bool direct, bool endpoint_agreed)
+gpu_decision_t gpu_direct_confirm(gpu_direct_setting_t setting, gpu_decision_t decision,
+                                  bool endpoint_agreed)
 {
-    return !direct || endpoint_agreed
-               ? NULL
-               : "the provider offers FI_HMEM but refuses FI_OPT_CUDA_API_PERMITTED=false, so it "
-                 "has no GPU-direct path on this machine: set UCC_GPU_DIRECT=n";
+    return !decision.direct || endpoint_agreed
+               ? decision
+               : staged(setting, "the provider refuses FI_OPT_CUDA_API_PERMITTED=false, so it has "
+                                 "no GPU-direct path on this machine");
 }
 
 static bool is_nonzero_number(const char *text)

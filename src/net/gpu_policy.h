@@ -22,8 +22,9 @@ typedef struct {
 gpu_decision_t gpu_direct_decide(gpu_direct_setting_t setting, bool network_takes_gpu_memory,
                                  gpu_abilities_t gpu);
 
-/* Once the real endpoint has been told not to call CUDA itself: the error to give, or NULL. */
-const char *gpu_direct_confirm(bool direct, bool endpoint_agreed);
+/* Once the real endpoint has been told not to call CUDA itself. */
+gpu_decision_t gpu_direct_confirm(gpu_direct_setting_t setting, gpu_decision_t decision,
+                                  bool endpoint_agreed);
 
 typedef struct {
     bool compiled_aware;       /* MPIX_CUDA_AWARE_SUPPORT is defined and not 0 */

@@ -30,6 +30,12 @@ static inline void *op_payload(const net_op_t *op)
 
 void op_submit(net_op_t *op, net_action_t action);
 void op_send_packet(net_op_t *op, packet_header_t header);
+/* A packet with no payload. Breaks the link if there is no memory. */
+void op_send_header(net_link_t *link, packet_header_t header);
+/* Posts packets to receive into, as many as the peers in use need. False without memory. */
+bool receives_post(net_context_t *context);
+/* After a peer's loss: a receive that it had begun to fill may never end, so all are replaced. */
+void receives_renew(net_context_t *context);
 /* Posts what was submitted, as far as the wire has room. True if it posted any. */
 bool ops_flush(net_context_t *context);
 
@@ -40,3 +46,25 @@ void transfer_op_done(net_op_t *op, bool succeeded);
 bool transfers_stream(net_link_t *link);
 /* By link->health. */
 void transfers_fail(net_link_t *link);
+/* The transfer has lost its region. A receive that goes on now owes its CTS. */
+void transfer_region_ended(tutti_transfer_t *transfer, bool goes_on, bool read_all);
+
+/* These return NULL if the message has to be copied. */
+bulk_region_t *bulk_offer(net_link_t *link, tutti_transfer_t *transfer, uint32_t sequence);
+bulk_region_t *bulk_accept(net_link_t *link, tutti_transfer_t *transfer, uint32_t sequence,
+                           const offer_t *offer);
+/* Frees a source that the peer does not read. */
+void bulk_release(bulk_region_t *region);
+/* Withdraws a source, or lets a destination's reads drain. */
+void bulk_give_up(bulk_region_t *region);
+/* Frees a region at once, closing the endpoint if it has to. */
+void bulk_cancel(bulk_region_t *region);
+void bulk_disconnect(net_link_t *link);
+/* `why` is NULL when the context ends. */
+void bulk_close(net_context_t *context, const char *why);
+bool bulk_progress(net_context_t *context);
+
+static inline bool bulk_is_busy(const bulk_t *bulk)
+{
+    return !tutti_list_is_empty(&bulk->sources) || !tutti_list_is_empty(&bulk->destinations);
+}

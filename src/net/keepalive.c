@@ -42,8 +42,8 @@ static void read_accepted(keepalive_listener_t *listener, unsigned index)
     uint64_t secret[2];
     ssize_t got = recv(listener->accepted[index].fd, secret, sizeof secret, 0);
 
-    if (got == sizeof secret && !listener->accepted[index].proven &&
-        ports_have_secret(&listener->own.ports, secret) && count_proven(listener) < MOST_PROVEN) {
+    if (got == sizeof secret && ports_have_secret(&listener->own.ports, secret) &&
+        (listener->accepted[index].proven || count_proven(listener) < MOST_PROVEN)) {
         listener->accepted[index].proven = true;
         answer(listener->accepted[index].fd, listener->id);
     } else if (got >= 0 || errno != EAGAIN) {
@@ -56,7 +56,8 @@ void keepalive_sweep(keepalive_listener_t *listener)
     struct pollfd events[KEEPALIVE_MOST_ACCEPTED];
 
     for (unsigned i = 0; i < listener->n_accepted; i++) {
-        events[i] = (struct pollfd){listener->accepted[i].fd, POLLIN};
+        bool reads = listener->polling || !listener->accepted[i].proven;
+        events[i] = (struct pollfd){listener->accepted[i].fd, reads ? POLLIN : POLLRDHUP};
     }
     for (unsigned i = listener->n_accepted, any = i && poll(events, i, 0) > 0; any && i-- > 0;) {
         if (events[i].revents) {
@@ -94,7 +95,7 @@ static void hang_up(keepalive_t *keepalive)
     while (keepalive->n_dials > 0) {
         socket_close(keepalive->dials[--keepalive->n_dials].fd);
     }
-    keepalive->connected = keepalive->probing = false;
+    keepalive->connected = keepalive->probing = keepalive->asking = false;
 }
 
 void keepalive_drop(keepalive_t *keepalive)
@@ -129,6 +130,14 @@ static bool dial(keepalive_t *keepalive, const ports_t *peer)
     return true;
 }
 
+void keepalive_ask(keepalive_t *keepalive, const ports_t *peer)
+{
+    if (keepalive->connected && !keepalive->asking) {
+        keepalive->asking = true;
+        send(keepalive->dials[0].fd, peer->secret, sizeof peer->secret, MSG_NOSIGNAL);
+    }
+}
+
 /* Keeps the first dial that has connected, and no other. */
 static void advance_dials(keepalive_t *keepalive, const ports_t *peer)
 {
@@ -152,7 +161,7 @@ static void advance_dials(keepalive_t *keepalive, const ports_t *peer)
         keepalive->connected = true;
         keepalive->refused = false;
         keepalive->closed_at = 0;
-        send(event.fd, peer->secret, sizeof peer->secret, MSG_NOSIGNAL);
+        keepalive_ask(keepalive, peer);
         return;
     }
 }
@@ -164,6 +173,8 @@ static bool read_answer(keepalive_t *keepalive, uint64_t peer_id)
     ssize_t got;
 
     while ((got = recv(keepalive->dials[0].fd, &id, sizeof id, 0)) == sizeof id && id == peer_id) {
+        keepalive->asking = false;
+        keepalive->n_answers++;
     }
     if (got < 0 && errno == EAGAIN) {
         return !socket_is_unanswered(keepalive->dials[0].fd);

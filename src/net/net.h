@@ -3,12 +3,14 @@
  * transport adds only a wire: the few calls into its network library that move this layer's
  * buffers.
  *
- * No network library can take back a transfer that has begun, so none ever sees a caller's buffer.
- * Data travels in our packets or, from GPU memory, in pieces held in GPU memory. Cancelling only
- * has to forget them, and they are registered once.
+ * No network library can take back a send or a receive that has begun, so those never see a
+ * caller's buffer. They move our packets or, from GPU memory, pieces held in GPU memory. Cancelling
+ * only has to forget them, and they are registered once. Large messages are read in place: see
+ * bulk.h.
  */
 #pragma once
 
+#include "net/bulk.h"
 #include "net/devices.h"
 #include "net/format.h"
 #include "net/gpu_policy.h"
@@ -21,16 +23,14 @@ typedef struct {
     unsigned gpu_direct; /* a gpu_direct_setting_t */
     unsigned nic_select; /* a nic_select_t */
     bool keepalive;
-    size_t packet_bytes;
+    size_t packet_bytes, zero_copy_from;
     bool host_pieces;
 } net_config_t;
 
 extern TUTTI_HIDDEN const tutti_config_field_t net_config_fields[];
 
-typedef struct net_context net_context_t;
-
 /* The endpoint for one peer. */
-typedef struct {
+struct net_link {
     tutti_tl_endpoint_t base;
     net_context_t *context;
     tutti_keyed_link_t id; /* the peer's, in the context's table */
@@ -50,6 +50,7 @@ typedef struct {
     uint32_t credit, credit_owed;
     unsigned n_ops, n_notices; /* sends that the wire has not finished */
     uint64_t refused_in_round;
+    bulk_link_t bulk;
 
     tutti_peer_health_t health;
     const char *broken; /* why the wire gave up on it, or NULL */
@@ -57,9 +58,11 @@ typedef struct {
     bool held;  /* its keepalive stays, whether or not it is waited for */
     bool spoke; /* anything has come from it */
     uint64_t checked_at, suspected_at, silent_since;
+    uint64_t quiet_since; /* nothing has come over the wire since this check, or 0 */
+    bool pinged;
     keepalive_t keepalive;
     tutti_list_t watched; /* in the context's list while the keepalive is in use */
-} net_link_t;
+};
 
 typedef enum { NET_SEND_PACKET, NET_RECV_PACKET, NET_SEND_PIECE, NET_RECV_PIECE } net_action_t;
 typedef enum { NET_POOL_SMALL, NET_POOL_LARGE, NET_POOL_PIECES, NET_POOLS } net_pool_t;
@@ -74,7 +77,7 @@ typedef struct {
     void *data;
     size_t bytes, capacity;
     tutti_memory_t memory;
-    uint64_t tag;       /* of a piece: never 0 */
+    uint64_t tag;       /* of a piece: never 0; of a posted packet: its epoch */
     void *registration; /* the wire's */
 
     tutti_transfer_t *transfer; /* NULL if it serves none, or no longer */
@@ -112,17 +115,27 @@ typedef struct {
     uint64_t (*new_tag)(net_context_t *context);
 } net_wire_t;
 
+/* Which messages are read in place. */
+typedef struct {
+    bool host, gpu;
+    size_t host_from;
+    const char *evidence; /* why the host's are not */
+} net_zero_copy_t;
+
 /* What a transport says about itself once its library is open. */
 typedef struct {
     const net_wire_t *wire;
     const void *address; /* outlives the context */
     size_t address_bytes;
     size_t packet_bytes;    /* the most payload in one packet */
-    unsigned n_receives;    /* packets to keep posted; 0 if the wire calls net_receive itself */
+    unsigned n_receives;    /* the most packets to post; 0 if the wire calls net_receive itself */
     int wake_fd;            /* readable when there is work after arm; -1 if there is none */
     const char *interfaces; /* those that it uses, as a comma list */
     bool synchronous;       /* a send is done only when the peer has received it */
     gpu_decision_t gpu;
+    bool pins;               /* the library may register our buffers with a device */
+    const bulk_wire_t *bulk; /* optional */
+    net_zero_copy_t zero_copy;
 } net_setup_t;
 
 /* The first member of a network transport's context. */
@@ -136,7 +149,7 @@ struct net_context {
     int wake_event;
     unsigned n_held, n_departed;
     keepalive_listener_t listener;
-    uint64_t swept_at;
+    uint64_t swept_at, idle_polls; /* and those since */
 
     bool busy;    /* inside the wire, which must not be entered again */
     bool closing; /* nothing is received any more */
@@ -146,8 +159,12 @@ struct net_context {
     tutti_list_t backlog, streaming, watched, notices;
     tutti_list_t ops, pools[NET_POOLS];
     unsigned pool_sizes[NET_POOLS];
+    unsigned n_met, n_receives; /* peers in use, and the packets posted for them */
+    uint64_t receives_epoch;
+    bool lost_peer;
     tutti_list_t links;
     table_t links_by_id;
+    bulk_t bulk;
 };
 
 /* Of this size, and zeroed. `start` calls net_context_start; `destroy` undoes a failure. */
@@ -159,6 +176,10 @@ ucc_status_t net_context_start(net_context_t *context, const net_setup_t *setup)
 /* A transport's context_destroy calls these two, and closes its endpoints between them. */
 void net_context_leave(net_context_t *context);
 void net_context_cleanup(net_context_t *context);
+
+/* `reads` is whether the network library can read a peer's memory. */
+net_zero_copy_t net_zero_copy_decide(const net_config_t *config, bool reads, bool rdma);
+void net_zero_copy_report(net_zero_copy_t decision, FILE *stream);
 
 /* Asks the GPU if that can matter. `takes` is whether the network library takes GPU memory. */
 gpu_decision_t net_gpu_decide(const net_config_t *config, bool takes, bool rdma);
@@ -188,6 +209,7 @@ void net_recv(tutti_transfer_t *transfer);
 void net_deliver(tutti_transfer_t *transfer, tutti_unexpected_t *message);
 void net_discard(tutti_unexpected_t *message);
 void net_cancel(tutti_transfer_t *transfer);
+bool net_stop(tutti_tl_context_t *base, ucc_coll_req_h request);
 bool net_progress(tutti_tl_context_t *base);
 bool net_notify(tutti_tl_endpoint_t *endpoint, const void *notice, size_t bytes);
 void net_poll_notices(tutti_tl_context_t *base);
@@ -202,4 +224,4 @@ void net_wake(tutti_tl_context_t *base);
     .endpoint_destroy = net_endpoint_destroy, .send = net_send, .recv = net_recv,                  \
     .cancel = net_cancel, .progress = net_progress, .notify = net_notify,                          \
     .poll_notices = net_poll_notices, .check = net_check, .arm = net_arm, .wait = net_wait,        \
-    .wake = net_wake, .deliver = net_deliver, .discard = net_discard
+    .wake = net_wake, .deliver = net_deliver, .discard = net_discard, .stop = net_stop

@@ -5,13 +5,18 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+
+#define RECEIVES_PER_PEER 4
 
 static const unsigned pool_limits[NET_POOLS] = {
     [NET_POOL_SMALL] = 256, [NET_POOL_LARGE] = 32, [NET_POOL_PIECES] = 16};
 
 static void op_free_data(net_op_t *op)
 {
-    if (tutti_memory_is_host(op->memory)) {
+    if (tutti_memory_is_host(op->memory) && op->context->setup.pins) {
+        munmap(op->data, op->capacity);
+    } else if (tutti_memory_is_host(op->memory)) {
         free(op->data);
     } else {
         tutti_services->mc_find(op->memory.type)->free(op->memory, false, op->capacity, op->data);
@@ -20,6 +25,12 @@ static void op_free_data(net_op_t *op)
 
 static bool op_alloc_data(net_op_t *op)
 {
+    /* A forked child may lack the pages that were registered, so nothing else may lie in them. */
+    if (tutti_memory_is_host(op->memory) && op->context->setup.pins) {
+        op->data =
+            mmap(NULL, op->capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        return op->data != MAP_FAILED;
+    }
     if (tutti_memory_is_host(op->memory)) {
         return posix_memalign(&op->data, 64, op->capacity) == 0;
     }
@@ -143,6 +154,33 @@ void op_submit(net_op_t *op, net_action_t action)
     tutti_list_append(&op->context->backlog, &op->queue);
 }
 
+bool receives_post(net_context_t *context)
+{
+    size_t wanted =
+        size_min(context->setup.n_receives, RECEIVES_PER_PEER * ((size_t)context->n_met + 1));
+    for (; context->n_receives < wanted; context->n_receives++) {
+        net_op_t *op = net_op_for_packet(context);
+        if (!op) {
+            return false;
+        }
+        op->tag = context->receives_epoch;
+        op_submit(op, NET_RECV_PACKET);
+    }
+    return true;
+}
+
+void receives_renew(net_context_t *context)
+{
+    unsigned n_earlier = context->n_receives;
+    context->lost_peer = false;
+    context->n_receives = 0;
+    context->receives_epoch++;
+    if (!receives_post(context) && context->n_receives == 0) {
+        context->n_receives = n_earlier;
+        context->receives_epoch--;
+    }
+}
+
 void op_send_packet(net_op_t *op, packet_header_t header)
 {
     net_link_t *link = op->link;
@@ -157,6 +195,16 @@ void op_send_packet(net_op_t *op, packet_header_t header)
     op_submit(op, NET_SEND_PACKET);
 }
 
+void op_send_header(net_link_t *link, packet_header_t header)
+{
+    net_op_t *op = op_get_packet(link, 0);
+    if (op) {
+        op_send_packet(op, header);
+    } else {
+        net_link_break(link, "out of memory for a message");
+    }
+}
+
 static void op_packet_received(net_op_t *op, const char *error)
 {
     net_context_t *context = op->context;
@@ -165,7 +213,7 @@ static void op_packet_received(net_op_t *op, const char *error)
     } else if (!context->closing) {
         log_debug("a packet was lost: %s", error);
     }
-    if (context->setup.n_receives == 0 || context->closing) {
+    if (context->setup.n_receives == 0 || context->closing || op->tag != context->receives_epoch) {
         op_put(op);
     } else {
         op->bytes = op->capacity;

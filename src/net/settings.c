@@ -1,6 +1,8 @@
 /* The settings that every network transport has, and what they lead to for GPU memory. */
 #include "net/net.h"
 
+#define ZERO_COPY_AUTO_BYTES (256 * KIB)
+
 static const char *const gpu_direct_choices[] = {"auto", "y", "n", NULL};
 
 const tutti_config_field_t net_config_fields[] = {
@@ -25,6 +27,12 @@ const tutti_config_field_t net_config_fields[] = {
      .offset = offsetof(net_config_t, packet_bytes),
      .least = PACKET_LEAST_BYTES,
      .most = PACKET_MOST_BYTES},
+    {.name = "ZERO_COPY_THRESH",
+     .fallback = "auto",
+     .doc = "From this size on, the receiver reads a message from the sender's memory: auto is "
+            "256K on RDMA and never on sockets; inf is never, also for GPU memory.",
+     .type = TUTTI_CONFIG_SIZE,
+     .offset = offsetof(net_config_t, zero_copy_from)},
     {.name = "HOST_PIECES",
      .fallback = "n",
      .doc = "Send host memory the way that GPU-direct sends GPU memory, to test that path.",
@@ -33,6 +41,38 @@ const tutti_config_field_t net_config_fields[] = {
      .flags = TUTTI_CONFIG_HIDDEN},
     {0},
 };
+
+net_zero_copy_t net_zero_copy_decide(const net_config_t *config, bool reads, bool rdma)
+{
+    size_t from = config->zero_copy_from;
+    bool automatic = from == TUTTI_CONFIG_SIZE_AUTO;
+    if (from == SIZE_MAX) {
+        return (net_zero_copy_t){.evidence = "UCC_ZERO_COPY_THRESH=inf"};
+    }
+    if (automatic && !rdma) {
+        return (net_zero_copy_t){.evidence = "the network is not RDMA"};
+    }
+    if (!reads) {
+        return (net_zero_copy_t){.evidence = "the network cannot read a peer's memory"};
+    }
+    if (automatic && !bulk_survives_fork()) {
+        return (net_zero_copy_t){.gpu = true,
+                                 .evidence = "before Linux 5.13, fork damages registered memory; "
+                                             "set UCC_ZERO_COPY_THRESH if nothing forks"};
+    }
+    return (net_zero_copy_t){.host = true,
+                             .gpu = true,
+                             .host_from = automatic ? ZERO_COPY_AUTO_BYTES : size_max(from, 1)};
+}
+
+void net_zero_copy_report(net_zero_copy_t decision, FILE *stream)
+{
+    if (decision.host) {
+        fprintf(stream, "Zero-copy: from %zu bytes\n", decision.host_from);
+    } else {
+        fprintf(stream, "Zero-copy: no (%s)\n", decision.evidence);
+    }
+}
 
 gpu_decision_t net_gpu_decide(const net_config_t *config, bool takes, bool rdma)
 {

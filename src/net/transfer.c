@@ -4,7 +4,7 @@
  * the receiver answers with a CTS (clear to send) when a receive matches, and the data follows. So
  * a slow peer holds up transfers but never makes a queue grow. Credit returns only on packets that
  * are sent anyway: one sent to a peer that has finished and closed its socket would reset data
- * still in flight.
+ * still in flight. A large message sends an offer in place of its RTS: see bulk.h.
  */
 #include "net/internal.h"
 #include "plugin/mc.h"
@@ -18,14 +18,16 @@
 #define LINK_MOST_OPS 64 /* beyond these, transfers wait for the wire without a buffer */
 
 typedef struct {
-    uint64_t piece_tag; /* a send's, if it goes in pieces */
-    uint64_t done;      /* bytes given to the wire, or received */
+    uint64_t piece_tag;    /* a send's, if it goes in pieces */
+    uint64_t done;         /* bytes given to the wire, or received */
+    bulk_region_t *region; /* while the network may use its buffer */
     uint32_t sequence;
     uint16_t n_ops;
     enum { ROLE_POSTED, ROLE_RECEIVE, ROLE_SEND } role;
     bool cts_pending; /* its CTS has yet to come, or to be sent */
     bool named;       /* it is in the context's table */
     bool direct;      /* its sender asked for pieces */
+    bool in_place;    /* a send was offered; a receive has read it all */
     bool stalled;     /* the wire lost part of it */
 } __attribute__((may_alias)) state_t;
 
@@ -117,6 +119,11 @@ void net_cancel(tutti_transfer_t *transfer)
             op_detach(op);
         }
     }
+    if (state->region) {
+        bulk_region_t *region = state->region;
+        state->region = NULL;
+        bulk_cancel(region);
+    }
 }
 
 static void transfer_complete(tutti_transfer_t *transfer)
@@ -148,6 +155,7 @@ static COLD void transfer_fail_by_health(tutti_transfer_t *transfer)
 
 void transfers_fail(net_link_t *link)
 {
+    link->context->lost_peer |= link->met && link->health != TUTTI_PEER_LEFT;
     tutti_list_t *const lists[] = {&link->queued, &link->streams, &link->waiting};
     for (size_t i = 0; i < ARRAY_LENGTH(lists); i++) {
         while (!tutti_list_is_empty(lists[i])) {
@@ -162,6 +170,7 @@ static bool transfer_copy(tutti_transfer_t *transfer, void *to, const void *from
     if (bytes == 0) {
         return true;
     }
+    tutti_services->count_bytes(&transfer->endpoint->context->iface->component, bytes, 0);
     if (likely(tutti_memory_is_host(transfer->memory))) {
         memcpy(to, from, bytes);
         return true;
@@ -220,13 +229,44 @@ static uint32_t packet_cost(packet_kind_t kind, size_t bytes)
     return kind == PACKET_EAGER || bytes > 0 ? bytes + PACKET_OVERHEAD_CREDIT : 0;
 }
 
+/* A packet with an offer of the send's buffer, or NULL if it is to be copied. */
+static net_op_t *send_offer(tutti_transfer_t *transfer)
+{
+    net_link_t *link = link_of(transfer);
+    bulk_region_t *region = bulk_offer(link, transfer, link->next_sent);
+    if (!region) {
+        return NULL;
+    }
+    size_t bytes = offer_size(&region->offer);
+    bool fits =
+        bytes <= link_packet_bytes(link) && packet_cost(PACKET_OFFER, bytes) <= link->credit;
+    net_op_t *op = fits ? op_get_packet(link, bytes) : NULL;
+    if (!op) {
+        bulk_release(region);
+        return NULL;
+    }
+    region->offer.on_gpu = !tutti_memory_is_host(transfer->memory);
+    offer_pack(&region->offer, op_payload(op));
+    state_of(transfer)->region = region;
+    state_of(transfer)->in_place = true;
+    transfer_adopt(transfer, op);
+    return op;
+}
+
 static void send_begin(tutti_transfer_t *transfer)
 {
     net_link_t *link = link_of(transfer);
+    const net_zero_copy_t *zero_copy = &link->context->setup.zero_copy;
     size_t bytes = transfer->bytes, most = link_packet_bytes(link);
+    bool on_host = tutti_memory_is_host(transfer->memory);
+    bool is_large =
+        on_host ? zero_copy->host && bytes >= zero_copy->host_from : bytes >= DIRECT_LEAST_BYTES;
+    net_op_t *op = is_large ? send_offer(transfer) : NULL;
     packet_kind_t kind = PACKET_EAGER;
-    if (bytes >= DIRECT_LEAST_BYTES &&
-        (!tutti_memory_is_host(transfer->memory) || link->context->config->host_pieces)) {
+    if (op) {
+        kind = PACKET_OFFER;
+        bytes = op->bytes - sizeof(packet_header_t);
+    } else if (bytes >= DIRECT_LEAST_BYTES && (!on_host || link->context->config->host_pieces)) {
         kind = PACKET_RTS_DIRECT;
         bytes = 0;
     } else if (bytes > most || packet_cost(kind, bytes) > link->credit) {
@@ -234,8 +274,7 @@ static void send_begin(tutti_transfer_t *transfer)
         bytes = size_min(bytes, size_min(most, RTS_PAYLOAD_BYTES));
         bytes = packet_cost(kind, bytes) <= link->credit ? bytes : 0;
     }
-    net_op_t *op = send_fill(transfer, bytes);
-    if (!op) {
+    if (!op && !(op = send_fill(transfer, bytes))) {
         return;
     }
     uint32_t sequence = link->next_sent++;
@@ -261,6 +300,30 @@ static void transfer_try_complete(tutti_transfer_t *transfer)
     }
 }
 
+static void send_release(tutti_transfer_t *transfer)
+{
+    if (transfer && state_of(transfer)->region) {
+        bulk_release(state_of(transfer)->region);
+        state_of(transfer)->region = NULL;
+    }
+}
+
+static void transfer_count_in_place(tutti_transfer_t *transfer)
+{
+    state_of(transfer)->done = transfer->bytes;
+    tutti_services->count_bytes(&transfer->endpoint->context->iface->component, 0, transfer->bytes);
+}
+
+static void send_confirm(tutti_transfer_t *transfer)
+{
+    net_op_t *op = send_fill(transfer, 0);
+    if (op) {
+        transfer_count_in_place(transfer);
+        op_send_packet(op, (packet_header_t){.kind = PACKET_CONFIRM,
+                                             .sequence = state_of(transfer)->sequence});
+    }
+}
+
 static void cts_receive(net_link_t *link, const packet_header_t *header)
 {
     tutti_transfer_t *transfer = rendezvous_find(link, header->sequence, true);
@@ -269,6 +332,11 @@ static void cts_receive(net_link_t *link, const packet_header_t *header)
     }
     state_t *state = state_of(transfer);
     state->cts_pending = false;
+    send_release(transfer);
+    if (state->in_place && header->value == transfer->bytes) {
+        send_confirm(transfer);
+        return;
+    }
     state->piece_tag = header->tag;
     if (state->done == transfer->bytes) {
         transfer_try_complete(transfer);
@@ -399,8 +467,10 @@ static void recv_send_cts(tutti_transfer_t *transfer)
         transfer_adopt(transfer, op);
     }
     state->cts_pending = false;
+    bool in_pieces = state->direct && !state->in_place;
     op_send_packet(op, (packet_header_t){.kind = PACKET_CTS,
-                                         .tag = state->direct ? recv_start_pieces(transfer) : 0,
+                                         .tag = in_pieces ? recv_start_pieces(transfer) : 0,
+                                         .value = state->in_place ? transfer->bytes : 0,
                                          .sequence = state->sequence});
 }
 
@@ -449,6 +519,29 @@ void net_send(tutti_transfer_t *transfer)
     ops_flush(link_of(transfer)->context);
 }
 
+void transfer_region_ended(tutti_transfer_t *transfer, bool goes_on, bool read_all)
+{
+    state_of(transfer)->region = NULL;
+    if (goes_on) {
+        state_of(transfer)->in_place = read_all;
+        transfer_enqueue(transfer);
+    }
+}
+
+static void recv_accept(tutti_transfer_t *transfer, const packet_t *packet)
+{
+    state_t *state = state_of(transfer);
+    offer_t offer = {0};
+    offer_parse(packet->payload, packet->bytes, &offer);
+    state->direct = offer.on_gpu;
+    state->region = bulk_accept(link_of(transfer), transfer, state->sequence, &offer);
+    if (state->region) {
+        transfer_move(transfer, &link_of(transfer)->waiting);
+    } else {
+        transfer_enqueue(transfer);
+    }
+}
+
 /* What a lost peer sent whole is still good. */
 static void recv_match(tutti_transfer_t *transfer, const packet_t *packet)
 {
@@ -457,6 +550,10 @@ static void recv_match(tutti_transfer_t *transfer, const packet_t *packet)
         .role = ROLE_RECEIVE, .direct = header->kind == PACKET_RTS_DIRECT && packet->bytes == 0};
     if (header->kind != PACKET_EAGER) {
         rendezvous_begin(transfer, header->sequence);
+    }
+    if (header->kind == PACKET_OFFER) {
+        recv_accept(transfer, packet);
+        return;
     }
     recv_store(transfer, 0, packet);
     if (transfer->status == UCC_INPROGRESS) {
@@ -542,18 +639,63 @@ static void data_receive(net_link_t *link, const packet_t *packet)
     tutti_transfer_t *transfer = rendezvous_find(link, packet->header.sequence, false);
     if (transfer && packet->header.value + packet->bytes > transfer->bytes) {
         transfer_fail(transfer, UCC_ERR_NO_MESSAGE, "it sent data past the end of its message");
-    } else if (transfer) {
+    } else if (transfer && !state_of(transfer)->region) {
         recv_store(transfer, packet->header.value, packet);
     }
 }
 
+/* Makes what the network wrote visible to the GPU's kernels. False if the transfer has failed. */
+static bool recv_flush(tutti_transfer_t *transfer)
+{
+    gpu_flush_t flush = link_of(transfer)->context->setup.gpu.flush;
+    if (tutti_memory_is_host(transfer->memory) || flush == GPU_FLUSH_NONE) {
+        return true;
+    }
+    if (flush == GPU_FLUSH_BY_COPY) {
+        return transfer_copy(transfer, &(char){0}, transfer_at(transfer, transfer->bytes - 1), 1);
+    }
+    if (!gpu_flush(transfer->memory.device)) {
+        transfer_fail(transfer, UCC_ERR_NO_RESOURCE, "cannot flush the writes to GPU memory");
+        return false;
+    }
+    return true;
+}
+
+static void confirm_receive(net_link_t *link, const packet_header_t *header)
+{
+    tutti_transfer_t *transfer = rendezvous_find(link, header->sequence, false);
+    if (transfer && state_of(transfer)->in_place && recv_flush(transfer)) {
+        transfer_count_in_place(transfer);
+        transfer_try_complete(transfer);
+    }
+}
+
+/* An offer that is being read is answered when its reads have drained. */
+static void withdraw_receive(net_link_t *link, const packet_header_t *header)
+{
+    tutti_transfer_t *transfer = rendezvous_find(link, header->sequence, false);
+    if (transfer && state_of(transfer)->region) {
+        bulk_give_up(state_of(transfer)->region);
+        return;
+    }
+    link->bulk.withdrawn = size_max(link->bulk.withdrawn, header->value);
+    op_send_header(link, (packet_header_t){.kind = PACKET_RELEASE, .sequence = header->sequence});
+}
+
 void transfers_receive(net_link_t *link, const packet_t *packet)
 {
-    if (packet->header.kind == PACKET_CTS) {
-        cts_receive(link, &packet->header);
-    } else if (packet->header.kind == PACKET_DATA) {
-        data_receive(link, packet);
-    } else {
+    const packet_header_t *header = &packet->header;
+    if (likely(header->kind <= PACKET_OFFER)) {
         message_receive(link, packet);
+    } else if (header->kind == PACKET_CTS) {
+        cts_receive(link, header);
+    } else if (header->kind == PACKET_DATA) {
+        data_receive(link, packet);
+    } else if (header->kind == PACKET_CONFIRM) {
+        confirm_receive(link, header);
+    } else if (header->kind == PACKET_WITHDRAW) {
+        withdraw_receive(link, header);
+    } else {
+        send_release(rendezvous_find(link, header->sequence, true));
     }
 }

@@ -71,6 +71,9 @@ typedef struct {
 
     /* For a transport that uses the matcher: one of the task's transfers has ended. */
     void (*task_wake)(const tutti_task_t *task);
+
+    /* For UCC_STATS: bytes of messages that a transport copied, and that it moved with no copy. */
+    void (*count_bytes)(const tutti_component_t *component, size_t copied, size_t zero_copy);
 } tutti_services_t;
 
 typedef enum { TUTTI_LAYER_CL, TUTTI_LAYER_TL, TUTTI_LAYER_MC } tutti_layer_t;

@@ -43,7 +43,8 @@ typedef struct {
     bool for_team;                 /* always true */
     tutti_matcher_t *matcher;
     const struct tutti_network *network; /* for the built-in transports, during context_create */
-    bool fabric_only; /* do not start on sockets alone, which tl/tcp drives better */
+    bool fabric_only;      /* do not start on sockets alone, which tl/tcp drives better */
+    tutti_rank_t job_size; /* the ranks known so far; 0 if the context is only for a report */
 } tutti_tl_params_t;
 
 /*

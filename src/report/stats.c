@@ -7,6 +7,7 @@
 static struct {
     const tutti_component_t *_Atomic component;
     atomic_ullong ran[TUTTI_COLL_ALL_KINDS], refused[TUTTI_COLL_ALL_KINDS];
+    atomic_ullong copied, zero_copy; /* bytes */
 } rows[PLUGIN_MAX + 1];
 
 static atomic_int counting_pid;
@@ -19,7 +20,7 @@ void stats_enable(tutti_rank_t rank)
     }
 }
 
-void stats_count_ran(const tutti_component_t *component, tutti_coll_kind_t kind)
+static unsigned row_of(const tutti_component_t *component)
 {
     unsigned row = 0;
 
@@ -27,7 +28,21 @@ void stats_count_ran(const tutti_component_t *component, tutti_coll_kind_t kind)
         const tutti_component_t *vacant = NULL;
         atomic_compare_exchange_strong(&rows[++row].component, &vacant, component);
     }
-    rows[row].ran[kind]++;
+    return row;
+}
+
+void stats_count_ran(const tutti_component_t *component, tutti_coll_kind_t kind)
+{
+    rows[row_of(component)].ran[kind]++;
+}
+
+void stats_count_bytes(const tutti_component_t *component, size_t copied, size_t zero_copy)
+{
+    if (atomic_load_explicit(&counting_pid, memory_order_relaxed)) {
+        unsigned row = row_of(component);
+        rows[row].copied += copied;
+        rows[row].zero_copy += zero_copy;
+    }
 }
 
 void stats_count_refused(ucc_coll_type_t coll_type)
@@ -48,6 +63,10 @@ static __attribute__((destructor)) void stats_print(void)
                         component ? component->name : "core", tutti_coll_kind_names[kind],
                         rows[row].ran[kind], rows[row].refused[kind]);
             }
+        }
+        if (component && (rows[row].copied || rows[row].zero_copy)) {
+            fprintf(stderr, "tutti bytes: rank %u %s copied %llu zero-copy %llu\n", counting_rank,
+                    component->name, rows[row].copied, rows[row].zero_copy);
         }
     }
 }

@@ -31,7 +31,9 @@ static const tutti_config_field_t core_fields[] = {
      "trace on all ranks, in more detail.",
      TUTTI_CONFIG_CHOICE, AT(core.coll_trace), .flags = TUTTI_CONFIG_PROCESS,
      .choices = log_level_names},
-    {"STATS", "n", "Prints at exit how many collectives each component ran or refused.",
+    {"STATS", "n",
+     "Prints at exit how many collectives each component ran or refused, and the bytes that "
+     "networks copied.",
      TUTTI_CONFIG_BOOL, AT(core.stats), .flags = TUTTI_CONFIG_PROCESS},
     {"CHECK", "n",
      "Makes ranks compare their arguments before each collective, at the cost of a barrier.",

@@ -3,10 +3,8 @@
 #include "plugin/hash.h"
 #include "topo/place.h"
 
-#include <glob.h>
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -87,53 +85,54 @@ uint64_t network_space(void)
                                                              : 0;
 }
 
-static bool some_path(const char *pattern, bool (*holds)(const char *path))
+static uint32_t subnet_rate(const network_t *network, uint32_t subnet)
 {
-    glob_t paths = {0};
-    bool found = false;
-
-    glob(pattern, GLOB_NOSORT, NULL, &paths);
-    for (size_t i = 0; i < paths.gl_pathc && !found; i++) {
-        found = !holds || holds(paths.gl_pathv[i]);
+    for (unsigned i = 0; subnet != SUBNET_NONE && i < NETWORK_MAX_SUBNETS; i++) {
+        if (network->subnets[i].subnet == subnet) {
+            return network->subnets[i].mbits;
+        }
     }
-    globfree(&paths);
-    return found;
+    return 0;
 }
 
-static bool is_permitted(const char *path)
+static void subnet_add(network_t *network, uint32_t subnet, unsigned mbits)
 {
-    return access(path, R_OK | W_OK) == 0;
+    for (unsigned i = 0; subnet != SUBNET_NONE && i < NETWORK_MAX_SUBNETS; i++) {
+        rail_subnet_t *entry = &network->subnets[i];
+        if (entry->subnet == subnet || entry->subnet == SUBNET_NONE) {
+            *entry = (rail_subnet_t){subnet, entry->mbits + size_max(mbits, 1)};
+            return;
+        }
+    }
 }
 
-static bool port_is_active(const char *path)
+void network_add_rails(network_t *network, const rails_t *rails)
 {
-    FILE *file = fopen(path, "re");
-    bool active = file && fgetc(file) == '4';
-
-    if (file) {
-        fclose(file);
+    for (const rail_t *rail = rails->list; rail < rails->list + rails->count; rail++) {
+        subnet_add(network, rail->routed ? SUBNET_ROUTED : SUBNET_NONE, rail->mbits);
     }
-    return active;
+    for (const rail_t *rail = rails->list; rail < rails->list + rails->count; rail++) {
+        subnet_add(network, rail->subnet, rail->mbits);
+        if (rail->subnet != SUBNET_NONE || rail->fabric == FABRIC_LIBFABRIC) {
+            network->fabric = size_max(network->fabric, rail->fabric);
+        }
+    }
 }
 
-/* A container sees its host's devices in /sys even where /dev denies it them. */
-static fabric_t fabric_detect(void)
+bool network_has_rail(const network_t *network, const rail_t *rail)
 {
-    if (some_path("/dev/cxi[0-9]*", is_permitted)) {
-        return FABRIC_LIBFABRIC;
-    }
-    if (!some_path("/dev/infiniband/uverbs*", is_permitted) ||
-        !some_path("/sys/class/infiniband/*/ports/*/state", port_is_active)) {
-        return FABRIC_NONE;
-    }
-    return some_path("/sys/bus/pci/drivers/efa/*:*", NULL) ? FABRIC_LIBFABRIC : FABRIC_VERBS;
+    return rail->fabric == FABRIC_LIBFABRIC
+               ? network->fabric == FABRIC_LIBFABRIC
+               : subnet_rate(network, rail->subnet) > 0 ||
+                     (rail->routed && subnet_rate(network, SUBNET_ROUTED) > 0);
 }
 
 void network_detect(network_t *network)
 {
     struct ifaddrs *all;
 
-    *network = (network_t){network_space(), fabric_detect()};
+    *network = (network_t){network_space()};
+    network_add_rails(network, rails_of_host());
     if (getifaddrs(&all) != 0) {
         return;
     }
@@ -178,13 +177,38 @@ static unsigned find_source(const network_t *own, const ip_t *to)
     return routed ? find_ips(own, (subnet_ip_t){ip_of(&address.any)}, true) : 0;
 }
 
+static const network_t *network_at(const network_t *first, size_t stride, size_t rank)
+{
+    return (const network_t *)((const char *)first + rank * stride);
+}
+
+/* A subnet is as fast as its slowest rank. All ranks go by the first one's list, and so agree. */
+static void subnets_narrow(network_t *own, const network_t *first, size_t stride, size_t count)
+{
+    rail_subnet_t best = {SUBNET_NONE};
+
+    for (unsigned i = 0; i < NETWORK_MAX_SUBNETS; i++) {
+        rail_subnet_t one = first->subnets[i];
+        for (size_t rank = 0; rank < count && one.mbits > best.mbits; rank++) {
+            one.mbits =
+                size_min(one.mbits, subnet_rate(network_at(first, stride, rank), one.subnet));
+        }
+        best = one.mbits > best.mbits ? one : best;
+    }
+    memset(own->subnets, 0, sizeof own->subnets);
+    own->subnets[0] = best;
+    if (own->fabric == FABRIC_VERBS && best.subnet == SUBNET_NONE) {
+        own->fabric = FABRIC_NONE;
+    }
+}
+
 void network_narrow(network_t *own, const network_t *first, size_t stride, size_t count)
 {
     const network_t *distant = NULL; /* a rank with which no subnet is shared */
     unsigned common = UINT16_MAX, duplicated = 0, routed = 0;
 
     for (size_t rank = 0; rank < count; rank++) {
-        const network_t *other = (const network_t *)((const char *)first + rank * stride);
+        const network_t *other = network_at(first, stride, rank);
         unsigned near = 0;
         own->fabric = size_min(own->fabric, other->fabric);
         if (other->space == own->space) {
@@ -200,6 +224,7 @@ void network_narrow(network_t *own, const network_t *first, size_t stride, size_
     for (unsigned i = 0; distant && i < size_min(distant->n_ips, NETWORK_MAX_IPS); i++) {
         routed |= find_source(own, &distant->ips[i].ip) & ~duplicated;
     }
+    subnets_narrow(own, first, stride, count);
     unsigned kept = common ? common : routed ? routed : ~duplicated, n_ips = own->n_ips;
     own->n_ips = 0;
     for (unsigned i = 0; i < n_ips; i++) {

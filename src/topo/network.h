@@ -1,11 +1,12 @@
 /* How a host is attached to networks, and which of those attachments lead to the job's others. */
 #pragma once
 
-#include "utils/common.h"
+#include "topo/rails.h"
 
 #include <arpa/inet.h>
 
 #define NETWORK_MAX_IPS 16
+#define NETWORK_MAX_SUBNETS 12
 
 struct ifaddrs;
 
@@ -17,11 +18,10 @@ typedef struct {
     uint32_t prefix; /* the bits of ip that name its subnet */
 } subnet_ip_t;
 
-typedef enum {
-    FABRIC_NONE,
-    FABRIC_VERBS,     /* InfiniBand or RoCE */
-    FABRIC_LIBFABRIC, /* EFA or Slingshot, whose makers support only libfabric */
-} fabric_t;
+/* A subnet of verbs rails, and the sum of this host's rates on it. */
+typedef struct {
+    uint32_t subnet, mbits;
+} rail_subnet_t;
 
 /* Ranks exchange this as it is. */
 typedef struct tutti_network {
@@ -29,6 +29,7 @@ typedef struct tutti_network {
     uint32_t fabric; /* a fabric_t */
     uint32_t n_ips;
     subnet_ip_t ips[NETWORK_MAX_IPS];
+    rail_subnet_t subnets[NETWORK_MAX_SUBNETS]; /* SUBNET_NONE in those not used */
 } network_t;
 
 typedef union {
@@ -48,9 +49,12 @@ subnet_ip_t interface_ip(const struct ifaddrs *interface);
 
 uint64_t network_space(void);
 void network_detect(network_t *network);
+void network_add_rails(network_t *network, const rails_t *rails);
 bool network_has(const network_t *network, const ip_t *ip);
+bool network_has_rail(const network_t *network, const rail_t *rail);
 /*
- * Narrows this rank's network to what serves the whole job: a fabric that all ranks have, and the
- * addresses that lead to the others. The ranks' networks lie `stride` bytes apart.
+ * Narrows this rank's network to what serves the whole job: a fabric that all ranks have, the
+ * fastest subnet of rails that all are on, and the addresses that lead to the others. The ranks'
+ * networks lie `stride` bytes apart.
  */
 void network_narrow(network_t *own, const network_t *first, size_t stride, size_t count);

@@ -1,6 +1,7 @@
 #include "topo/nic.h"
 
 #include "topo/gpu.h"
+#include "topo/rails.h"
 #include "utils/file.h"
 
 #include <limits.h>
@@ -75,7 +76,10 @@ void nic_list_add(nic_list_t *list, const char *name, bool rdma)
 {
     if (list->count < NIC_MAX && strlen(name) < NIC_NAME_BYTES && nic_list_find(list, name) < 0) {
         nic_t *nic = &list->nics[list->count++];
-        *nic = (nic_t){.rdma = rdma, .speed = rdma ? 0 : interface_speed(name)};
+        const rail_t *rail = rdma ? rail_find(name) : NULL;
+        *nic = (nic_t){.rdma = rdma,
+                       .speed = rail ? rail->mbits : interface_speed(name),
+                       .pci = rail ? rail->pci : NULL};
         snprintf(nic->name, sizeof nic->name, "%s", name);
     }
 }
@@ -177,11 +181,17 @@ static void machine_unload(machine_t *machine)
     }
 }
 
+#if HWLOC_API_VERSION >= 0x30000
+#define osdev_is(device, kind) (((device)->attr->osdev.types & (kind)) != 0)
+#else
+#define osdev_is(device, kind) ((device)->attr->osdev.type == (kind))
+#endif
+
 static hwloc_obj_t machine_next_nic(const machine_t *machine, hwloc_obj_t device)
 {
     while (machine->topology && (device = hwloc_get_next_osdev(machine->topology, device))) {
-        hwloc_obj_osdev_type_t type = device->attr->osdev.type;
-        if ((type == HWLOC_OBJ_OSDEV_NETWORK || type == HWLOC_OBJ_OSDEV_OPENFABRICS) &&
+        if ((osdev_is(device, HWLOC_OBJ_OSDEV_NETWORK) ||
+             osdev_is(device, HWLOC_OBJ_OSDEV_OPENFABRICS)) &&
             device->name && device->parent->type == HWLOC_OBJ_PCI_DEVICE) {
             return device;
         }
@@ -189,8 +199,14 @@ static hwloc_obj_t machine_next_nic(const machine_t *machine, hwloc_obj_t device
     return NULL;
 }
 
+/* By address too, since hwloc has a name for a Slingshot device only from 2.14 on. */
 static void machine_locate_nics(machine_t *machine)
 {
+    for (unsigned i = 0; machine->topology && i < machine->list->count; i++) {
+        const char *address = machine->list->nics[i].pci;
+        machine->pci[i] =
+            address ? hwloc_get_pcidev_by_busidstring(machine->topology, address) : NULL;
+    }
     for (hwloc_obj_t device = NULL; (device = machine_next_nic(machine, device));) {
         int index = nic_list_find(machine->list, device->name);
         if (index >= 0) {
@@ -252,7 +268,7 @@ static uint32_t machine_measure(const machine_t *machine, nic_select_t select,
 static uint64_t nic_merit(const machine_t *machine, unsigned index)
 {
     const nic_t *nic = &machine->list->nics[index];
-    return nic->rdma ? UINT64_MAX : machine->pci[index] ? (uint64_t)nic->speed + 1 : 0;
+    return nic->rdma || machine->pci[index] ? ((uint64_t)nic->rdma << 32) + nic->speed + 1 : 0;
 }
 
 static unsigned machine_find_candidates(machine_t *machine, const nic_list_t *list)
@@ -370,10 +386,17 @@ void nic_choose(const nic_list_t *offered, const nic_users_t *users, nic_choice_
 
 static void report_gpus(machine_t *machine, nic_list_t *list, tutti_place_t *places, FILE *stream)
 {
-    for (hwloc_obj_t device = NULL; (device = machine_next_nic(machine, device));) {
-        nic_list_add(list, device->name, device->attr->osdev.type == HWLOC_OBJ_OSDEV_OPENFABRICS);
+    bool is_here = hwloc_topology_is_thissystem(machine->topology);
+    for (unsigned i = 0; is_here && i < rails_of_host()->count; i++) {
+        nic_list_add(list, rails_of_host()->list[i].name, true);
     }
-    for (unsigned i = 0; i < list->count && !hwloc_topology_is_thissystem(machine->topology); i++) {
+    for (hwloc_obj_t device = NULL; (device = machine_next_nic(machine, device));) {
+        bool rdma = osdev_is(device, HWLOC_OBJ_OSDEV_OPENFABRICS);
+        if (!is_here || !rdma) {
+            nic_list_add(list, device->name, rdma);
+        }
+    }
+    for (unsigned i = 0; i < list->count && !is_here; i++) {
         list->nics[i].speed = 0;
     }
     const tutti_place_t *by_rank[GPU_MAX];

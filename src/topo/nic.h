@@ -14,7 +14,8 @@ typedef enum { NIC_SELECT_AUTO, NIC_SELECT_GPU, NIC_SELECT_CPU, NIC_SELECT_NONE 
 typedef struct {
     char name[NIC_NAME_BYTES]; /* as the kernel has it: "mlx5_0", "eth0" */
     bool rdma;
-    unsigned speed; /* in Mbit/s; 0 if unknown */
+    unsigned speed;  /* in Mbit/s; 0 if unknown */
+    const char *pci; /* its address, or NULL if only hwloc may know it */
 } nic_t;
 
 typedef struct {

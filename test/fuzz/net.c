@@ -47,6 +47,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(packet.header.kind < PACKET_KINDS);
         assert(packet.header.kind > PACKET_RTS_DIRECT || packet.bytes <= packet.header.value);
     }
+    offer_t offer;
+    if (offer_parse(data, size, &offer)) {
+        assert((const uint8_t *)offer.address + offer.address_bytes == data + size);
+        assert(offer.key_bytes <= OFFER_KEY_MOST_BYTES);
+    }
     char *text = strndup((const char *)data, size);
     if (text && nic_is_named(text, "eth0")) {
         assert(strstr(text, "eth0"));

@@ -31,6 +31,11 @@ bool test_is_long(void)
     return env_is_set("TUTTI_TEST_LONG");
 }
 
+bool test_in_guest(void)
+{
+    return env_is_set("TUTTI_TEST_GUEST");
+}
+
 bool test_is_sanitized(void)
 {
 #ifdef TUTTI_SANITIZED
@@ -166,7 +171,9 @@ TEST_NORETURN static void case_enter(void (*body)(void), const char *directory)
     CHECK_SYSCALL(setpgid(0, 0));
     CHECK_SYSCALL(chdir(directory));
     setenv("PATH", test_format("%s:%s:/usr/sbin:/sbin", test_build_path("bin"), getenv("PATH")), 1);
-    network_isolate();
+    if (!test_in_guest()) {
+        network_isolate();
+    }
     body();
     exit(EXIT_SUCCESS);
 }

@@ -55,6 +55,7 @@ TEST_NORETURN void test_skip_without_gpu(void);
 void test_set_timeout(double seconds); /* From now. A test starts with 120. */
 bool test_is_long(void);               /* TUTTI_TEST_LONG=1 asks for the long versions. */
 bool test_is_sanitized(void);
+bool test_in_guest(void); /* That of test/rdma/guest, whose own devices are the network. */
 
 /* Checks */
 

@@ -12,6 +12,7 @@ test_net_tests_SOURCES = \
 	test/net/nic.c \
 	test/net/ports.c \
 	test/net/protocol.c \
+	test/net/rails.c \
 	test/net/rig.c \
 	test/net/tcp_frames.c \
 	test/net/wires.c \

@@ -1,4 +1,5 @@
-/* Counts the libfabric endpoints that are opened, by standing in front of fi_fabric(). */
+/* Counts libfabric's endpoints and gives them other providers' habits, by standing in front of
+ * fi_fabric(). */
 #include "net/wires.h"
 
 #if HAVE_OFI
@@ -8,19 +9,55 @@
 #include <dlfcn.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
+#include <sys/resource.h>
 
 static int n_endpoints, n_fabrics;
 static bool refuses_endpoints;
 static struct fi_ops_fabric fabric_ops, real_fabric_ops;
 static struct fi_ops_domain domain_ops, real_domain_ops;
 
+static struct {
+    bool on, has_event_queue;
+    int n_closes, n_cancels;
+    struct fi_ops ops, real_ops;
+    struct fi_ops_ep endpoint_ops, real_endpoint_ops;
+} fussy;
+
+static int note_binding(struct fid *endpoint, struct fid *object, uint64_t flags)
+{
+    fussy.has_event_queue |= object->fclass == FI_CLASS_EQ;
+    return fussy.real_ops.bind(endpoint, object, flags);
+}
+
+static int close_at_second_try(struct fid *endpoint)
+{
+    return fussy.n_closes++ == 0 ? -FI_EBUSY : fussy.real_ops.close(endpoint);
+}
+
+static ssize_t cancel_at_second_try(fid_t endpoint, void *operation)
+{
+    return fussy.n_cancels++ == 0 ? -FI_EAGAIN
+                                  : fussy.real_endpoint_ops.cancel(endpoint, operation);
+}
+
 static int count_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **endpoint,
                           void *context)
 {
     n_endpoints++;
-    return refuses_endpoints ? -FI_ENOSPC
-                             : real_domain_ops.endpoint(domain, info, endpoint, context);
+    int result =
+        refuses_endpoints ? -FI_ENOSPC : real_domain_ops.endpoint(domain, info, endpoint, context);
+    if (result == 0 && fussy.on) {
+        fussy.ops = fussy.real_ops = *(*endpoint)->fid.ops;
+        fussy.endpoint_ops = fussy.real_endpoint_ops = *(*endpoint)->ops;
+        fussy.ops.bind = note_binding;
+        fussy.ops.close = close_at_second_try;
+        fussy.endpoint_ops.cancel = cancel_at_second_try;
+        (*endpoint)->fid.ops = &fussy.ops;
+        (*endpoint)->ops = &fussy.endpoint_ops;
+    }
+    return result;
 }
 
 static int watch_domain(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
@@ -108,6 +145,59 @@ TEST(hosts_ofi, an_endpoint_that_cannot_open_fails_the_team_on_every_rank)
     const char *log = test_spawn(&job, fail_to_make_a_team);
     CHECK_CONTAINS(log, "fi_endpoint failed: No space left");
     CHECK_CONTAINS(log, "tl/ofi is not available on rank 1");
+}
+
+/* Rank 0 announces a message and stalls, so rank 1 has a piece's receive to cancel. */
+static void cancel_a_piece(test_rank_t *self)
+{
+    static char buffer[1 << 16];
+    ucc_coll_args_t args = {
+        .mask = UCC_COLL_ARGS_FIELD_FLAGS,
+        .flags = UCC_COLL_ARGS_FLAG_TIMEOUT,
+        .timeout = 0.5,
+        .coll_type = UCC_COLL_TYPE_BCAST,
+        .src.info = {buffer, sizeof buffer, UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST}};
+    ucc_coll_req_h request;
+    CHECK_OK(checked_sum(self, 1));
+    wait_for_all(self);
+    CHECK_OK(ucc_collective_init(&args, &request, self->team));
+    CHECK_OK(ucc_collective_post(request));
+    if (self->rank == 0) {
+        test_barrier();
+    }
+    CHECK(test_wait(self->context, request) < 0 || self->rank == 0);
+    CHECK_OK(ucc_collective_finalize(request));
+    if (self->rank == 1) {
+        test_barrier();
+    }
+    test_team_destroy(self->context, self->team);
+    CHECK_OK(ucc_context_destroy(self->context));
+    self->team = NULL;
+    self->context = NULL;
+    CHECK(fussy.has_event_queue);
+    CHECK_EQ(fussy.n_closes, 2);
+    CHECK(self->rank == 0 || fussy.n_cancels >= 2);
+}
+
+TEST(hosts_ofi, a_provider_that_says_try_again_is_asked_again)
+{
+    test_job_t job = {.ranks = 2,
+                      .env = {"UCC_TLS=ofi,self", "COUNT_ENDPOINTS=y", "UCC_HOST_PIECES=y"}};
+    fussy.on = true;
+    CHECK_LACKS(test_team(&job, cancel_a_piece), "cannot close");
+}
+
+static void measure_memory(test_rank_t *self)
+{
+    struct rusage usage;
+    CHECK_OK(checked_sum(self, 1 << 16));
+    getrusage(RUSAGE_SELF, &usage);
+    CHECKF(usage.ru_maxrss < 48 << 10 || test_is_sanitized(), "%ld KiB", usage.ru_maxrss);
+}
+
+TEST(hosts_ofi, a_small_job_takes_little_memory)
+{
+    test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TLS=ofi,self"}}, measure_memory);
 }
 
 #endif

@@ -59,6 +59,46 @@ static void survivors_name_the_dead_and_carry_on(const char *transport)
 }
 TEST_EACH_WIRE(faults, survivors_name_the_dead_and_carry_on)
 
+/* Rank 0 has a send half written, and data left to read, so that a write meets the reset. */
+static void die_while_both_send(test_rank_t *self)
+{
+    enum { N_MESSAGES = 2 };
+    int32_t *buffer = test_alloc(sizeof *buffer * 2 * N_MESSAGES * LARGE);
+    ucc_coll_req_h requests[2 * N_MESSAGES];
+    CHECK_OK(checked_sum(self, SMALL));
+    for (int i = 0; i < 2 * N_MESSAGES; i++) {
+        ucc_coll_buffer_info_t part = {buffer + (size_t)i * LARGE, LARGE, UCC_DT_INT32,
+                                       UCC_MEMORY_TYPE_HOST};
+        CHECK_OK(i % 2 ? uccx_send_init(&part, !self->rank, 0, &requests[i], self->team)
+                       : uccx_recv_init(&part, !self->rank, 0, &requests[i], self->team));
+        CHECK_OK(ucc_collective_post(requests[i]));
+    }
+    for (int turn = 0; turn < 40; turn++) {
+        test_barrier();
+        for (int i = 0; turn % 2 == self->rank && i < 4; i++) {
+            ucc_context_progress(self->context);
+        }
+    }
+    if (self->rank == 1) {
+        raise(SIGKILL);
+    }
+    test_sleep(0.3);
+    CHECK_STATUS(test_wait(self->context, requests[2 * N_MESSAGES - 1]), UCC_ERR_NO_MESSAGE);
+    for (int i = 0; i < 2 * N_MESSAGES; i++) {
+        test_wait(self->context, requests[i]);
+        CHECK_OK(ucc_collective_finalize(requests[i]));
+    }
+    test_free(buffer);
+}
+
+static void a_death_amid_a_write_is_survived(const char *transport)
+{
+    run(transport,
+        (test_job_t){.ranks = 2, .killed = 2, .env = {"UCX_TCP_SNDBUF=16k", "UCX_TCP_RCVBUF=16k"}},
+        die_while_both_send);
+}
+TEST_ON_WIRE(faults, a_death_amid_a_write_is_survived, ucp, WIRE_ALWAYS)
+
 /* Rank 2 waits only for rank 1, which waits for rank 0. */
 static void wait_in_a_chain(test_rank_t *self)
 {

@@ -47,6 +47,22 @@ TEST(format, address_out_of_range_is_refused)
     }
 }
 
+TEST(format, offer_of_another_length_is_refused)
+{
+    static char packed[2 * OFFER_KEY_MOST_BYTES], long_key[OFFER_KEY_MOST_BYTES + 1];
+    offer_t offer = {7, 4096, 1, .key_bytes = 3, .address_bytes = 5, "key", "hello"}, parsed;
+    offer_pack(&offer, packed);
+    for (size_t length = 0; length <= sizeof packed; length++) {
+        CHECK_EQ(offer_parse(packed, length, &parsed), length == offer_size(&offer));
+    }
+    CHECK(offer_parse(packed, offer_size(&offer), &parsed) && parsed.source == 4096);
+    CHECK(memcmp(parsed.key, "key", 3) == 0 && memcmp(parsed.address, "hello", 5) == 0);
+    offer.key = long_key;
+    offer.key_bytes = sizeof long_key;
+    offer_pack(&offer, packed);
+    CHECK(!offer_parse(packed, offer_size(&offer), &parsed));
+}
+
 TEST(format, packet_lengths)
 {
     static const struct {

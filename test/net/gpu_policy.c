@@ -26,12 +26,13 @@ TEST(gpu_policy, direct)
     }
 }
 
-TEST(gpu_policy, endpoint_refusal_names_the_variable)
+TEST(gpu_policy, an_endpoint_that_refuses_stages_unless_that_is_forbidden)
 {
-    CHECK(!gpu_direct_confirm(false, false));
-    CHECK(!gpu_direct_confirm(false, true));
-    CHECK(!gpu_direct_confirm(true, true));
-    CHECK_CONTAINS(gpu_direct_confirm(true, false), "UCC_GPU_DIRECT=n");
+    gpu_abilities_t gpu = {.present = true, .dmabuf = true};
+    gpu_decision_t direct = gpu_direct_decide(GPU_DIRECT_AUTO, true, gpu);
+    CHECK_EQ(letter_of(gpu_direct_confirm(GPU_DIRECT_AUTO, direct, true)), 'd');
+    CHECK_EQ(letter_of(gpu_direct_confirm(GPU_DIRECT_AUTO, direct, false)), 's');
+    CHECK_EQ(letter_of(gpu_direct_confirm(GPU_DIRECT_YES, direct, false)), '!');
 }
 
 TEST(gpu_policy, aware)

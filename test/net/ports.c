@@ -145,6 +145,45 @@ static void a_reset_connection_is_no_death(const char *transport)
 }
 TEST_ON_WIRE(ports, a_reset_connection_is_no_death, tcp, WIRE_ALWAYS)
 
+/* The keepalive's packets are short enough to pass. */
+static void lose_only_the_data(test_rank_t *self)
+{
+    sum_for(self, 2);
+    test_barrier();
+    firewall("meta length gt 90 drop");
+    test_barrier();
+    CHECK_STATUS(checked_sum(self, SMALL), UCC_ERR_NO_MESSAGE);
+    CHECK_CONTAINS(uccx_team_error(self->team), "out of reach");
+    wait_for_all(self);
+}
+
+static void a_cut_beside_the_keepalive_is_named(const char *transport)
+{
+    setenv("UCC_LINK_TIMEOUT", "2", 1);
+    CHECK_CONTAINS(run(transport, 2, lose_only_the_data), "answers its keepalive");
+}
+TEST_ON_WIRE(ports, a_cut_beside_the_keepalive_is_named, ucp, WIRE_ALWAYS)
+TEST_ON_WIRE(ports, a_cut_beside_the_keepalive_is_named, ofi, WIRE_IF_LONG)
+
+/* Ranks 0 and 2 wait for rank 1, which polls, and for rank 3, which does not. */
+static void be_late(test_rank_t *self)
+{
+    sum_for(self, 2);
+    for (double end = test_now() + 5; self->rank % 2 == 1 && test_now() < end; test_sleep(0.01)) {
+        for (int i = 0; self->rank == 1 && i < 10000; i++) { /* few idle calls poll */
+            ucc_context_progress(self->context);
+        }
+    }
+    CHECK_OK(checked_sum(self, SMALL));
+}
+
+static void a_late_rank_is_not_cut_off(const char *transport)
+{
+    setenv("UCC_LINK_TIMEOUT", "2", 1);
+    run(transport, 4, be_late);
+}
+TEST_ON_WIRE(ports, a_late_rank_is_not_cut_off, ucp, WIRE_ALWAYS)
+
 static void start_without_descriptors(test_rank_t *self)
 {
     ucc_lib_h lib = test_lib_create(UCC_THREAD_SINGLE);

@@ -9,6 +9,9 @@ typedef struct {
     rig_t rig;
     net_op_t *ops[WIRE_ROOM];
     unsigned n_ops;
+    bulk_read_t *reads[WIRE_ROOM];
+    unsigned n_reads, n_mapped, n_closings;
+    uint32_t open_generation; /* 0 while its bulk endpoint is closed */
 } side_t;
 
 static side_t sides[2];
@@ -81,8 +84,95 @@ static bool wire_progress(net_context_t *context)
     return op != NULL;
 }
 
-static void pair_open(void)
+/* Like a cached registration, a source stays readable until its endpoint closes. */
+static unsigned bulk_faults; /* one call in this many fails */
+
+static const char *bulk_fault(void)
 {
+    return bulk_faults && draw(bulk_faults) == 0 ? "refused" : NULL;
+}
+
+static const char *reader_open(net_context_t *context, const void **address, size_t *bytes)
+{
+    side_t *side = side_of(context);
+    side->open_generation = side->n_closings + 1;
+    *address = &side->open_generation;
+    *bytes = sizeof side->open_generation;
+    return bulk_fault();
+}
+
+static void reader_close(net_context_t *context)
+{
+    side_t *side = side_of(context);
+    side->n_reads = side->open_generation = 0;
+    side->n_closings++;
+    bulk_unmap_all(context);
+    CHECK_EQ(side->n_mapped, 0);
+}
+
+static const char *reader_connect(net_link_t *link, const void *address, size_t bytes)
+{
+    memcpy(&link->bulk.handle.number, address, bytes);
+    return NULL;
+}
+
+static void reader_disconnect(net_link_t *link)
+{
+    CHECK(side_of(link->context)->open_generation && side_of(link->context)->n_reads == 0);
+}
+
+static const char *region_map(bulk_region_t *region)
+{
+    side_of(region->link->context)->n_mapped++;
+    region->registration = region;
+    if (region->is_source) {
+        region->offer.source = (uintptr_t)region->data;
+        region->offer.key = "";
+    }
+    return bulk_fault();
+}
+
+static void region_unmap(bulk_region_t *region)
+{
+    side_of(region->link->context)->n_mapped -= region->registration != NULL;
+    region->registration = NULL;
+}
+
+static bool reader_read(bulk_read_t *read)
+{
+    side_t *side = side_of(read->region->link->context);
+    if (draw(8) == 0) {
+        return false;
+    }
+    CHECK(side->open_generation && side->n_reads < WIRE_ROOM);
+    side->reads[side->n_reads++] = read;
+    return true;
+}
+
+static bool reader_progress(net_context_t *context)
+{
+    side_t *side = side_of(context);
+    if (side->n_reads == 0 || draw(4) != 0) {
+        return false;
+    }
+    unsigned index = draw(side->n_reads);
+    bulk_read_t *read = side->reads[index];
+    const bulk_region_t *region = read->region;
+    side->reads[index] = side->reads[--side->n_reads];
+    bool is_open = region->link->bulk.handle.number == sides[!side->rig.rank].open_generation;
+    if (is_open) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        memcpy(region->data + read->offset, (char *)region->offer.source + read->offset,
+               read->bytes);
+    }
+    bulk_read_done(read, is_open ? NULL : "closed");
+    return true;
+}
+
+static void pair_open_with(net_zero_copy_t zero_copy)
+{
+    static const bulk_wire_t bulk = {reader_open, reader_close, reader_connect, reader_disconnect,
+                                     region_map,  region_unmap, reader_read,    reader_progress};
     static const net_wire_t wire = {.connect = wire_connect,
                                     .post = wire_post,
                                     .cancel = wire_cancel,
@@ -91,15 +181,26 @@ static void pair_open(void)
     for (int rank = 0; rank < 2; rank++) {
         tutti_tl_params_t params = rig_init(&sides[rank].rig, &tl, rank);
         net_context_init(&sides[rank].net, &params);
-        CHECK_OK(net_context_start(
-            &sides[rank].net,
-            &(net_setup_t){&wire, "x", 1, PACKET_BYTES, .wake_fd = -1, .interfaces = "all"}));
+        CHECK_OK(net_context_start(&sides[rank].net,
+                                   &(net_setup_t){&wire, "x", 1, PACKET_BYTES, .wake_fd = -1,
+                                                  .interfaces = "all", .bulk = &bulk,
+                                                  .zero_copy = zero_copy}));
         sides[rank].rig.context = &sides[rank].net.base;
     }
     for (int rank = 0; rank < 2; rank++) {
         char address[512];
         rig_connect(&sides[rank].rig, address, rig_address(&sides[!rank].rig, address));
     }
+}
+
+static void pair_open(void)
+{
+    pair_open_with((net_zero_copy_t){0});
+}
+
+static void pair_open_zero_copy(void)
+{
+    pair_open_with((net_zero_copy_t){.host = true, .gpu = true, .host_from = 4 * KIB});
 }
 
 static void pair_close(void)
@@ -136,13 +237,23 @@ static tutti_memory_t draw_memory(void)
     return draw(3) ? TUTTI_MEMORY_HOST : RIG_GPU;
 }
 
+/* As the core does it. */
+static void message_stop(rig_t *rig, message_t *message)
+{
+    for (unsigned steps = 0; !net_stop(rig->context, message->task.request); steps++) {
+        CHECKF(steps < 100000000, "a message cannot be stopped");
+        pair_run(1);
+    }
+    message_cancel(rig, message);
+}
+
 /* Many messages on few tags, posted at any time; a doomed operation is cancelled midway. */
-TEST(protocol, random_traffic)
+static void random_traffic(void)
 {
     enum { COUNT = 40 };
-    pair_open();
     for (unsigned round = 0; round < (test_is_long() ? 3000 : 60); round++) {
         test_note("round %u", round);
+        sides[0].net.bulk.resume_at = sides[1].net.bulk.resume_at = 0;
         struct {
             size_t bytes;
             int from, operation;
@@ -163,7 +274,7 @@ TEST(protocol, random_traffic)
                                             plans[i].bytes, i, draw_memory());
             pair_run(draw(round % 8 + 1));
             if (i == round % COUNT) {
-                message_cancel(end ? victim : doomer, doomed[end]);
+                (draw(2) ? message_cancel : message_stop)(end ? victim : doomer, doomed[end]);
             }
         }
         for (unsigned i = 0; i < 2 * COUNT; i++) {
@@ -178,7 +289,79 @@ TEST(protocol, random_traffic)
             }
         }
     }
+    pair_close();
+}
+
+TEST(protocol, random_traffic)
+{
+    pair_open();
+    random_traffic();
     CHECK(pieces_carried > 100);
+}
+
+TEST(protocol, random_zero_copy_traffic)
+{
+    bulk_faults = 200;
+    pair_open_zero_copy();
+    random_traffic();
+    CHECK(rig_counts.zero_copy > 20 * MIB && pieces_carried > 10 && sides[0].n_closings > 3);
+}
+
+TEST(protocol, gpu_memory_is_read_in_place)
+{
+    const tutti_memory_t pairs[][2] = {
+        {RIG_GPU, RIG_GPU}, {RIG_GPU, TUTTI_MEMORY_HOST}, {TUTTI_MEMORY_HOST, RIG_GPU}};
+    size_t bytes = 3 * BULK_READ_BYTES + 5;
+    pair_open_zero_copy();
+    sides[1].net.setup.gpu.flush = GPU_FLUSH_BY_COPY;
+    for (unsigned i = 0; i < TEST_LENGTH(pairs); i++) {
+        message_t *send = rig_send(&sides[0].rig, 1, bytes, i, pairs[i][0]);
+        CHECK_OK(pair_finish(rig_recv(&sides[1].rig, 1, bytes, i, pairs[i][1])));
+        CHECK_OK(pair_finish(send));
+    }
+    CHECK_EQ(rig_counts.zero_copy, 6 * bytes);
+    CHECK_EQ(rig_counts.copied, 2); /* a byte for each flush */
+    CHECK_EQ(rig_counts.gpu_copies, 2);
+    pair_close();
+}
+
+/* At every point of a transfer. Its buffers fault once it has ended. */
+TEST(protocol, stopping_needs_no_closing_while_the_peer_answers)
+{
+    size_t bytes = 2 * BULK_READ_BYTES + 5;
+    pair_open_zero_copy();
+    for (unsigned i = 0; i < 48; i++) {
+        message_t *ends[] = {rig_send(&sides[0].rig, i, bytes, i, TUTTI_MEMORY_HOST),
+                             i % 8 ? rig_recv(&sides[1].rig, i, bytes, i, TUTTI_MEMORY_HOST)
+                                   : NULL};
+        unsigned first = i % 2;
+        pair_run(i);
+        message_stop(&sides[first].rig, ends[first]);
+        ends[1] = ends[1] ? ends[1] : rig_recv(&sides[1].rig, i, bytes, i, TUTTI_MEMORY_HOST);
+        pair_run(draw(60));
+        message_stop(&sides[!first].rig, ends[!first]);
+    }
+    CHECK_EQ(sides[0].n_closings + sides[1].n_closings, 0);
+    pair_run(1000);
+    pair_close();
+}
+
+TEST(protocol, a_receive_needs_the_senders_confirmation)
+{
+    pair_open_zero_copy();
+    message_t *receive = rig_recv(&sides[1].rig, 1, MIB, 1, TUTTI_MEMORY_HOST);
+    message_t *send = rig_send(&sides[0].rig, 1, MIB, 1, TUTTI_MEMORY_HOST);
+    while (sides[0].n_ops == 0) {
+        net_progress(&sides[0].net.base);
+    }
+    for (unsigned steps = 0; steps < 1000; steps++) {
+        net_progress(&sides[1].net.base);
+    }
+    CHECK(memcmp(receive->transfer.buffer, send->transfer.buffer, MIB) == 0);
+    message_cancel(&sides[0].rig, send);
+    pair_run(1000);
+    CHECK_STATUS(receive->transfer.status, UCC_INPROGRESS);
+    message_cancel(&sides[1].rig, receive);
     pair_close();
 }
 

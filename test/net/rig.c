@@ -79,7 +79,14 @@ static void task_wake(const tutti_task_t *task)
 {
 }
 
+static void count_bytes(const tutti_component_t *component, size_t copied, size_t zero_copy)
+{
+    rig_counts.copied += copied;
+    rig_counts.zero_copy += zero_copy;
+}
+
 const tutti_services_t rig_services = {.task_wake = task_wake,
+                                       .count_bytes = count_bytes,
                                        .task_fail = task_fail,
                                        .task_wrong_length = wrong_length,
                                        .scratch_alloc = scratch_alloc,
@@ -93,10 +100,11 @@ tutti_log_channel_t tutti_log_channel;
 
 tutti_tl_params_t rig_init(rig_t *rig, const tutti_tl_iface_t *tl, int rank)
 {
-    *rig = (rig_t){.tl = tl,
-                   .rank = rank,
-                   .config = {.keepalive = true, .packet_bytes = 256 * KIB},
-                   .peers = {{.id = 101}, {.id = 202}}};
+    *rig = (rig_t){
+        .tl = tl,
+        .rank = rank,
+        .config = {.keepalive = true, .packet_bytes = 256 * KIB, .zero_copy_from = SIZE_MAX},
+        .peers = {{.id = 101}, {.id = 202}}};
     matching_init(&rig->matching, admit);
     return (tutti_tl_params_t){.config = &rig->config,
                                .matcher = &rig->matching.matcher,
@@ -144,6 +152,7 @@ static message_t *message_create(rig_t *rig, uint64_t operation, size_t bytes, u
     message->seed = seed;
     message->task.operation = operation;
     message->task.group = &group;
+    message->task.request = (ucc_coll_req_h)message;
     message->transfer =
         (tutti_transfer_t){.task = &message->task,
                            .endpoint = rig->endpoint,

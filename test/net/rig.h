@@ -21,7 +21,7 @@ typedef struct {
 } rig_t;
 
 typedef struct {
-    size_t scratch_bytes, gpu_copies, notices;
+    size_t scratch_bytes, gpu_copies, notices, copied, zero_copy;
     char last_failure[128];
 } rig_counts_t;
 

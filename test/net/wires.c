@@ -74,6 +74,17 @@ ucc_status_t checked_sum(const test_rank_t *self, size_t count)
     return status;
 }
 
+void wait_for_all(const test_rank_t *self)
+{
+    char all[TEST_MAX_RANKS];
+    void *request;
+    CHECK_OK(self->oob.allgather(&(char){0}, all, 1, self->oob.coll_info, &request));
+    while (self->oob.req_test(request) == UCC_INPROGRESS) {
+        ucc_context_progress(self->context);
+    }
+    self->oob.req_free(request);
+}
+
 const char *shell(const char *format, ...)
 {
     char command[1024];

@@ -4,7 +4,12 @@
 
 #include "harness/suite.h"
 
-typedef enum { WIRE_ALWAYS, WIRE_IF_LONG } wire_when_t;
+typedef enum { WIRE_ALWAYS, WIRE_IF_LONG, WIRE_IN_GUEST } wire_when_t;
+
+static inline bool wire_is_due(wire_when_t when)
+{
+    return when == WIRE_ALWAYS || (when == WIRE_IF_LONG ? test_is_long() : test_in_guest());
+}
 
 #define TEST_ON_WIRE(group, name, wire, when)                                                      \
     static void group##_##name##_##wire(void)                                                      \
@@ -13,7 +18,7 @@ typedef enum { WIRE_ALWAYS, WIRE_IF_LONG } wire_when_t;
     }                                                                                              \
     __attribute__((constructor)) static void register_##group##_##name##_##wire(void)              \
     {                                                                                              \
-        if (WIRE_IS_BUILT_##wire && ((when) == WIRE_ALWAYS || test_is_long())) {                   \
+        if (WIRE_IS_BUILT_##wire && wire_is_due(when)) {                                           \
             test_register(#group "_" #wire, #name, __FILE__, __LINE__, group##_##name##_##wire);   \
         }                                                                                          \
     }
@@ -51,6 +56,8 @@ TEST_PRINTF(1) const char *shell(const char *format, ...);
 void join_from_environment(test_rank_t *self);
 /* An allreduce in which either an error comes, or the right sums. */
 ucc_status_t checked_sum(const test_rank_t *self, size_t count);
+/* A barrier around the library, which progresses meanwhile. */
+void wait_for_all(const test_rank_t *self);
 ucc_coll_args_t sum_of(int32_t *buffer, size_t count);
 
 /* A path in a conda-forge environment that test/run installs. Skips the test if it is missing. */

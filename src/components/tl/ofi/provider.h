@@ -11,7 +11,9 @@
 typedef struct {
     struct fi_info *info; /* for fi_freeinfo */
     const char *device;   /* in info */
+    bool rdma;
     gpu_decision_t gpu;
+    net_zero_copy_t zero_copy;
 } provider_t;
 
 /* Returns the reason if there is none. */

@@ -1,64 +1,24 @@
 /* The wire over a libfabric reliable-datagram endpoint. Packets have tag 0, and pieces others. */
-#include "components/tl/ofi/provider.h"
+#include "components/tl/ofi/wire.h"
 
-#include <rdma/fi_cm.h>
-#include <rdma/fi_domain.h>
-#include <rdma/fi_endpoint.h>
-#include <rdma/fi_errno.h>
 #include <rdma/fi_tagged.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #define PACKET_TAG 0
 #define N_RECEIVES 32
-#define COMPLETION_BATCH 16
-#define NAME_MOST_BYTES 256
+#define IDLE_POLLS_PER_EVENT 1024
 
 _Static_assert(sizeof(struct fi_context2) <= sizeof((net_op_t){0}.wire_state), "an op holds it");
 
-/* Fixed in size, since libfabric reads a name without being told its length. */
-typedef struct {
-    char provider[32];
-    uint32_t format;
-    char name[NAME_MOST_BYTES + 1];
-} ofi_address_t;
-
-typedef struct {
-    net_context_t net;
-    provider_t provider;
-    struct fid_fabric *fabric;
-    struct fid_domain *domain;
-    struct fid_av *vector;
-    struct fid_cq *queue;
-    struct fid_ep *endpoint;
-    ofi_address_t address;
-    uint64_t last_key;
-} ofi_wire_t;
-
-static ofi_wire_t *wire_of(net_context_t *context)
-{
-    return container_of(context, ofi_wire_t, net);
-}
-
 static const char *wire_connect(net_link_t *link)
 {
-    ofi_wire_t *wire = wire_of(link->context);
-    ofi_address_t peer = {0};
-    memcpy(&peer, link->address.wire, size_min(link->address.wire_bytes, sizeof peer));
-    peer.name[NAME_MOST_BYTES] = '\0';
-    if (memcmp(&peer, &wire->address, offsetof(ofi_address_t, name)) != 0) {
-        return "it uses another libfabric provider or address format";
-    }
-    fi_addr_t index = FI_ADDR_NOTAVAIL;
-    int inserted = fi_av_insert(wire->vector, peer.name, 1, &index, 0, NULL);
-    link->handle.number = index;
-    return inserted == 1 ? NULL : "libfabric refuses its address";
+    return endpoint_connect(&wire_of(link->context)->packets, link->address.wire,
+                            link->address.wire_bytes, &link->handle.number);
 }
 
 static void wire_disconnect(net_link_t *link)
 {
-    fi_av_remove(wire_of(link->context)->vector, &(fi_addr_t){link->handle.number}, 1, 0);
+    fi_av_remove(wire_of(link->context)->packets.vector, &(fi_addr_t){link->handle.number}, 1, 0);
 }
 
 static bool wire_post(net_op_t *op)
@@ -66,7 +26,7 @@ static bool wire_post(net_op_t *op)
     ofi_wire_t *wire = wire_of(op->context);
     bool is_packet = op->action == NET_SEND_PACKET || op->action == NET_RECV_PACKET;
     bool sends = net_op_is_send(op);
-    void *descriptor = op->registration ? fi_mr_desc(op->registration) : NULL;
+    void *descriptor = region_descriptor(op->registration);
     struct fi_msg_tagged message = {.msg_iov = &(struct iovec){op->data, op->bytes},
                                     .desc = &descriptor,
                                     .iov_count = 1,
@@ -75,8 +35,8 @@ static bool wire_post(net_op_t *op)
                                     .context = op};
     /* A weaker completion would leave the data with a provider that only we can drive. */
     ssize_t result =
-        sends ? fi_tsendmsg(wire->endpoint, &message, FI_COMPLETION | FI_TRANSMIT_COMPLETE)
-              : fi_trecvmsg(wire->endpoint, &message, FI_COMPLETION);
+        sends ? fi_tsendmsg(wire->packets.handle, &message, FI_COMPLETION | FI_TRANSMIT_COMPLETE)
+              : fi_trecvmsg(wire->packets.handle, &message, FI_COMPLETION);
     if (result != 0 && result != -FI_EAGAIN) {
         net_op_done(op, fi_strerror(-result));
     }
@@ -85,99 +45,88 @@ static bool wire_post(net_op_t *op)
 
 static void wire_cancel(net_op_t *op)
 {
-    fi_cancel(&wire_of(op->context)->endpoint->fid, op);
+    ofi_wire_t *wire = wire_of(op->context);
+    wire->owes_cancels |= fi_cancel(&wire->packets.handle->fid, op) == -FI_EAGAIN;
+}
+
+static COLD void cancels_repeat(ofi_wire_t *wire)
+{
+    wire->owes_cancels = false;
+    tutti_list_for_each(member, &wire->net.ops) {
+        net_op_t *op = container_of(member, net_op_t, member);
+        if (op->posted && op->action == NET_RECV_PIECE && !op->transfer) {
+            wire_cancel(op);
+        }
+    }
+}
+
+/* An error that belongs to no operation may have lost any packet. */
+static COLD void events_poll(ofi_wire_t *wire)
+{
+    struct fi_eq_err_entry error = {0};
+    if (!wire->events || fi_eq_readerr(wire->events, &error, 0) <= 0) {
+        return;
+    }
+    log_error("the provider reports an internal error: %s", fi_strerror(abs(error.err)));
+    tutti_list_for_each(member, &wire->net.links) {
+        net_link_t *link = container_of(member, net_link_t, member);
+        if (link->met) {
+            net_link_break(link, "the provider reported an internal error");
+        }
+    }
+}
+
+static void on_done(void *operation, size_t bytes, const char *error)
+{
+    net_op_t *op = operation;
+    if (!net_op_is_send(op)) {
+        op->bytes = size_min(bytes, op->capacity);
+    }
+    net_op_done(op, error);
 }
 
 static bool wire_progress(net_context_t *context)
 {
     ofi_wire_t *wire = wire_of(context);
-    struct fi_cq_msg_entry entries[COMPLETION_BATCH];
-    ssize_t count = fi_cq_read(wire->queue, entries, COMPLETION_BATCH);
-    for (ssize_t i = 0; i < count; i++) {
-        net_op_t *op = entries[i].op_context;
-        if (!net_op_is_send(op)) {
-            op->bytes = size_min(entries[i].len, op->capacity);
-        }
-        net_op_done(op, NULL);
+    bool moved = endpoint_poll(&wire->packets, on_done);
+    if (unlikely(wire->owes_cancels)) {
+        cancels_repeat(wire);
     }
-    struct fi_cq_err_entry error = {0};
-    if (count == -FI_EAVAIL && fi_cq_readerr(wire->queue, &error, 0) == 1) {
-        if (error.op_context) {
-            net_op_done(error.op_context, fi_strerror(abs(error.err)));
-        }
-        return true;
+    if (!moved && ++wire->idle_polls % IDLE_POLLS_PER_EVENT == 0) {
+        events_poll(wire);
     }
-    return count > 0;
+    return moved;
 }
 
 static bool wire_arm(net_context_t *context)
 {
     ofi_wire_t *wire = wire_of(context);
-    return fi_trywait(wire->fabric, &(struct fid *){&wire->queue->fid}, 1) == FI_SUCCESS;
-}
-
-/* -FI_ENOSYS where there is no dma-buf to be had. */
-static int region_open_dmabuf(ofi_wire_t *wire, const net_op_t *op, struct fi_mr_attr attr,
-                              struct fid_mr **region)
-{
-    int result = -FI_ENOSYS;
-#if OFI_HEADERS_HAVE(1, 20)
-    size_t page = sysconf(_SC_PAGESIZE), offset = (uintptr_t)op->data % page;
-    struct fi_mr_dmabuf dmabuf = {
-        .offset = offset, .len = op->capacity, .base_addr = (char *)op->data - offset};
-    if (!wire->provider.gpu.dmabuf ||
-        wire->provider.info->fabric_attr->api_version < FI_VERSION(1, 20)) {
-        return result;
-    }
-    dmabuf.fd = gpu_export_dmabuf(op->memory.device, dmabuf.base_addr,
-                                  size_round_up(offset + op->capacity, page));
-    if (dmabuf.fd >= 0) {
-        attr.dmabuf = &dmabuf;
-        result = fi_mr_regattr(wire->domain, &attr, FI_MR_DMABUF, region);
-        close(dmabuf.fd);
-    }
-#endif
-    return result;
+    return fi_trywait(wire->fabric, &(struct fid *){&wire->packets.queue->fid}, 1) == FI_SUCCESS;
 }
 
 static bool wire_register(net_op_t *op)
 {
     ofi_wire_t *wire = wire_of(op->context);
-    int mode = wire->provider.info->domain_attr->mr_mode;
-    bool on_gpu = !tutti_memory_is_host(op->memory);
-    if (!on_gpu && !(mode & FI_MR_LOCAL)) {
-        return true;
-    }
-    struct fi_mr_attr attr = {.mr_iov = &(struct iovec){op->data, op->capacity},
-                              .iov_count = 1,
-                              .access = FI_SEND | FI_RECV,
-                              .requested_key = ++wire->last_key,
-                              .iface = on_gpu ? FI_HMEM_CUDA : FI_HMEM_SYSTEM,
-                              .device.cuda = op->memory.device};
-    struct fid_mr *region = NULL;
-    int result = on_gpu ? region_open_dmabuf(wire, op, attr, &region) : -FI_ENOSYS;
+    int result = region_open(wire, &wire->packets, (struct iovec){op->data, op->capacity},
+                             op->memory, FI_SEND | FI_RECV, &op->registration);
     if (result != 0) {
-        result = fi_mr_regattr(wire->domain, &attr, 0, &region);
+        log_error("cannot register %zu bytes: %s; %s", op->capacity, fi_strerror(-result),
+                  tutti_memory_is_host(op->memory) ? "see ulimit -l"
+                                                   : "UCC_GPU_DIRECT=n stages GPU memory instead");
     }
-    if (result == 0 && (mode & FI_MR_ENDPOINT) &&
-        ((result = fi_mr_bind(region, &wire->endpoint->fid, 0)) != 0 ||
-         (result = fi_mr_enable(region)) != 0)) {
-        fi_close(&region->fid);
-    }
-    if (result != 0) {
-        log_error("cannot register %zu bytes: %s%s", op->capacity, fi_strerror(-result),
-                  on_gpu ? "; UCC_GPU_DIRECT=n stages GPU memory instead" : "");
-        return false;
-    }
-    op->registration = region;
-    return true;
+    return result == 0;
 }
-
-#define close_object(object) ((object) ? fi_close(&(object)->fid) : 0)
 
 static void wire_deregister(net_op_t *op)
 {
-    close_object((struct fid_mr *)op->registration);
+    region_close(&op->registration);
+}
+
+static void wire_deregister_all(net_context_t *context)
+{
+    tutti_list_for_each(member, &context->ops) {
+        wire_deregister(container_of(member, net_op_t, member));
+    }
 }
 
 /* The provider's tags are as wide as its format, from the lowest bit. */
@@ -186,71 +135,6 @@ static uint64_t wire_new_tag(net_context_t *context)
     uint64_t format = wire_of(context)->provider.info->ep_attr->mem_tag_format;
     bool fits = wire_of(context)->provider.info->ep_attr->max_msg_size >= NET_PIECE_BYTES;
     return fits && context->last_tag < format ? ++context->last_tag : 0;
-}
-
-static bool step_failed(const char *call, int result)
-{
-    if (result != 0) {
-        log_info("%s failed: %s", call, fi_strerror(-result));
-    }
-    return result != 0;
-}
-
-#define FAILS(call, ...) step_failed(#call, call(__VA_ARGS__))
-
-/* A provider that has no descriptor to wait on is polled between naps. */
-static bool queue_open(ofi_wire_t *wire, bool may_sleep, int *wake_fd)
-{
-    struct fi_cq_attr attr = {.format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_FD};
-    if (may_sleep && fi_cq_open(wire->domain, &attr, &wire->queue, NULL) == 0) {
-        if (fi_control(&wire->queue->fid, FI_GETWAIT, wake_fd) != 0) {
-            *wake_fd = -1;
-        }
-        return true;
-    }
-    attr.wait_obj = FI_WAIT_NONE;
-    return !FAILS(fi_cq_open, wire->domain, &attr, &wire->queue, NULL);
-}
-
-/* A provider that copies with CUDA calls of its own can deadlock against the application's. */
-static bool endpoint_confirm_gpu(ofi_wire_t *wire)
-{
-    bool agreed = true;
-#if OFI_HEADERS_HAVE(1, 18)
-    agreed = !wire->provider.gpu.direct ||
-             wire->provider.info->fabric_attr->api_version < FI_VERSION(1, 18) ||
-             fi_setopt(&wire->endpoint->fid, FI_OPT_ENDPOINT, FI_OPT_CUDA_API_PERMITTED,
-                       &(bool){false}, sizeof(bool)) == 0;
-#endif
-    const char *error = gpu_direct_confirm(wire->provider.gpu.direct, agreed);
-    if (error) {
-        log_error("%s", error);
-    }
-    return !error;
-}
-
-static bool endpoint_open(ofi_wire_t *wire, bool may_sleep, net_setup_t *setup)
-{
-    struct fi_info *info = wire->provider.info;
-    size_t name_bytes = NAME_MOST_BYTES;
-    if (FAILS(fi_fabric, info->fabric_attr, &wire->fabric, NULL) ||
-        FAILS(fi_domain, wire->fabric, info, &wire->domain, NULL) ||
-        FAILS(fi_av_open, wire->domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &wire->vector,
-              NULL) ||
-        !queue_open(wire, may_sleep, &setup->wake_fd) ||
-        FAILS(fi_endpoint, wire->domain, info, &wire->endpoint, NULL) ||
-        !endpoint_confirm_gpu(wire) || FAILS(fi_ep_bind, wire->endpoint, &wire->vector->fid, 0) ||
-        FAILS(fi_ep_bind, wire->endpoint, &wire->queue->fid, FI_TRANSMIT | FI_RECV) ||
-        FAILS(fi_enable, wire->endpoint) ||
-        FAILS(fi_getname, &wire->endpoint->fid, wire->address.name, &name_bytes)) {
-        return false;
-    }
-    snprintf(wire->address.provider, sizeof wire->address.provider, "%s",
-             info->fabric_attr->prov_name);
-    wire->address.format = info->addr_format;
-    setup->address = &wire->address;
-    setup->address_bytes = offsetof(ofi_address_t, name) + name_bytes;
-    return true;
 }
 
 static const net_wire_t ofi_wire = {.connect = wire_connect,
@@ -267,12 +151,13 @@ static void tl_ofi_context_destroy(tutti_tl_context_t *context)
 {
     ofi_wire_t *wire = container_of(context, ofi_wire_t, net.base);
     net_context_leave(&wire->net);
-    close_object(wire->endpoint);
+    if (!endpoint_close(wire, &wire->packets, wire_deregister_all)) {
+        tutti_list_for_each_safe(member, &wire->net.ops) {
+            net_op_abandon(container_of(member, net_op_t, member));
+        }
+    }
     net_context_cleanup(&wire->net);
-    close_object(wire->queue);
-    close_object(wire->vector);
-    close_object(wire->domain);
-    close_object(wire->fabric);
+    domain_close(wire);
     fi_freeinfo(wire->provider.info);
     free(wire);
 }
@@ -294,10 +179,22 @@ static ucc_status_t wire_start(net_context_t *context, const tutti_tl_params_t *
                          .n_receives = size_min(N_RECEIVES, size_div_up(info->rx_attr->size, 2)),
                          .wake_fd = -1,
                          .interfaces = wire->provider.device,
-                         .gpu = wire->provider.gpu};
-    if (net_gpu_accept(setup.gpu) != UCC_OK || !endpoint_open(wire, params->may_sleep, &setup)) {
+                         .pins = wire->provider.rdma,
+                         .bulk = &ofi_bulk_wire,
+                         .zero_copy = wire->provider.zero_copy};
+    if (!domain_open(wire) ||
+        !endpoint_open(wire, &wire->packets, params->may_sleep ? &setup.wake_fd : NULL) ||
+        net_gpu_accept(wire->provider.gpu) != UCC_OK) {
         return UCC_ERR_NO_RESOURCE;
     }
+    if (setup.zero_copy.host && wire->provider.rdma && cache_misses_unmapping(wire)) {
+        log_info("host memory is copied, since libfabric's registration cache is not safe; "
+                 "set FI_MR_CACHE_MONITOR=userfaultfd");
+        setup.zero_copy.host = false;
+    }
+    setup.address = &wire->packets.address;
+    setup.address_bytes = wire->packets.address_bytes;
+    setup.gpu = wire->provider.gpu;
     return net_context_start(&wire->net, &setup);
 }
 
@@ -322,6 +219,7 @@ static ucc_status_t tl_ofi_report(const void *config, FILE *stream)
     }
     fprintf(stream, "provider %s on device '%s'\n", provider.info->fabric_attr->prov_name,
             provider.device);
+    net_zero_copy_report(provider.zero_copy, stream);
     net_gpu_report("GPU-direct", provider.gpu, stream);
     fi_freeinfo(provider.info);
     return provider.gpu.unmet ? UCC_ERR_NOT_SUPPORTED : UCC_OK;

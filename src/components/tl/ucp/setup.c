@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <uct/api/uct.h>
 
 #if HAVE_INIH
 #include <ini.h>
@@ -61,20 +62,27 @@ static void config_default(ucp_config_t *config, const char *key, const char *va
     }
 }
 
+/* Whether UCX_TLS leaves a verbs transport of this family: "rc", "dc", "ud" or "srd". */
+static bool transports_allow_verbs(const char *family)
+{
+    char list[UCX_SETTING_BYTES + 1], start[8];
+    snprintf(list, sizeof list, ",%s", user_setting("TLS").value);
+    snprintf(start, sizeof start, ",%s", family);
+    if (list[1] == '^') {
+        return !nic_is_named(list + 2, "ib") && !nic_is_named(list + 2, family);
+    }
+    return list[1] == '\0' || strstr(list, ",all") || strstr(list, ",ib") || strstr(list, start);
+}
+
+static bool transports_allow_reads(void)
+{
+    return transports_allow_verbs("rc") || transports_allow_verbs("dc");
+}
+
 static bool transports_allow_rdma(void)
 {
-    char list[UCX_SETTING_BYTES + 1];
-    snprintf(list, sizeof list, ",%s", user_setting("TLS").value);
-    if (list[1] == '^') {
-        return !nic_is_named(list + 2, "ib");
-    }
-    const char *const starts[] = {",all", ",ib", ",rc", ",ud", ",dc", ",srd"};
-    for (size_t i = 0; i < ARRAY_LENGTH(starts); i++) {
-        if (strstr(list, starts[i])) {
-            return true;
-        }
-    }
-    return list[1] == '\0';
+    return transports_allow_reads() || transports_allow_verbs("ud") ||
+           transports_allow_verbs("srd");
 }
 
 static bool transports_allow_tcp(void)
@@ -86,40 +94,92 @@ static bool transports_allow_tcp(void)
     return !list.value[0] || nic_is_named(list.value, "all") || nic_is_named(list.value, "tcp");
 }
 
-/* Left to itself, UCX would also send over a container bridge, or whatever else is up. */
-static void devices_join(const nic_list_t *list, char *text, size_t room)
+static bool component_drives(uct_component_h component, const char *device)
 {
-    size_t used = 0;
+    uct_component_attr_t attr = {.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT};
+    bool drives = false;
+    if (uct_component_query(component, &attr) != UCS_OK || attr.md_resource_count == 0) {
+        return false;
+    }
+    attr.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES;
+    attr.md_resources = calloc(attr.md_resource_count, sizeof *attr.md_resources);
+    if (attr.md_resources && uct_component_query(component, &attr) == UCS_OK) {
+        for (unsigned i = 0; i < attr.md_resource_count; i++) {
+            drives |= strcmp(attr.md_resources[i].md_name, device) == 0;
+        }
+    }
+    free(attr.md_resources);
+    return drives;
+}
 
-    for (unsigned i = 0; i < list->count && used + strlen(list->nics[i].name) + 1 < room; i++) {
-        used += snprintf(text + used, room - used, "%s%s", i ? "," : "", list->nics[i].name);
+/* A UCX that was built without verbs would start all the same, on TCP. */
+static bool ucx_drives(const rail_t *rail)
+{
+    uct_component_h *components;
+    unsigned count;
+    bool drives = false;
+    if (uct_query_components(&components, &count) != UCS_OK) {
+        return false;
+    }
+    for (unsigned i = 0; i < count && !drives; i++) {
+        uct_component_attr_t attr = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
+        drives = uct_component_query(components[i], &attr) == UCS_OK &&
+                 strcmp(attr.name, "ib") == 0 && component_drives(components[i], rail->name);
+    }
+    uct_release_component_list(components);
+    return drives;
+}
+
+static void rails_offer(const tutti_tl_params_t *params, const char *devices, nic_list_t *offered)
+{
+    const rails_t *rails = rails_of_host();
+    for (const rail_t *rail = rails->list; rail < rails->list + rails->count; rail++) {
+        bool wanted = devices_are_open(devices) ? devices_rail_reaches_job(params, rail)
+                                                : nic_is_named(devices, rail->name);
+        if (wanted && transports_allow_rdma() && ucx_drives(rail)) {
+            nic_list_add(offered, rail->name, true);
+        }
     }
 }
 
+static void device_append(ucx_t *ucx, const nic_t *nic)
+{
+    size_t used = strlen(ucx->devices), room = sizeof ucx->devices - used;
+    char port[16] = "";
+    if (nic->rdma) {
+        snprintf(port, sizeof port, ":%u", rail_find(nic->name)->port);
+    }
+    if (snprintf(ucx->devices + used, room, "%s%s%s", used ? "," : "", nic->name, port) >=
+        (int)room) {
+        ucx->devices[used] = '\0';
+    }
+}
+
+/* Left to itself, UCX would also send over a container bridge, or whatever else is up. */
 static void devices_decide(const tutti_tl_params_t *params, ucp_config_t *config, ucx_t *ucx)
 {
     const net_config_t *settings = params->config;
     user_setting_t named = user_setting("NET_DEVICES");
     snprintf(ucx->devices, sizeof ucx->devices, "%s",
              devices_are_open(params->net_devices) ? named.value : params->net_devices);
-    bool open = devices_are_open(ucx->devices);
-
     nic_list_t offered = {0};
-    if (transports_allow_rdma()) {
-        devices_add_rdma(&offered);
-    }
-    for (unsigned i = 0; i < offered.count; i++) {
-        ucx->rdma |= open || nic_is_named(ucx->devices, offered.nics[i].name);
-    }
-    if (open && !named.value[0]) {
-        devices_add_reaching_interfaces(&offered, params);
+    rails_offer(params, ucx->devices, &offered);
+    ucx->rdma = offered.count > 0;
+    /* Where the device cannot read, UCX emulates it, and then aborts if the reader has gone. */
+    bool reads = ucx->rdma && transports_allow_reads() &&
+                 rail_find(offered.nics[0].name)->fabric == FABRIC_VERBS;
+    ucx->zero_copy = net_zero_copy_decide(settings, reads, ucx->rdma);
+    if (!ucx->devices[0]) {
+        if (!ucx->rdma) {
+            devices_add_reaching_interfaces(&offered, params);
+        }
         nic_choice_t choice;
         devices_choose(&offered, params, settings->nic_select, &choice);
-        if (choice.index >= 0 && choice.n_candidates > 1) {
-            snprintf(ucx->devices, sizeof ucx->devices, "%s%s", offered.nics[choice.index].name,
-                     offered.nics[choice.index].rdma ? ":1" : "");
-        } else if (!ucx->rdma) {
-            devices_join(&offered, ucx->devices, sizeof ucx->devices);
+        bool only_one = choice.index >= 0 && (ucx->rdma || choice.n_candidates > 1);
+        for (int i = 0; i < (int)offered.count; i++) {
+            if (!only_one || i == choice.index) {
+                device_append(ucx, &offered.nics[i]);
+            }
         }
     }
     if (!ucx->devices[0]) {
@@ -128,7 +188,14 @@ static void devices_decide(const tutti_tl_params_t *params, ucp_config_t *config
     ucp_config_modify(config, "NET_DEVICES", ucx->devices);
 }
 
-static void config_tune(ucp_config_t *config, const net_config_t *settings, const ucx_t *ucx)
+static bool version_is_at_least(unsigned wanted_minor)
+{
+    unsigned major, minor, release;
+    ucp_get_version(&major, &minor, &release);
+    return major > 1 || minor >= wanted_minor;
+}
+
+static void config_tune(ucp_config_t *config, const net_config_t *settings, ucx_t *ucx)
 {
     /* These cannot report a dead peer, and tl/shm does their work. */
     config_default(config, "TLS", "^sm,self");
@@ -150,40 +217,28 @@ static void config_tune(ucp_config_t *config, const net_config_t *settings, cons
     config_default(config, "TCP_CONN_NB", "y"); /* or a send over a cut link blocks for minutes */
     /*
      * Left alone, UCX cuts a large message into small segments and emulates RDMA to fetch them.
-     * Make each packet one write. It must be a zero-copy one: a copied send counts as complete
-     * while its tail still waits in UCX for a full socket.
+     * Make each packet one write, and a zero-copy one where that is safe: UCX 1.13 completes such a
+     * send twice, and aborts, if its peer dies midway. 1.22 does not.
      */
+    ucx->copies_sends = !version_is_at_least(22);
     char segment[32];
     snprintf(segment, sizeof segment, "%zu",
              size_max(settings->packet_bytes, SEGMENT_LEAST_BYTES) + SEGMENT_SLACK_BYTES);
     /* UCX refuses one that is smaller than the other, so the two are the user's together. */
     if (!user_setting("TCP_TX_SEG_SIZE").value[0]) {
         config_default(config, "TCP_RX_SEG_SIZE", segment);
+        if (ucx->copies_sends && !user_setting("TCP_RX_SEG_SIZE").value[0]) {
+            config_default(config, "TCP_TX_SEG_SIZE", segment);
+        }
     }
     config_default(config, "RNDV_THRESH", "inf");
-    config_default(config, "ZCOPY_THRESH", "1");
+    config_default(config, "ZCOPY_THRESH", ucx->copies_sends ? "inf" : "1");
 }
 
-/* A UCX built without verbs starts all the same, on TCP. Only this text lists its devices. */
-bool ucx_drives_rdma(const ucx_t *ucx)
+/* UCX's first protocols take any destination for host memory. The second are default from 1.16. */
+static bool reads_into_gpu_memory(void)
 {
-    nic_list_t devices = {0};
-    char *text = NULL, resource[NIC_NAME_BYTES + 2];
-    size_t length;
-    FILE *stream = open_memstream(&text, &length);
-    bool drives = false;
-
-    if (stream) {
-        ucp_context_print_info(ucx->context, stream);
-        fclose(stream);
-    }
-    devices_add_rdma(&devices);
-    for (unsigned i = 0; text && i < devices.count; i++) {
-        snprintf(resource, sizeof resource, "/%s:", devices.nics[i].name);
-        drives |= strstr(text, resource) != NULL;
-    }
-    free(text);
-    return drives;
+    return version_is_at_least(16) && !user_setting("PROTO_ENABLE").value[0];
 }
 
 ucs_status_t ucx_open(const tutti_tl_params_t *params, ucx_t *ucx)
@@ -196,8 +251,11 @@ ucs_status_t ucx_open(const tutti_tl_params_t *params, ucx_t *ucx)
     *ucx = (ucx_t){0};
     devices_decide(params, config, ucx);
     config_tune(config, params->config, ucx);
+    bool reads = ucx->zero_copy.host || ucx->zero_copy.gpu;
+    ucx->zero_copy.gpu &= reads_into_gpu_memory();
     ucp_params_t ucp_params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                .features = UCP_FEATURE_AM | UCP_FEATURE_TAG |
+                                           (reads ? UCP_FEATURE_RMA : 0) |
                                            (params->may_sleep ? UCP_FEATURE_WAKEUP : 0)};
     status = ucp_init(&ucp_params, config, &ucx->context);
     ucp_config_release(config);
