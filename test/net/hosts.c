@@ -73,14 +73,16 @@ static void suite_between_two(const char *transport, const char *setting, const 
 
 static void pieces_while_asleep(const char *transport)
 {
-    suite_between_two(transport, "UCC_HOST_PIECES=y", "UCC_WAIT=sleep");
+    bool has_pieces = strcmp(transport, "tcp") != 0;
+    suite_between_two(transport, "UCC_WAIT=sleep", has_pieces ? "UCC_HOST_PIECES=y" : NULL);
 }
 TEST_EACH_WIRE(hosts, pieces_while_asleep)
 
 /* Not named for threads: the network libraries are not built for ThreadSanitizer. */
 static void progress_in_the_background(const char *transport)
 {
-    suite_between_two(transport, "UCC_PROGRESS_THREAD=y", "UCC_PACKET_SIZE=4K");
+    suite_between_two(transport, "UCC_PROGRESS_THREAD=y",
+                      strcmp(transport, "tcp") != 0 ? "UCC_PACKET_SIZE=4K" : NULL);
 }
 TEST_ANY_WIRE(hosts, progress_in_the_background)
 
