@@ -16,7 +16,9 @@ void trigger_placed(trigger_t *trigger)
 
 void trigger_ask_gate(trigger_t *trigger, staging_t *staging)
 {
-    trigger_keep(trigger, staging);
+    if (staging) {
+        trigger_keep(trigger, staging);
+    }
     trigger->before_gate = staging;
     trigger->gated = true;
     trigger->placing = PLACING_ASKED;
