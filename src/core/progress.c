@@ -20,6 +20,7 @@ enum {
     OLDEST_POLLED = 8,
     LATEST_POLLED = 8,
     SWEPT_PER_POLL = 2,
+    MANY_PENDING = 64,
     PATIENT_POLLS = 128, /* fruitless ones, before the wait is timed */
 };
 
@@ -96,6 +97,14 @@ void progress_init(context_t *context)
     matching_init(&context->matching, admit_message);
 }
 
+/* One more of many receives, which only an arrival can move, is no reason to spin or to wake up. */
+static bool only_listens(const context_t *context, const request_t *request)
+{
+    return context->n_pending > MANY_PENDING && request->task.coll.kind == TUTTI_COLL_RECV &&
+           (request->flags & (REQUEST_EVENT_DRIVEN | REQUEST_MATCHED | REQUEST_TIMEOUT)) ==
+               REQUEST_EVENT_DRIVEN;
+}
+
 void progress_enqueue(request_t *request)
 {
     context_t *context = request->team->context;
@@ -111,7 +120,11 @@ void progress_enqueue(request_t *request)
         tutti_list_append(&context->polled, &request->polled_link);
         wake_request(context, request);
     }
-    context->idle_polls = 0;
+    if (likely(!only_listens(context, request))) {
+        context->idle_polls = 0;
+    } else if (context->sleepers) {
+        return;
+    }
     if (request->flags & REQUEST_TIMEOUT) {
         request->deadline = clock_after(clock_now(), request->timeout);
         context->next_watch = size_min(context->next_watch, request->deadline);
