@@ -149,6 +149,7 @@ def test_profiler_shows_operations() -> None:
             dist.all_reduce(me.poison(2, 5))
         events = [event for event in profile.function_events if event.name == "ucc:all_reduce"]
         assert [event.input_shapes for event in events] == [[[2, 5]]]
+        assert events[0].is_async and events[0].time_range.elapsed_us() > 0
 
     run(body, 2)
 

@@ -108,6 +108,9 @@ def test_as_gloo(backend: str, value: str, serves: bool, monkeypatch: pytest.Mon
             dist.all_reduce(got := me.values(me.index, 3), group=group)
             same(got, me.total(3))
         dist.monitored_barrier(group)
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1))
+        model(me.values(me.index, 3)).backward()
+        same(model.module.weight.grad[0], me.total(3) / 2)
 
     monkeypatch.setenv("TUTTI_AS_GLOO", value)
     run(body, 2, backend=backend)

@@ -144,6 +144,25 @@ def test_a_receive_from_any_rank_outlasts_the_timeout_and_a_sender() -> None:
     run(body, 3)
 
 
+@pytest.mark.parametrize("count", [1, 400_003])
+def test_a_receive_ends_without_a_wait(count: int) -> None:
+    def body(me: Rank) -> None:
+        got = [me.poison(count) for _ in range(3)]
+        if me.index == 0:
+            polled, watched, _ = (dist.irecv(got[tag], 1, tag=tag) for tag in range(3))
+            future = watched.get_future()
+        dist.barrier()
+        if me.index == 1:
+            for tag in reversed(range(3)):
+                dist.send(me.values(tag, count), 0, tag=tag)
+            return
+        while not polled.is_completed():
+            time.sleep(0.001)
+        same([got[0], *future.wait(), got[2]], [me.values(tag, count) for tag in range(3)])
+
+    run(body, 2)
+
+
 @pytest.mark.parametrize("first", ["receives", "sends"])
 def test_thousands_outstanding(first: str) -> None:
     count = 8000

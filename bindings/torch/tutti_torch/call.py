@@ -97,12 +97,13 @@ def _common_device(name: str, tensors: Iterable[Tensor]) -> torch.device:
 
 class ProfilerRange:
     def __init__(self, title: str, tensors: Sequence[Tensor]) -> None:
-        self._handle = torch._C._autograd._record_function_with_args_enter(title, *tensors)
+        record = torch._C._autograd._record_function_with_args_enter(title, *tensors)
+        self._ended = torch.futures.Future()
+        torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(record, self._ended)
 
     def end(self) -> None:
         """On another thread, which tells the profiler that the range need not nest."""
-        leave = torch._C._autograd._record_function_with_args_exit
-        thread = threading.Thread(target=leave, args=(self._handle,))
+        thread = threading.Thread(target=self._ended.set_result, args=(None,))
         thread.start()
         thread.join()
 

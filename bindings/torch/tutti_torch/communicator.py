@@ -1,6 +1,7 @@
 """What the calls of one process group share: its team, its pending operations, and its end."""
 
 import atexit
+import threading
 import time
 import weakref
 from array import array
@@ -16,6 +17,7 @@ from tutti_torch.errors import backend_error
 
 if TYPE_CHECKING:
     from tutti_torch.operation import Operation
+    from tutti_torch.plain_message import PlainMessage
     from tutti_torch.work import Work
 
 # How long a group that is being closed waits for messages that nobody waited for, in seconds.
@@ -66,7 +68,8 @@ class Communicator:
         self.calls = 0
         # In the order of their calls; apart, since a barrier looks only at the former.
         self.collectives: dict[Operation, None] = {}
-        self.messages: dict[Operation, None] = {}
+        self.messages: dict[Operation | PlainMessage, None] = {}
+        self.lock = threading.Lock()  # for making a plain message's operation
         self.batch: list[Work] | None = None  # while coalescing
         self.engines: dict[tuple[int, int], int] = {}  # by device and stream
         self.abort_hooks: dict[int, Callable[[], None]] = {}

@@ -12,12 +12,13 @@ from torch import Tensor
 from torch.autograd import profiler
 from torch.utils import _python_dispatch as modes
 from tutti import _core
-from tutti._core import CUDA, HOST, UINT8
+from tutti._core import ANY_SOURCE, CUDA, HOST, UINT8
 
 from tutti_torch.backend import IS_DISPATCHED
 from tutti_torch.call import is_wrapper
 from tutti_torch.methods import METHODS, Method
 from tutti_torch.operation import Operation
+from tutti_torch.plain_message import PlainMessage
 from tutti_torch.process_group import ProcessGroup
 from tutti_torch.reductions import DATATYPES, OPS
 from tutti_torch.work import FINISHED
@@ -62,7 +63,7 @@ _GENERAL = {name: _general(method) for method in METHODS for name in method.name
 
 
 class DirectGroup(ProcessGroup):
-    """The most common blocking calls have a quick way for plain tensors, which builds nothing."""
+    """Messages, and the most common blocking calls, have a quick way for plain tensors."""
 
     def _place(self, tensor: Tensor) -> int | None:
         """The index of its GPU, or _ON_HOST, if the quick way will do for this tensor."""
@@ -184,6 +185,32 @@ class DirectGroup(ProcessGroup):
         if opts.asyncOp or has_duties or profiler._is_profiler_enabled:
             return _GENERAL["barrier"](self, opts)
         return self._run("barrier", _ON_HOST, opts, _core.BARRIER, 0, UINT8, 0, 0, 0, 0, 0)
+
+    def _message(self, name: str, tensors: Any, peer: int, tag: int) -> PlainMessage | None:
+        group = self.communicator
+        if (
+            type(tensors) is list
+            and len(tensors) == 1
+            and self._place(tensors[0]) == _ON_HOST
+            and (0 <= peer < group.size or name == "recvAnySource")
+            and 0 <= tag < 1 << 31
+            and group.batch is None
+            and not _c10d._allow_inflight_collective_as_graph_input()
+        ):
+            return PlainMessage(group, name, tensors[0], peer, tag)
+        return None
+
+    def send(self, *args: Any, **named: Any) -> Any:
+        work = len(args) == 3 and self._message("send", *args)
+        return work or _GENERAL["send"](self, *args, **named)
+
+    def recv(self, *args: Any, **named: Any) -> Any:
+        work = len(args) == 3 and self._message("recv", *args)
+        return work or _GENERAL["recv"](self, *args, **named)
+
+    def recv_anysource(self, *args: Any, **named: Any) -> Any:
+        work = len(args) == 2 and self._message("recvAnySource", args[0], ANY_SOURCE, args[1])
+        return work or _GENERAL["recv_anysource"](self, *args, **named)
 
     _allgather_base, _reduce_scatter_base = all_gather_single, reduce_scatter_single
 

@@ -38,7 +38,7 @@ class Operation:
         self.kept: list[torch.Tensor] = []
         self._lock = threading.Lock()
 
-    def _pending(self) -> dict["Operation", None]:
+    def _pending(self) -> dict[Any, None]:
         return self.communicator.collectives if self.peer is None else self.communicator.messages
 
     def seal(self) -> None:

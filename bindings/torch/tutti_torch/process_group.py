@@ -12,11 +12,20 @@ from tutti_torch.communicator import Communicator
 _TYPE = dist.ProcessGroup.BackendType.UCC
 
 
+def _idle_gloo() -> Any:
+    """It has one rank, and will serve no tensor."""
+    options = dist.ProcessGroupGloo._Options()
+    options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
+    return dist.ProcessGroupGloo(dist.HashStore(), 0, 1, options)
+
+
 class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     """Tutti serves some types of device. For the others, `stock` has PyTorch's own backends.
 
     Where PyTorch can dispatch to a Python backend, both groups have all the backends.
     """
+
+    _has_idle_gloo = False
 
     def __init__(self, communicator: Communicator, store: Any) -> None:
         super().__init__(communicator.rank, communicator.size)
@@ -46,9 +55,18 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     # ---- Names. PyTorch's own group keeps them in its backends. ----
 
-    def getBackendName(self) -> str:
+    def name(self) -> str:
         is_nccl = self.foreign and self.foreign.name() == "nccl"
         return "nccl" if is_nccl else self.communicator.name
+
+    _get_backend_name = name
+
+    def getBackendName(self) -> str:
+        """For C++, where DDP's logger takes the name "gloo" as leave to inspect a real Gloo."""
+        if (name := self.name()) == "gloo" and not self._has_idle_gloo:
+            self._has_idle_gloo = True
+            self._register_backend(torch.device("meta"), self.BackendType.GLOO, _idle_gloo())
+        return name
 
     def getGroupName(self) -> str:
         return self._name
