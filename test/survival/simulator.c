@@ -395,10 +395,11 @@ static void act(rank_t *rank)
 
 static void plan_faults(world_t *world, int size)
 {
-    int span = 1 + draw(world, LAST_FAULT);
+    int span = 1 + draw(world, LAST_FAULT), most = draw(world, MOST_FAULTS);
 
-    for (int count = 1 + draw(world, MOST_FAULTS) / (1 + draw(world, 3)); count > 0; count--) {
-        fault_t fault = {draw(world, span), CUT, draw(world, (int)world->all + 1)};
+    for (int count = 1 + most / (1 + draw(world, 3)); count > 0; count--) {
+        fault_t fault = {draw(world, span), CUT};
+        fault.one_side = draw(world, (int)world->all + 1);
         unsigned one = BIT(draw(world, size)), another = BIT(draw(world, size));
         switch (draw(world, 6)) {
         case 0: /* a partition */
@@ -428,7 +429,8 @@ static void plan(world_t *world)
 
     world->all = world->alive = BIT(size) - 1;
     world->longest_delay = 1 + draw(world, draw(world, 4) ? 5 : 30);
-    world->loss_percent = draw(world, 2) * draw(world, 25);
+    world->loss_percent = draw(world, 2);
+    world->loss_percent *= draw(world, 25);
     world->longest_pause = 1 + draw(world, draw(world, 3) ? 20 : 300);
     world->notices_cross_cuts = draw(world, 2);
     world->page_ranks = draw(world, 8) ? CONSENSUS_PAGE_RANKS : SMALL_PAGE;
