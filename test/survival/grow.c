@@ -329,9 +329,19 @@ static usage_t measure_usage(void)
                      .descriptors = count_entries("/proc/self/fd")};
     FILE *maps = fopen("/proc/self/smaps", "r");
     char line[512];
+    long ids[64];
 
     while (fgets(line, sizeof line, maps)) {
-        usage.segments += strstr(line, "/SYSV") != NULL;
+        long id;
+        if (strstr(line, "/SYSV") && sscanf(line, "%*s %*s %*s %*s %ld", &id) == 1) {
+            long known = 0; /* a segment may be mapped in several parts */
+            while (known < usage.segments && ids[known] != id) {
+                known++;
+            }
+            CHECK(known < (long)TEST_LENGTH(ids));
+            ids[known] = id;
+            usage.segments += known == usage.segments;
+        }
         usage.resident_kib += strncmp(line, "Rss:", 4) == 0 ? strtol(line + 4, NULL, 10) : 0;
     }
     fclose(maps);
