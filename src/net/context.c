@@ -158,7 +158,8 @@ static void link_write_off(net_link_t *link)
 {
     tutti_list_for_each(member, &link->context->ops) {
         net_op_t *op = container_of(member, net_op_t, member);
-        if (op->link == link && op->posted && op->action == NET_SEND_PACKET && !op->registration) {
+        if (op->link == link && op->posted && op->action == NET_SEND_PACKET && !op->registration &&
+            !link->context->setup.pins) {
             free(op->data);
             op->data = NULL;
         }
@@ -345,7 +346,7 @@ bool net_progress(tutti_tl_context_t *base)
     return moved;
 }
 
-/* Each answer stands for a second or more in which both ranks polled, and no pong came. */
+/* Each answer stands for a second or more in which the peer polled, and no pong came. */
 static bool link_drops_pings(const net_link_t *link)
 {
     return link->pinged && link->keepalive.n_answers > link->context->listener.link_timeout;
@@ -363,9 +364,7 @@ static tutti_peer_health_t link_ping(net_link_t *link, uint64_t now)
         link->pinged = link_send(link, PACKET_PING, "", 0);
         link->keepalive.n_answers = 0;
     }
-    if (context->listener.polling) {
-        keepalive_ask(&link->keepalive, &link->address.keepalive);
-    }
+    keepalive_ask(&link->keepalive, &link->address.keepalive);
     return link_drops_pings(link) ? TUTTI_PEER_CUT : TUTTI_PEER_ALIVE;
 }
 

@@ -80,7 +80,9 @@ void wait_for_all(const test_rank_t *self)
     void *request;
     CHECK_OK(self->oob.allgather(&(char){0}, all, 1, self->oob.coll_info, &request));
     while (self->oob.req_test(request) == UCC_INPROGRESS) {
-        ucc_context_progress(self->context);
+        for (int i = 0; i < 4096; i++) { /* few idle calls poll */
+            ucc_context_progress(self->context);
+        }
     }
     self->oob.req_free(request);
 }

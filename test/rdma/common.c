@@ -13,7 +13,9 @@ static void log_with_ucx(test_rank_t *self)
 const char *run_over(const char *transport, test_job_t job, test_rank_fn *body)
 {
     setenv("UCC_TLS", test_format("%s,self", transport), 1);
-    if (!test_in_guest()) {
+    if (test_in_guest()) {
+        setenv("FI_PROVIDER", "verbs,ofi_rxm", 0); /* asking the others is slow */
+    } else {
         setenv("UCC_ZERO_COPY_THRESH", "256K", 0);
     }
     job.ranks = job.ranks ? job.ranks : 2;

@@ -250,6 +250,10 @@ ucs_status_t ucx_open(const tutti_tl_params_t *params, ucx_t *ucx)
     }
     *ucx = (ucx_t){0};
     devices_decide(params, config, ucx);
+    if (params->fabric_only && !ucx->rdma) {
+        ucp_config_release(config);
+        return UCS_ERR_NO_DEVICE;
+    }
     config_tune(config, params->config, ucx);
     bool reads = ucx->zero_copy.host || ucx->zero_copy.gpu;
     ucx->zero_copy.gpu &= reads_into_gpu_memory();

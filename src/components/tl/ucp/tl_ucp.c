@@ -306,7 +306,7 @@ static ucc_status_t wire_start(net_context_t *context, const tutti_tl_params_t *
     ucp_wire_t *wire = wire_of(context);
     net_setup_t setup;
     ucs_status_t status = ucx_open(params, &wire->ucx);
-    if (status == UCS_OK && params->fabric_only && !wire->ucx.rdma) {
+    if (params->fabric_only && !wire->ucx.rdma) {
         log_info("UCX drives no RDMA device among '%s'", wire->ucx.devices);
         return UCC_ERR_NOT_SUPPORTED;
     }
