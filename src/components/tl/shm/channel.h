@@ -133,6 +133,16 @@ static ALWAYS_INLINE void shm_write_short(shm_endpoint_t *endpoint, const tutti_
     shm_publish(endpoint, record, task, slot, SHM_IN_RECORD, bytes);
 }
 
+/* The endpoint has a free record. */
+static ALWAYS_INLINE void shm_write_tail(shm_endpoint_t *endpoint, const shm_message_t *message)
+{
+    shm_record_t *record = shm_next_record(endpoint);
+
+    cpu_prefetch_to_write(record);
+    memcpy(endpoint->out->tails[endpoint->written % SHM_RECORDS], message->data, message->bytes);
+    shm_publish_piece(endpoint, record, message, SHM_IN_TAIL, 0, message->bytes);
+}
+
 /* The endpoint has a free record and a spare eager buffer. */
 static ALWAYS_INLINE void shm_write_eager(shm_endpoint_t *endpoint, const shm_message_t *message,
                                           size_t offset, size_t bytes)

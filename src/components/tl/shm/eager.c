@@ -27,6 +27,12 @@ static ALWAYS_INLINE char *dst_block(const tutti_coll_t *coll, tutti_coll_kind_t
         &coll->dst, tutti_coll_kind_in(kind, TUTTI_COLLS_DST_BLOCKS) ? rank * coll->bytes : 0);
 }
 
+/* With more readers, one copy for all of them costs less. */
+static ALWAYS_INLINE bool uses_tails(const tutti_coll_t *coll)
+{
+    return coll->bytes > SHM_SHORT_BYTES && coll->bytes <= SHM_TAIL_BYTES && coll->size <= 8;
+}
+
 /* Returns the ranks whose channels had no room. */
 static NOINLINE rank_set_t send_slowly(const tutti_task_t *task, rank_set_t unsent)
 {
@@ -68,6 +74,8 @@ static ALWAYS_INLINE rank_set_t send_all(const tutti_task_t *task, tutti_coll_ki
         }
         if (bytes <= SHM_SHORT_BYTES) {
             shm_write_short(endpoint, task, 0, message.data, bytes);
+        } else if (uses_tails(&task->coll)) {
+            shm_write_tail(endpoint, &message);
         } else if (one_reader && endpoint->n_spare_eager) {
             shm_write_eager(endpoint, &message, 0, bytes);
         } else {
@@ -99,8 +107,12 @@ static ALWAYS_INLINE const char *prefetch_eager(const shm_endpoint_t *endpoint,
 static ALWAYS_INLINE ucc_status_t peek(const tutti_task_t *task, shm_endpoint_t *endpoint,
                                        shm_piece_t *piece)
 {
-    const shm_record_t *record = shm_front(endpoint);
+    const char *tail = endpoint->in->tails[endpoint->read % SHM_RECORDS];
 
+    for (size_t at = 0; uses_tails(&task->coll) && at < task->coll.bytes; at += SHM_LINE) {
+        __builtin_prefetch(tail + at);
+    }
+    const shm_record_t *record = shm_front(endpoint);
     if (!record && likely(endpoint->base.n_unexpected == 0)) {
         return UCC_INPROGRESS;
     }
@@ -109,8 +121,9 @@ static ALWAYS_INLINE ucc_status_t peek(const tutti_task_t *task, shm_endpoint_t 
                record->where <= SHM_IN_EAGER)) {
         piece->record = record;
         piece->queued = false;
-        piece->data =
-            record->where == SHM_IN_RECORD ? record->data : prefetch_eager(endpoint, record);
+        piece->data = record->where == SHM_IN_RECORD ? record->data
+                      : record->where == SHM_IN_TAIL ? tail
+                                                     : prefetch_eager(endpoint, record);
         return UCC_OK;
     }
     return peek_slowly(task, endpoint, piece);
@@ -125,8 +138,13 @@ static ALWAYS_INLINE void release(shm_endpoint_t *endpoint, const shm_piece_t *p
     if (piece->record->where == SHM_IN_EAGER) {
         shm_keep_eager(endpoint, piece->record);
     } else {
-        /* A reply is likely, and its line can travel while the caller makes the next call. */
-        cpu_prefetch_to_write(&endpoint->out->records[endpoint->written % SHM_RECORDS]);
+        /* A reply is likely, and its lines can travel while the caller makes the next call. */
+        unsigned next = endpoint->written % SHM_RECORDS;
+        cpu_prefetch_to_write(&endpoint->out->records[next]);
+        for (size_t at = 0; piece->record->where == SHM_IN_TAIL && at < piece->record->bytes;
+             at += SHM_LINE) {
+            cpu_prefetch_to_write(endpoint->out->tails[next] + at);
+        }
     }
     shm_pop(endpoint);
 }

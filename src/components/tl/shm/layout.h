@@ -4,8 +4,9 @@
  *
  * A channel is a ring of records. The sender fills a record and writes its stamp last; the receiver
  * polls the stamp, copies the data out, and counts the record as consumed. A tiny message lies in
- * the record, and a small one in an eager buffer of the pair. A large one goes in pieces through
- * the sender's bounce buffers, or by rendezvous, where the receiver reads the sender's own buffer.
+ * the record or its tail, and a small one in an eager buffer of the pair. A large one goes in
+ * pieces through the sender's bounce buffers, or by rendezvous, where the receiver reads the
+ * sender's own buffer.
  *
  * Every word has one writer unless it says otherwise, and words with different writers are 128
  * bytes apart, since processors fetch cache lines in pairs.
@@ -24,6 +25,7 @@ enum {
     SHM_PAGE = 4096,
     SHM_RECORDS = 64,
     SHM_SHORT_BYTES = 96,
+    SHM_TAIL_BYTES = 384,
     SHM_RING_BYTES = 32 * 1024,
     SHM_RING_PIECE = 8 * 1024,
     SHM_EAGER_BUFFERS = 8, /* for each end of a pair to begin with */
@@ -37,6 +39,8 @@ enum {
 /* Where a record's part of its message is. */
 typedef enum {
     SHM_IN_RECORD, /* the whole message */
+    /* Likewise. The reader knows that place beforehand, and fetches it together with the record. */
+    SHM_IN_TAIL,
     /*
      * The reader keeps it, for a message in the other direction. Reading has just brought it into
      * that core's cache, so the lines cross between cores once for each use and not twice.
@@ -101,6 +105,7 @@ typedef struct {
     alignas(SHM_APART) _Atomic uint32_t notices_written;
     shm_notice_t notices[SHM_NOTICES];
     alignas(SHM_PAGE) char ring[SHM_RING_BYTES];
+    char tails[SHM_RECORDS][SHM_TAIL_BYTES]; /* by record */
 } shm_channel_t;
 
 typedef struct {

@@ -13,12 +13,17 @@
 typedef struct {
     tutti_unexpected_t base;
     shm_record_t record;
-    char ring_data[];
+    char copy[]; /* of data that the channel needs the room of */
 } queued_t;
+
+static bool lies_in_channel(const shm_record_t *record)
+{
+    return record->where == SHM_IN_RING || record->where == SHM_IN_TAIL;
+}
 
 static size_t queued_bytes(const shm_record_t *record)
 {
-    return sizeof(queued_t) + (record->where == SHM_IN_RING ? record->bytes : 0);
+    return sizeof(queued_t) + (lies_in_channel(record) ? record->bytes : 0);
 }
 
 static uint64_t record_slot(const shm_record_t *record)
@@ -36,12 +41,16 @@ static const char *piece_data(const shm_endpoint_t *endpoint, const shm_piece_t 
 {
     const shm_record_t *record = piece->record;
 
+    if (piece->queued && lies_in_channel(record)) {
+        return container_of(record, queued_t, record)->copy;
+    }
     switch (record->where) {
     case SHM_IN_RECORD:
         return record->data;
+    case SHM_IN_TAIL:
+        return endpoint->in->tails[record - endpoint->in->records];
     case SHM_IN_RING:
-        return piece->queued ? container_of(record, queued_t, record)->ring_data
-                             : endpoint->in->ring + record->position;
+        return endpoint->in->ring + record->position;
     case SHM_IN_EAGER:
         return endpoint->eager_buffers[record->buffer];
     case SHM_IN_BOUNCE:
@@ -118,8 +127,8 @@ bool shm_take_front(shm_endpoint_t *endpoint)
     }
     queued->base.envelope = envelope;
     memcpy(&queued->record, record, sizeof *record);
-    if (record->where == SHM_IN_RING) {
-        memcpy(queued->ring_data, endpoint->in->ring + record->position, record->bytes);
+    if (lies_in_channel(record)) {
+        memcpy(queued->copy, piece_data(endpoint, &(shm_piece_t){.record = record}), record->bytes);
     }
     shm_pop(endpoint);
     context->matcher->keep(context->matcher, &queued->base);
