@@ -47,3 +47,32 @@ void advice_missed(shm_endpoint_t *endpoint, size_t total)
         advise(endpoint, total, false);
     }
 }
+
+shm_race_t *race_find(shm_context_t *context, const tutti_coll_t *coll)
+{
+    bool is_alltoall = coll->kind == TUTTI_COLL_ALLTOALL;
+
+    return (is_alltoall || (coll->kind == TUTTI_COLL_ALLGATHER && coll->size == 2)) &&
+                   coll->bytes >= ADVICE_LEAST_BYTES &&
+                   context->config->single_copy_min == TUTTI_CONFIG_SIZE_AUTO
+               ? &context->races[is_alltoall]
+                                [size_min(advice_class(coll->bytes), SHM_RACE_CLASSES - 1)]
+               : NULL;
+}
+
+bool race_begin(shm_race_t *race, bool *timed)
+{
+    unsigned turn = race->calls++ % PERIOD - TIMED;
+
+    if (turn == 0) {
+        race->rates[false] = race->rates[true] = 0;
+    }
+    *timed = turn < 2 * TIMED;
+    return *timed ? turn < TIMED : race->rates[true] >= race->rates[false];
+}
+
+void race_timed(shm_race_t *race, bool single_copy, size_t bytes, uint64_t nanoseconds)
+{
+    race->rates[single_copy] =
+        (uint32_t)size_max(race->rates[single_copy], bytes * 1000 / (nanoseconds + 1));
+}

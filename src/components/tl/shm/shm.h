@@ -12,6 +12,8 @@ typedef struct {
     size_t bypass_min;
 } shm_config_t;
 
+#define SHM_RACE_CLASSES 12
+
 typedef struct shm_endpoint shm_endpoint_t;
 
 /* What a reader has learnt about messages of one size. */
@@ -19,6 +21,12 @@ typedef struct {
     unsigned messages, misses;
     uint32_t copy_rate; /* bytes in a microsecond; 0 if unknown */
 } shm_trial_t;
+
+/* What a rank has learnt about exchanges of one size: its best rates, by whether it copied once. */
+typedef struct {
+    unsigned calls;
+    uint32_t rates[2];
+} shm_race_t;
 
 typedef struct {
     tutti_tl_context_t base;
@@ -37,6 +45,7 @@ typedef struct {
     tutti_list_t endpoints, unopened;
     unsigned eager_budget;
     size_t single_copy_min, bypass_min;
+    shm_race_t races[2][SHM_RACE_CLASSES]; /* of allgathers, and of alltoalls */
 
     ucc_context_h core;
     const shm_config_t *config;

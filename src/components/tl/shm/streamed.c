@@ -7,6 +7,7 @@
  */
 #include "components/tl/shm/advice.h"
 #include "components/tl/shm/pattern.h"
+#include "utils/clock.h"
 
 /* One call does this many pieces of each stream, and then lets other requests have their turn. */
 #define PASSES_PER_TURN 8
@@ -18,7 +19,8 @@ typedef struct {
     size_t slice;           /* 0 unless sliced */
     size_t single_copy_min; /* SIZE_MAX for never */
     bool advised, past_cache;
-    bool paced; /* each peer sends this rank as much as it is sent */
+    bool paced;          /* each peer sends this rank as much as it is sent */
+    uint64_t timed_from; /* 0 unless the call is in a race */
     size_t kept, reduced, shared;
     size_t sent[SHM_STREAMED_MAX_RANKS]; /* only [0] when all get the same message */
     size_t received[SHM_STREAMED_MAX_RANKS];
@@ -264,6 +266,10 @@ static ucc_status_t streamed_advance(tutti_task_t *task)
         }
         if (!(streamed->unsent | streamed->unread | streamed->ungathered) &&
             (streamed->kept & streamed->reduced & streamed->shared) == SHM_DONE) {
+            if (unlikely(streamed->timed_from)) {
+                race_timed(race_find(context_of(task), &task->coll), !streamed->single_copy_min,
+                           task->coll.bytes, clock_now() - streamed->timed_from);
+            }
             return UCC_OK;
         }
     }
@@ -289,13 +295,19 @@ static bool passes_cache(const tutti_task_t *task)
     return bytes / (has_no_source ? 2 : 1) >= context_of(task)->bypass_min;
 }
 
-static ucc_status_t streamed_start(tutti_task_t *task, size_t slice, size_t single_copy_min)
+static ucc_status_t streamed_start(tutti_task_t *task, size_t slice, size_t single_copy_min,
+                                   shm_race_t *race)
 {
     streamed_t *streamed = streamed_of(task);
     const tutti_coll_t *coll = &task->coll;
     bool reduces = tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) &&
                    (coll->kind != TUTTI_COLL_REDUCE || coll->rank == coll->root);
+    bool timed = false;
 
+    if (race && !race_begin(race, &timed)) {
+        single_copy_min = SIZE_MAX;
+    }
+    streamed->timed_from = timed ? clock_now() : 0;
     streamed->unsent = pattern_targets(coll, coll->kind);
     streamed->unread = pattern_sources(coll, coll->kind);
     streamed->ungathered = slice ? streamed->unread : 0;
@@ -306,7 +318,8 @@ static ucc_status_t streamed_start(tutti_task_t *task, size_t slice, size_t sing
     bool rereads = !coll->in_place && tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER |
                                                                          UCC_COLL_TYPE_ALLGATHERV);
     streamed->advised = !tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) && !rereads &&
-                        !swaps_blocks(coll) && !streamed->past_cache && !task->group->crowded;
+                        !swaps_blocks(coll) && !streamed->past_cache && !task->group->crowded &&
+                        !race;
     streamed->paced = !task->group->crowded && single_copy_min == SIZE_MAX && !coll->src.blocks &&
                       !coll->dst.blocks && !slice && (coll->size == 2 || sends_apart(task));
     streamed->kept = pattern_keeps_block(coll, coll->kind) ? 0 : SHM_DONE;
@@ -331,7 +344,8 @@ static ucc_status_t direct_start(tutti_task_t *task)
         tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV) &&
         !passes_cache(task);
 
-    return streamed_start(task, 0, single_copy ? context_of(task)->single_copy_min : SIZE_MAX);
+    return streamed_start(task, 0, single_copy ? context_of(task)->single_copy_min : SIZE_MAX,
+                          NULL);
 }
 
 /*
@@ -352,13 +366,14 @@ static ucc_status_t single_copy_start(tutti_task_t *task)
     if (streams_to_one || (coll->kind == TUTTI_COLL_ALLTOALLV && passes_cache(task))) {
         return direct_start(task);
     }
-    return streamed_start(task, 0, coll->total_bytes ? 0 : context_of(task)->single_copy_min);
+    return streamed_start(task, 0, coll->total_bytes ? 0 : context_of(task)->single_copy_min,
+                          task->group->crowded ? NULL : race_find(context_of(task), coll));
 }
 
 static ucc_status_t sliced_start(tutti_task_t *task)
 {
     size_t slice = size_round_up(size_div_up(task->coll.bytes, task->coll.size), SHM_APART);
-    return streamed_start(task, slice, SIZE_MAX);
+    return streamed_start(task, slice, SIZE_MAX, NULL);
 }
 
 static void streamed_cancel(tutti_task_t *task)
