@@ -310,7 +310,7 @@ ucc_status_t ucc_collective_finalize(ucc_coll_req_h request)
 
 ucc_status_t uccx_run(ucc_coll_args_t *args, ucc_team_h team)
 {
-    ucc_coll_req_h request;
+    ucc_coll_req_h request = NULL;
 
     if (args && args->mask & UCC_COLL_ARGS_FIELD_CB) {
         return args_refuse(UCC_ERR_INVALID_PARAM, args, "uccx_run takes no cb");
