@@ -196,3 +196,18 @@ TEST(shm, mappings_follow_the_peers_in_use)
 {
     test_spawn(&(test_job_t){.ranks = 8, .env = {"UCC_TL_SHM_BOUNCE_SIZE=16K"}}, measure_mappings);
 }
+
+/* Enough calls to time each way, and to go on in the faster. */
+static void exchange_many_times(test_rank_t *self)
+{
+    for (unsigned i = 0; i < 40; i++) {
+        CHECK_OK(run_one(self->team, UCC_COLL_TYPE_ALLTOALL, 1 << 17, 0, i));
+        CHECK_OK(run_one(self->team, UCC_COLL_TYPE_ALLGATHER, 1 << 17, 0, i));
+    }
+}
+
+TEST(shm, exchanges_are_right_while_both_ways_are_timed)
+{
+    test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TL_SHM_TUNE=@single_copy"}},
+              exchange_many_times);
+}
