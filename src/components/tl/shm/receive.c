@@ -245,7 +245,7 @@ static uint8_t take_offer(const shm_message_t *message, shm_endpoint_t *endpoint
 ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, size_t room,
                       size_t *cursor)
 {
-    shm_piece_t piece;
+    shm_piece_t piece = {0};
 
     if (*cursor == SHM_DONE || (*cursor >= room && message->bytes > 0)) {
         return UCC_INPROGRESS;
