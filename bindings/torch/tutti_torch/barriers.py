@@ -9,7 +9,7 @@ from tutti import _core
 
 from tutti_torch import messages
 from tutti_torch.call import Call
-from tutti_torch.communicator import Communicator
+from tutti_torch.communicator import Communicator, operations_of
 from tutti_torch.errors import USER_TAGS
 from tutti_torch.operation import Operation
 from tutti_torch.work import Work
@@ -18,7 +18,7 @@ from tutti_torch.work import Work
 def barrier(group: Communicator, opts: Any) -> Work:
     """As with Gloo and NCCL, a rank's earlier collectives have ended when its barrier has."""
     with Call(group, "barrier", (), (), opts) as call:
-        pending = list(group.collectives)
+        pending = operations_of(group.collectives)
         for operation in pending:
             if operation.is_on_stream:
                 operation.join()

@@ -17,7 +17,7 @@ from tutti_torch.errors import backend_error
 
 if TYPE_CHECKING:
     from tutti_torch.operation import Operation
-    from tutti_torch.plain_message import PlainMessage
+    from tutti_torch.plain_work import PlainWork
     from tutti_torch.work import Work
 
 # How long a group that is being closed waits for messages that nobody waited for, in seconds.
@@ -26,6 +26,11 @@ MESSAGE_GRACE = 1.0
 MAX_CENSUS_QUERIES = 16
 
 _communicators: "weakref.WeakKeyDictionary[Communicator, None]" = weakref.WeakKeyDictionary()
+
+
+def operations_of(pending: "dict[Operation | PlainWork, None]") -> "list[Operation]":
+    entries: list[Any] = list(pending)
+    return list(dict.fromkeys(getattr(entry, "_operation", entry) for entry in entries))
 
 
 class Job:
@@ -67,9 +72,9 @@ class Communicator:
         self.bound_device: torch.device | None = None
         self.calls = 0
         # In the order of their calls; apart, since a barrier looks only at the former.
-        self.collectives: dict[Operation, None] = {}
-        self.messages: dict[Operation | PlainMessage, None] = {}
-        self.lock = threading.Lock()  # for making a plain message's operation
+        self.collectives: dict[Operation | PlainWork, None] = {}
+        self.messages: dict[Operation | PlainWork, None] = {}
+        self.lock = threading.Lock()  # for what plain work makes late
         self.batch: list[Work] | None = None  # while coalescing
         self.engines: dict[tuple[int, int], int] = {}  # by device and stream
         self.abort_hooks: dict[int, Callable[[], None]] = {}
@@ -155,10 +160,10 @@ class Communicator:
         if self.team.is_inherited():
             return
         self.team.close()
-        for operation in list(self.collectives):
+        for operation in operations_of(self.collectives):
             operation.join()
         deadline = time.monotonic() + MESSAGE_GRACE
-        for operation in list(self.messages):
+        for operation in operations_of(self.messages):
             if not operation.join(deadline - time.monotonic()) and not operation.cancel():
                 self.team.abort("the group was destroyed with a message unmatched")
             operation.join()

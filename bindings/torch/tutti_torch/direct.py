@@ -15,10 +15,10 @@ from tutti import _core
 from tutti._core import ANY_SOURCE, CUDA, HOST, UINT8
 
 from tutti_torch.backend import IS_DISPATCHED
-from tutti_torch.call import is_wrapper
+from tutti_torch.call import is_wrapper, timeout_of
 from tutti_torch.methods import METHODS, Method
 from tutti_torch.operation import Operation
-from tutti_torch.plain_message import PlainMessage
+from tutti_torch.plain_work import PlainWork
 from tutti_torch.process_group import ProcessGroup
 from tutti_torch.reductions import DATATYPES, OPS
 from tutti_torch.work import FINISHED
@@ -63,7 +63,7 @@ _GENERAL = {name: _general(method) for method in METHODS for name in method.name
 
 
 class DirectGroup(ProcessGroup):
-    """Messages, and the most common blocking calls, have a quick way for plain tensors."""
+    """The most common calls have a quick way for plain tensors."""
 
     def _place(self, tensor: Tensor) -> int | None:
         """The index of its GPU, or _ON_HOST, if the quick way will do for this tensor."""
@@ -80,6 +80,10 @@ class DirectGroup(ProcessGroup):
                 index: int = tensor.get_device()
                 return index if index == torch._C._cuda_getDevice() else None
         return None
+
+    def _takes_plain_work(self) -> bool:
+        is_tracked = _c10d._allow_inflight_collective_as_graph_input()
+        return self.communicator.batch is None and not is_tracked
 
     def _run(
         self,
@@ -118,16 +122,24 @@ class DirectGroup(ProcessGroup):
         if (
             len(args) == 2
             and type(opts := args[1]) is _c10d.AllreduceOptions
-            and not opts.asyncOp
             and len(args[0]) == 1
             and (place := self._place(tensor := args[0][0])) is not None
             and (op := OPS.get(hash(opts.reduceOp))) is not None
             and (datatype := DATATYPES.get(tensor.dtype)) is not None
         ):
-            return self._run(
-                "all_reduce", place, opts, _core.ALLREDUCE, op, datatype, 0,
-                None, 0, tensor.data_ptr(), tensor.numel(),
-            )  # fmt: skip
+            if not opts.asyncOp:
+                return self._run(
+                    "all_reduce", place, opts, _core.ALLREDUCE, op, datatype, 0,
+                    None, 0, tensor.data_ptr(), tensor.numel(),
+                )  # fmt: skip
+            if place == _ON_HOST and self._takes_plain_work():
+                group = self.communicator
+                group.calls += 1
+                return PlainWork(
+                    group, "all_reduce", tensor, None, group.team.post, _core.ALLREDUCE, op,
+                    datatype, 0, HOST, None, 0, tensor.data_ptr(), tensor.numel(),
+                    timeout_of(opts, group), 0,
+                )  # fmt: skip
         return _GENERAL["allreduce"](self, *args, **named)
 
     def broadcast(self, *args: Any, **named: Any) -> Any:
@@ -186,7 +198,7 @@ class DirectGroup(ProcessGroup):
             return _GENERAL["barrier"](self, opts)
         return self._run("barrier", _ON_HOST, opts, _core.BARRIER, 0, UINT8, 0, 0, 0, 0, 0)
 
-    def _message(self, name: str, tensors: Any, peer: int, tag: int) -> PlainMessage | None:
+    def _message(self, name: str, tensors: Any, peer: int, tag: int) -> PlainWork | None:
         group = self.communicator
         if (
             type(tensors) is list
@@ -194,10 +206,13 @@ class DirectGroup(ProcessGroup):
             and self._place(tensors[0]) == _ON_HOST
             and (0 <= peer < group.size or name == "recvAnySource")
             and 0 <= tag < 1 << 31
-            and group.batch is None
-            and not _c10d._allow_inflight_collective_as_graph_input()
+            and self._takes_plain_work()
         ):
-            return PlainMessage(group, name, tensors[0], peer, tag)
+            tensor = tensors[0]
+            return PlainWork(
+                group, name, tensor, peer, group.team.message,
+                name != "send", tensor.data_ptr(), tensor.nbytes, HOST, peer, tag, False,
+            )  # fmt: skip
         return None
 
     def send(self, *args: Any, **named: Any) -> Any:

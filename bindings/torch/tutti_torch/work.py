@@ -16,7 +16,8 @@ from tutti_torch.operation import Operation
 _c10d = torch._C._distributed_c10d
 
 
-def _unwrap(outcome: Any) -> Any:
+def unwrap(outcome: Any) -> Any:
+    """Only a callback can give a future an error that PyTorch's C++ code sees as one."""
     if isinstance(value := outcome.value(), Exception):
         raise copy.copy(value)
     return value
@@ -137,8 +138,7 @@ class Work(dist.Work):  # type: ignore[misc]
                     outcome.set_result(self._results)
                 self._future = outcome
             else:
-                # Only a callback can give a future an error that PyTorch's C++ code sees as one.
-                self._future = outcome.then(_unwrap)
+                self._future = outcome.then(unwrap)
                 operation.then(functools.partial(_fulfil, outcome, operation, self._results))
         return self._future
 
