@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import threading
+import time
 
 import pytest
 import torch
@@ -104,16 +105,21 @@ def test_abort_ends_a_call_of_another_thread(device: str) -> None:
 if hasattr(c10d, "_maybe_attach_flight_recorder"):
 
     def test_flight_recorder(monkeypatch: pytest.MonkeyPatch) -> None:
+        def recorded() -> list[object]:
+            dump = pickle.loads(torch._C._distributed_c10d._dump_fr_trace(backend="ucc"))
+            return [(e["profiling_name"], e["input_sizes"], e["state"]) for e in dump["entries"]]
+
         def body(me: Rank) -> None:
             check_sum(me, None, [0, 1])
             dist.broadcast(me.poison(2, 3), 0, dist.new_group(), async_op=True).wait()
-            dump = torch._C._distributed_c10d._dump_fr_trace(backend="ucc")
-            entries = pickle.loads(dump)["entries"]
-            got = [(e["profiling_name"], e["input_sizes"], e["state"]) for e in entries]
-            assert got == [
+            expected = [
                 ("ucc:all_reduce", [[5]], "completed"),
                 ("ucc:broadcast", [[2, 3]], "completed"),
             ]
+            deadline = time.monotonic() + 20
+            while (got := recorded()) != expected:  # another thread may be telling the recorder
+                assert time.monotonic() < deadline, got
+                time.sleep(0.01)
 
         monkeypatch.setenv("TORCH_FR_BUFFER_SIZE", "100")
         run(body, 2)
