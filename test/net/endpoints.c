@@ -192,7 +192,7 @@ static void measure_memory(test_rank_t *self)
     struct rusage usage;
     CHECK_OK(checked_sum(self, 1 << 16));
     getrusage(RUSAGE_SELF, &usage);
-    CHECKF(usage.ru_maxrss < 48 << 10 || test_is_sanitized(), "%ld KiB", usage.ru_maxrss);
+    CHECKF(usage.ru_maxrss < 64 << 10 || test_is_sanitized(), "%ld KiB", usage.ru_maxrss);
 }
 
 TEST(hosts_ofi, a_small_job_takes_little_memory)

@@ -32,7 +32,6 @@ static void a_large_bcast_is_not_copied(const char *transport)
         CHECK_EQ(bytes_moved(log, rank).zero_copy, LARGE);
         CHECK(bytes_moved(log, rank).copied < 4 * KIB);
     }
-    fputs(log, stderr);
 }
 TEST_EACH_READER(zero_copy, a_large_bcast_is_not_copied)
 
@@ -250,7 +249,6 @@ static void time_out(const char *transport, int rank)
     has_begun = test_shared(sizeof *has_begun);
     const char *log = run_over(transport, job, time_out_midway);
     CHECKF(bytes_moved(log, 1).zero_copy % KIB == 7, "zero-copy did not resume:\n%s", log);
-    fputs(log, stderr);
 }
 
 static void the_sender_times_out_midway(const char *transport)
