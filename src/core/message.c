@@ -79,7 +79,7 @@ static void post_transfer(tutti_task_t *task)
                                    .bytes = coll->bytes,
                                    .memory = side->memory};
     tutti_list_init(&transfer->link);
-    if (coll->kind == TUTTI_COLL_SEND) {
+    if (transfer->endpoint && coll->kind == TUTTI_COLL_SEND) {
         transfer->endpoint->context->iface->send(transfer);
     } else if (transport_of(transfer)) {
         transport_of(transfer)->recv(transfer);

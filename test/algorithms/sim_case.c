@@ -130,7 +130,7 @@ static void expect_result(const sim_case_t *spec, const member_t *members, membe
     tutti_rank_t rank = member->coll.rank;
     side_t dst = side_of(spec->kind, BUFFER_DST, rank == spec->root);
     memcpy(member->want, member->arena, member->arena_bytes);
-    const void *inputs[SIM_MAX_RANKS];
+    const void *inputs[SIM_MAX_RANKS] = {0};
     for (tutti_rank_t i = 0; i < spec->size && dst != SIDE_NONE; i++) {
         inputs[i] = members[i].arena + block_offset(spec, &members[i], BUFFER_SRC, rank);
         if (dst == SIDE_BLOCKS && !spec->misjudged) {
@@ -140,6 +140,7 @@ static void expect_result(const sim_case_t *spec, const member_t *members, membe
     }
     char *result = member->want + member->starts[BUFFER_DST];
     tutti_rank_t n_inputs = inputs_of(spec->kind, rank, spec->size);
+    CHECK(n_inputs <= spec->size);
     if (dst != SIDE_NONE && tutti_coll_kind_in(spec->kind, TUTTI_COLLS_REDUCING) && n_inputs > 1) {
         const tutti_reduction_t *reduction = &member->coll.reduction;
         kernel(result, inputs, n_inputs, member->coll.bytes / element_size(spec),

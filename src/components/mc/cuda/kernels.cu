@@ -164,6 +164,7 @@ template <typename T, typename Wide, typename Unsigned> struct Integer {
     {
         switch (op) {
             CASE(SUM, (Wide)((Unsigned)a[i] + (Unsigned)b[i]));
+            // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 is a number
             CASE(PROD, (T)((Unsigned)a[i] * (Unsigned)b[i]));
             CASE(MIN, b[i] < a[i] ? b[i] : a[i]);
             CASE(MAX, b[i] > a[i] ? b[i] : a[i]);
