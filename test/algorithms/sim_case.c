@@ -140,7 +140,7 @@ static void expect_result(const sim_case_t *spec, const member_t *members, membe
     }
     char *result = member->want + member->starts[BUFFER_DST];
     tutti_rank_t n_inputs = inputs_of(spec->kind, rank, spec->size);
-    CHECK(n_inputs <= spec->size);
+    CHECK(n_inputs <= spec->size && (dst == SIDE_NONE || inputs[spec->root]));
     if (dst != SIDE_NONE && tutti_coll_kind_in(spec->kind, TUTTI_COLLS_REDUCING) && n_inputs > 1) {
         const tutti_reduction_t *reduction = &member->coll.reduction;
         kernel(result, inputs, n_inputs, member->coll.bytes / element_size(spec),
