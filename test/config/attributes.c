@@ -44,7 +44,7 @@ static void check_component_lib(const tutti_component_t *component)
 TEST(attributes, of_every_plugin)
 {
     glob_t files;
-    CHECK(glob(test_build_path("lib/tutti/libtutti_*.so"), 0, NULL, &files) == 0);
+    CHECK(glob(test_build_path("lib/tutti/libtutti_??_*.so"), 0, NULL, &files) == 0);
     CHECK(glob(test_build_path("test/config/.libs/libtutti_*.so"), GLOB_APPEND, NULL, &files) == 0);
     int n_loaded = 0;
     for (size_t i = 0; i < files.gl_pathc; i++) {
