@@ -3,6 +3,7 @@
 // seeds: mlx5_0:1,eth0 all
 #include "net/format.h"
 #include "topo/nic.h"
+#include "topo/rails.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -1,9 +1,13 @@
 /* The wire over a libfabric reliable-datagram endpoint. Packets have tag 0, and pieces others. */
 #include "components/tl/ofi/wire.h"
+#include "utils/clock.h"
 
 #include <rdma/fi_tagged.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
+#define LINGER_NS (50 * NS_PER_MS)
 #define PACKET_TAG 0
 #define N_RECEIVES 32
 #define IDLE_POLLS_PER_EVENT 1024
@@ -147,10 +151,26 @@ static const net_wire_t ofi_wire = {.connect = wire_connect,
                                     .deregister_buffer = wire_deregister,
                                     .new_tag = wire_new_tag};
 
+/*
+ * Over verbs, rxm 1.17 crashes on a message that arrives unread while its endpoint closes. A peer's
+ * rxm may answer even the last goodbye, with credits of its own, so keep reading for a while.
+ */
+static void linger(ofi_wire_t *wire)
+{
+    if (wire->packets.handle && !tutti_list_is_empty(&wire->net.links) &&
+        strncmp(wire->packets.address.provider, "verbs", 5) == 0) {
+        for (uint64_t end = clock_now() + LINGER_NS; clock_now() < end;) {
+            usleep(1000);
+            net_progress(&wire->net.base);
+        }
+    }
+}
+
 static void tl_ofi_context_destroy(tutti_tl_context_t *context)
 {
     ofi_wire_t *wire = container_of(context, ofi_wire_t, net.base);
     net_context_leave(&wire->net);
+    linger(wire);
     if (!endpoint_close(wire, &wire->packets, wire_deregister_all)) {
         tutti_list_for_each_safe(member, &wire->net.ops) {
             net_op_abandon(container_of(member, net_op_t, member));
