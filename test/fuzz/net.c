@@ -9,6 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* For nic.c, whose parser never asks about this host's devices. */
+const rail_t *rail_find(const char *name)
+{
+    return NULL;
+}
+
 static void check_address(const uint8_t *data, size_t size)
 {
     net_address_t address;
