@@ -57,8 +57,11 @@ struct hwloc_topology *place_load_topology(bool with_devices)
     }
     hwloc_topology_set_io_types_filter(topology, with_devices ? HWLOC_TYPE_FILTER_KEEP_IMPORTANT
                                                               : HWLOC_TYPE_FILTER_KEEP_NONE);
-    /* These would start GPU drivers and dial X displays; the PCI tree has all that we need. */
-    const char *const unwanted[] = {"cuda", "gl", "levelzero", "nvml", "opencl", "rsmi"};
+    /*
+     * These would start GPU drivers, dial X displays, and load vendors' names, which libpciaccess
+     * leaks. The PCI tree that Linux gives has all that we need.
+     */
+    const char *const unwanted[] = {"cuda", "gl", "levelzero", "nvml", "opencl", "pci", "rsmi"};
     for (size_t i = 0; with_devices && i < ARRAY_LENGTH(unwanted); i++) {
         hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
                                       unwanted[i]);
