@@ -30,7 +30,9 @@ def time_text(microseconds: float) -> str:
 
 
 def collectives_of(record: Record) -> list[Row]:
-    return [row for row in record["rows"] if row["collective"] != "ddp_step"]
+    """The rows that count in a mean. One of mixed distances may flatter either side."""
+    rows = [row for row in record["rows"] if row["collective"] != "ddp_step"]
+    return [row for row in rows if row.get("distance") != "mixed"] or rows
 
 
 def peers_of(record: Record) -> list[str]:
