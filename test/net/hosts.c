@@ -279,7 +279,7 @@ static void suite_on_the_newest_library(const char *transport)
     test_suite_t suite = suite_of(2, 2);
     suite.job.env[0] = only(transport);
     setenv("NETWORK_LIBRARY",
-           peer_path("ompi", *transport == 'u' ? "lib/libucp.so.0" : "lib/libfabric.so.1"), 1);
+           test_peer_path("ompi", *transport == 'u' ? "lib/libucp.so.0" : "lib/libfabric.so.1"), 1);
     run_from_environment(suite, load_library_first);
 }
 TEST_EACH_LIBRARY(hosts, suite_on_the_newest_library)

@@ -19,8 +19,8 @@ static void check_ran(test_output_t result)
         test_format("-Wl,-rpath,%s", test_build_path("lib")), "-lm", "-ldl", "-pthread"
 
 #define WITH_MPI(peer)                                                                             \
-    "-I", peer_path(peer, "include"), "-L", peer_path(peer, "lib"),                                \
-        test_format("-Wl,-rpath,%s", peer_path(peer, "lib")), "-lmpi"
+    "-I", test_peer_path(peer, "include"), "-L", test_peer_path(peer, "lib"),                      \
+        test_format("-Wl,-rpath,%s", test_peer_path(peer, "lib")), "-lmpi"
 
 static void build_rank(const char *peer)
 {
@@ -75,7 +75,7 @@ TEST(mpi, suite_under_open_mpi)
     setenv("OMPI_MCA_coll_ucc_enable", "1", 1);
     setenv("OMPI_MCA_coll_ucc_priority", "100", 1);
     setenv("UCC_STATS", "y", 1);
-    const char *log = launch(peer_path("ompi", "bin/mpiexec"), 3, "suite");
+    const char *log = launch(test_peer_path("ompi", "bin/mpiexec"), 3, "suite");
     CHECK_CONTAINS(log, "tl/shm barrier ran");
     CHECK_CONTAINS(log, "alltoallv ran");
     CHECK_LACKS(log, "warn");
@@ -83,7 +83,7 @@ TEST(mpi, suite_under_open_mpi)
 
 TEST(mpi, suite_and_refusals_under_mpich)
 {
-    const char *launcher = peer_path("mpich", "bin/mpiexec");
+    const char *launcher = test_peer_path("mpich", "bin/mpiexec");
     build_rank("mpich");
     build_plugin("mpich");
     setenv("UCC_HOST_PIECES", "y", 1);
@@ -106,8 +106,8 @@ static void survive_a_death(const char *peer, const char *option, const char *va
     build_rank(peer);
     build_plugin(peer);
     prepare_to_launch();
-    test_output_t result = TEST_RUN(peer_path(peer, "bin/mpiexec"), option, value, "-n", "3", "sh",
-                                    "-c", "trap '' USR1; ./rank die; exit 0");
+    test_output_t result = TEST_RUN(test_peer_path(peer, "bin/mpiexec"), option, value, "-n", "3",
+                                    "sh", "-c", "trap '' USR1; ./rank die; exit 0");
     CHECKF(test_count(result.out, "all right") == 2, "%s%s", result.out, result.err);
 }
 

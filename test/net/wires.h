@@ -60,9 +60,6 @@ ucc_status_t checked_sum(const test_rank_t *self, size_t count);
 void wait_for_all(const test_rank_t *self);
 ucc_coll_args_t sum_of(int32_t *buffer, size_t count);
 
-/* A path in a conda-forge environment that test/run installs. Skips the test if it is missing. */
-const char *peer_path(const char *peer, const char *relative);
-
 /* CUDA memory for the collective suite, and a skip where there is none. */
 extern const suite_memory_t gpu_memory;
 void require_gpu(void);
