@@ -1,4 +1,5 @@
 /* The table that plug-ins reach the core through, and what the application hands over for them. */
+#include "core/helpers.h"
 #include "core/progress.h"
 #include "membership/membership.h"
 #include "report/stats.h"
@@ -91,6 +92,8 @@ static const tutti_services_t core_services = {
     .task_matched = task_matched,
     .task_wake = progress_wake_task,
     .count_bytes = stats_count_bytes,
+    .count_helpers = helpers_count,
+    .share_work = helpers_share,
 };
 
 const tutti_services_t *tutti_services = &core_services;

@@ -1,4 +1,5 @@
 #include "core/context.h"
+#include "core/own_cores.h"
 #include "topo/place.h"
 
 #include <errno.h>
@@ -128,6 +129,7 @@ ucc_status_t context_init(context_t *context, lib_t *lib, const settings_t *sett
 void context_release(context_t *context)
 {
     transports_close(context);
+    own_cores_forget(context);
     matching_cleanup(&context->matching);
     table_clear(&context->operations);
     table_clear(&context->team_marks);

@@ -1,5 +1,7 @@
 #include "core/memory.h"
 
+#include "core/own_cores.h"
+
 #include <pthread.h>
 #include <string.h>
 
@@ -48,6 +50,7 @@ static void open_component(plugin_t *plugin)
 
 static void close_components(void)
 {
+    own_cores_close();
     while (components.n_open > 0) {
         const tutti_mc_iface_t *mc = components.open[--components.n_open];
         if (mc->close) {
@@ -84,6 +87,8 @@ static ucc_status_t open_components(const settings_t *settings)
     }
     if (status != UCC_OK) {
         close_components();
+    } else {
+        own_cores_open(config->helper_threads);
     }
     return status;
 }

@@ -1,5 +1,6 @@
 #include "membership/wireup.h"
 
+#include "core/own_cores.h"
 #include "membership/address.h"
 #include "membership/membership.h"
 #include "topo/place.h"
@@ -134,6 +135,11 @@ static void survey_host(wireup_t *wireup)
     wireup->context->crowded |= place_census_is_crowded(&census);
 }
 
+static bool is_dead(const tutti_peer_t *peer)
+{
+    return peer_known(peer)->health == TUTTI_PEER_DEAD;
+}
+
 static ucc_status_t after_hello(wireup_t *wireup)
 {
     context_t *context = wireup->context;
@@ -166,6 +172,8 @@ static ucc_status_t after_hello(wireup_t *wireup)
         return status;
     }
     survey_host(wireup);
+    own_cores_meet(
+        &(acquaintance_t){context, &context->self.peer, context->peers, context->n_peers, is_dead});
     network_narrow(&wireup->local.network, &hellos->network, sizeof *hellos, size);
     if (hellos[wireup->oob.oob_ep].network.fabric && !wireup->local.network.fabric) {
         log_info("no RDMA device here shares a subnet with one of every other rank");

@@ -11,6 +11,7 @@
 #define TUTTI_NOTICE_MAX_BYTES 480
 
 typedef struct tutti_mc_iface tutti_mc_iface_t;
+typedef void (*tutti_slice_work_t)(void *argument, size_t offset, size_t bytes);
 
 /* Later versions only add entries at the end. Call these from a component's own callbacks only. */
 typedef struct {
@@ -74,6 +75,14 @@ typedef struct {
 
     /* For UCC_STATS: bytes of messages that a transport copied, and that it moved with no copy. */
     void (*count_bytes)(const tutti_component_t *component, size_t copied, size_t zero_copy);
+
+    /* How many helper threads this process may use now. Ranks may differ in it. */
+    unsigned (*count_helpers)(void);
+    /*
+     * Calls `work` once for each slice of `bytes`, on this thread and on any helpers at once, and
+     * returns when all are done. Slices begin at multiples of 4096. `work` may use no service.
+     */
+    void (*share_work)(tutti_slice_work_t work, void *argument, size_t bytes);
 } tutti_services_t;
 
 typedef enum { TUTTI_LAYER_CL, TUTTI_LAYER_TL, TUTTI_LAYER_MC } tutti_layer_t;

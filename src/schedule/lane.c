@@ -213,8 +213,8 @@ static ucc_status_t compute_piece(lane_t *lane, const step_t *operands, unsigned
     size_t count = result.bytes / coll->element_size;
     unsigned divisor = step->action == STEP_FINISH ? coll->reduction.divisor : 1;
     if (likely(!lane->mover.mc)) {
-        return coll->reduction.host_kernel(result.address, sources, n_sources, count, divisor,
-                                           &coll->reduction);
+        return helped_kernel(&coll->reduction, result.bytes)(result.address, sources, n_sources,
+                                                             count, divisor, &coll->reduction);
     }
     tutti_mc_reduce_t work = {result.address, sources,          n_sources,        count,
                               divisor,        &coll->reduction, lane->run->memory};

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "plugin/mc.h"
-#include "utils/common.h"
-
-#include <string.h>
+#include "utils/helped.h"
 
 #define MOVER_MAX_FENCES 16
 
@@ -39,7 +37,7 @@ static inline ucc_status_t mover_copy(mover_t *mover, void *dst, tutti_memory_t 
         return UCC_OK;
     }
     if (likely(tutti_memory_is_host(dst_memory) && tutti_memory_is_host(src_memory))) {
-        memcpy(dst, src, bytes);
+        helped_copy(dst, src, bytes);
         return UCC_OK;
     }
     return mover_copy_device(mover, dst, src, bytes);

@@ -54,6 +54,10 @@ static const tutti_config_field_t core_fields[] = {
      TUTTI_CONFIG_CHOICE, AT(core.wait), .choices = wait_names},
     {"PROGRESS_THREAD", "n", "Gives each context a thread that advances its collectives.",
      TUTTI_CONFIG_BOOL, AT(core.progress_thread)},
+    {"HELPER_THREADS", "auto",
+     "How many threads help a rank with large copies and reductions. With auto they use the cores "
+     "that are the rank's own; 0 turns them off.",
+     TUTTI_CONFIG_UINT, AT(core.helper_threads), .flags = TUTTI_CONFIG_PROCESS, .most = 31},
     {"STUCK_WARNING", "60s",
      "A collective that is pending for this long logs, once, which ranks it waits for.",
      TUTTI_CONFIG_SECONDS, AT(core.stuck_warning)},

@@ -23,6 +23,7 @@ typedef struct {
     bool check;              /* CHECK, "n", also set by CHECK_ASYMMETRIC_DT: shared */
     unsigned wait;           /* WAIT, "poll" or "sleep": a wait_mode_t */
     bool progress_thread;    /* PROGRESS_THREAD, "n" */
+    unsigned helper_threads; /* HELPER_THREADS, "auto": process scope */
     double stuck_warning;    /* STUCK_WARNING, "60s": a collective pending this long logs why */
     double link_timeout;     /* LINK_TIMEOUT, "60s": a link silent this long counts as cut */
     double connect_timeout;  /* CONNECT_TIMEOUT, "10m": for making a context or a team */

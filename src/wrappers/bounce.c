@@ -2,9 +2,8 @@
  * Algorithms write dst while they, or their peers, still read src. Where the two overlap, one side
  * is replaced by a bounce buffer: src is copied into it at every post, or dst out of it at the end.
  */
+#include "utils/helped.h"
 #include "wrappers/wrapper.h"
-
-#include <string.h>
 
 /* The smaller side, unless it is dst that the algorithms cannot take as it is. */
 static bool replaces_dst(const tutti_coll_t *coll)
@@ -29,7 +28,7 @@ static ucc_status_t copy_blocks(tutti_task_t *task)
         char *real = tutti_coll_address(side, side->blocks ? side->blocks[i].offset : 0);
         char *copy = (char *)places + places_bytes(task) + places[i].offset;
         if (places[i].bytes) {
-            memcpy(out ? real : copy, out ? copy : real, places[i].bytes);
+            helped_copy(out ? real : copy, out ? copy : real, places[i].bytes);
         }
     }
     return UCC_OK;

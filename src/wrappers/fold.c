@@ -47,8 +47,7 @@ void fold_in_order(const fold_t *fold, char *dst)
             sources[count++] = fold->sources + next++ * fold->bytes;
         }
         bool is_last = next == fold->n_sources;
-        reduction->host_kernel(is_last ? dst : fold->sources, sources, count,
-                               fold->bytes / fold->element_size, is_last ? reduction->divisor : 1,
-                               reduction);
+        fold->kernel(is_last ? dst : fold->sources, sources, count,
+                     fold->bytes / fold->element_size, is_last ? reduction->divisor : 1, reduction);
     }
 }

@@ -4,7 +4,8 @@
 #include "plugin/datatype.h"
 
 typedef struct {
-    const tutti_reduction_t *reduction;   /* of a floating-point type */
+    const tutti_reduction_t *reduction; /* of a floating-point type */
+    tutti_reduce_kernel_t kernel;
     tutti_reduce_kernel_t float32_kernel; /* of the same operation, in which halves accumulate */
     char *sources;                        /* one after another; the first is overwritten */
     size_t n_sources, bytes, element_size;

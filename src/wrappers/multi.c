@@ -3,6 +3,7 @@
 #include "device/device.h"
 #include "device/engine.h"
 #include "health/failure.h"
+#include "utils/helped.h"
 #include "wrappers/wrapper.h"
 
 #include <string.h>
@@ -170,9 +171,9 @@ static ucc_status_t combine(tutti_task_t *task)
 
     multi->helper = NULL;
     if (!multi->mc) {
-        return coll->reduction.host_kernel(inputs->buffers[0], (const void *const *)inputs->buffers,
-                                           inputs->count, coll->bytes / coll->element_size,
-                                           multi->divisor, &coll->reduction);
+        return helped_kernel(&coll->reduction, coll->bytes)(
+            inputs->buffers[0], (const void *const *)inputs->buffers, inputs->count,
+            coll->bytes / coll->element_size, multi->divisor, &coll->reduction);
     }
     if (trigger && trigger->stream.device != inputs->memories[0].device) {
         return task_fail(task, NULL, UCC_ERR_INVALID_PARAM,

@@ -3,6 +3,7 @@
  * partial sum travels. Each rank collects one slice of every rank's input, reduces it in rank
  * order, and passes the result on. A short vector is not sliced, which saves the second exchange.
  */
+#include "utils/helped.h"
 #include "wrappers/fold.h"
 #include "wrappers/wrapper.h"
 
@@ -61,11 +62,13 @@ static ucc_status_t reduce_slice(tutti_task_t *task)
 {
     const tutti_coll_t *coll = &task->coll;
     unsigned op = coll->reduction.op == UCC_OP_AVG ? UCC_OP_SUM : coll->reduction.op;
+    size_t bytes = slice(coll, coll->rank).bytes;
     fold_t fold = {&coll->reduction,
+                   helped_kernel(&coll->reduction, bytes),
                    memory_registry.host_kernels[TUTTI_DATATYPE_INDEX(UCC_DT_FLOAT32)][op],
                    inputs_of(task),
                    coll->size,
-                   slice(coll, coll->rank).bytes,
+                   bytes,
                    coll->element_size};
 
     fold_in_order(&fold, result_of(task));

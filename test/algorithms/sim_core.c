@@ -179,6 +179,11 @@ static const tutti_mc_iface_t *mc_find(ucc_memory_type_t type)
     return &sim_device;
 }
 
+static void work_alone(tutti_slice_work_t work, void *argument, size_t bytes)
+{
+    work(argument, 0, bytes);
+}
+
 static const tutti_services_t sim_services = {
     .abi = TUTTI_COMPONENT_ABI,
     .group_create = group_create,
@@ -190,6 +195,7 @@ static const tutti_services_t sim_services = {
     .scratch_alloc = scratch_alloc,
     .scratch_free = scratch_free,
     .mc_find = mc_find,
+    .share_work = work_alone,
 };
 
 static unsigned layer_load(const char *name)

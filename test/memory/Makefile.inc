@@ -1,15 +1,17 @@
 check_PROGRAMS += test/memory/tests
 test_memory_tests_SOURCES = \
 	test/memory/average_test.c \
+	test/memory/cores_test.c \
 	test/memory/engine_test.c \
 	test/memory/fp_mode_test.c \
+	test/memory/helpers_test.c \
 	test/memory/kernels_test.c \
 	test/memory/multi_test.c \
 	test/memory/overlap_test.c \
 	test/memory/reproducible_test.c \
 	src/wrappers/fold.c
 test_memory_tests_CPPFLAGS = $(TEST_CPPFLAGS) $(CUDA_CFLAGS) $(NCCL_CFLAGS)
-test_memory_tests_LDADD = $(TEST_LIBS) -lm
+test_memory_tests_LDADD = libtopo.la $(TEST_LIBS) -lm
 
 if HAVE_NCCL
 test_memory_tests_SOURCES += \

@@ -187,7 +187,7 @@ TEST(reproducible, beyond_the_sources_of_one_kernel_call)
         sum_t sum = {.datatype = types[form % 3], .op = UCC_OP_AVG, .count = 1500};
         size_t size = sizes[form / 3], bytes = sum.count * size_of(sum.datatype);
         tutti_reduction_t reduction = {add_floats, NULL, size, TUTTI_DATATYPE_INDEX(sum.datatype)};
-        fold_t fold = {&reduction, add_floats, test_alloc(size * bytes),
+        fold_t fold = {&reduction, add_floats, add_floats,           test_alloc(size * bytes),
                        size,       bytes,      size_of(sum.datatype)};
         char *result = test_alloc(bytes);
         for (size_t i = 0; i < size * sum.count; i++) {

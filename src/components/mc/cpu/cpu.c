@@ -1,9 +1,9 @@
 /* mc/cpu: host memory. All its work is done when a call returns. */
 #include "components/mc/cpu/kernels.h"
 #include "plugin/mc.h"
+#include "utils/helped.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -80,7 +80,7 @@ static ucc_status_t cpu_copy(tutti_memory_t memory, void *dst, const void *src, 
                              tutti_mc_fence_t **fence)
 {
     if (bytes > 0 && dst != src) {
-        memcpy(dst, src, bytes);
+        helped_copy(dst, src, bytes);
     }
     *fence = NULL;
     return UCC_OK;
@@ -88,9 +88,12 @@ static ucc_status_t cpu_copy(tutti_memory_t memory, void *dst, const void *src, 
 
 static ucc_status_t cpu_reduce(const tutti_mc_reduce_t *work, tutti_mc_fence_t **fence)
 {
+    const tutti_reduction_t *reduction = work->reduction;
+    size_t bytes = work->count * tutti_datatype_info[reduction->datatype].size;
+
     *fence = NULL;
-    return work->reduction->host_kernel(work->dst, work->sources, work->n_sources, work->count,
-                                        work->divisor, work->reduction);
+    return helped_kernel(reduction, bytes)(work->dst, work->sources, work->n_sources, work->count,
+                                           work->divisor, reduction);
 }
 
 static ucc_status_t cpu_test(tutti_mc_fence_t *fence, bool block)

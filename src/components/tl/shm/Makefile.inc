@@ -3,5 +3,6 @@ libtutti_tl_shm_la_SOURCES = src/components/tl/shm/shm.c src/components/tl/shm/s
 	src/components/tl/shm/receive.c src/components/tl/shm/send.c src/components/tl/shm/transfer.c \
 	src/components/tl/shm/signal.c src/components/tl/shm/offers.c src/components/tl/shm/eager.c \
 	src/components/tl/shm/streamed.c src/components/tl/shm/bypass.c src/components/tl/shm/advice.c
+libtutti_tl_shm_la_SOURCES += src/components/tl/shm/helped.c
 libtutti_tl_shm_la_LIBADD = libutils.la
 libtutti_tl_shm_la_LDFLAGS = $(PLUGIN_FLAGS)

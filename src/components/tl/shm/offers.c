@@ -1,4 +1,5 @@
 /* Which native collective runs when. What is left goes to the algorithms of cl/basic. */
+#include "components/tl/shm/helped.h"
 #include "components/tl/shm/pattern.h"
 
 #include <stdlib.h>
@@ -146,6 +147,10 @@ void shm_offer(void *owner, tutti_coll_kind_t kind, tutti_offers_t *offers)
         add_single_copy(offers, team, kind);
     }
     add(offers, team, DIRECT, &shm_direct_ops, eager_end, limit);
+    /* A root with about a thread for each rank does as much as the ranks would together. */
+    if (kind == TUTTI_COLL_REDUCE && limit != SIZE_MAX && shm_team_is_wide(team, group->size)) {
+        add(offers, team, DIRECT, &shm_direct_ops, SHM_WIDE_LEAST_MESSAGE, SIZE_MAX);
+    }
     if (kind == TUTTI_COLL_ALLREDUCE) {
         add(offers, team, SLICED, &shm_sliced_ops, one_step ? limit : eager_end, SIZE_MAX);
     }

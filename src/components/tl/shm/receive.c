@@ -1,10 +1,10 @@
 /* The reading end of a channel. */
 #include "components/tl/shm/advice.h"
 #include "components/tl/shm/channel.h"
+#include "components/tl/shm/helped.h"
 #include "utils/clock.h"
 
 #include <errno.h>
-#include <sys/uio.h>
 
 /* One system call reads this much, so that a large message does not hold up other requests. */
 #define PULL_BYTES (2 * MIB)
@@ -198,13 +198,11 @@ static bool is_cancelled(const shm_endpoint_t *endpoint, const shm_record_t *rec
 static ucc_status_t pull(const shm_message_t *message, shm_endpoint_t *endpoint,
                          const shm_record_t *record, size_t cursor, size_t *bytes)
 {
-    void *address = (void *)(uintptr_t)(record->position + cursor); // NOLINT(performance-*)
-    struct iovec local = {message->data + cursor, size_min(*bytes, PULL_BYTES)};
-    struct iovec remote = {address, local.iov_len};
     const tutti_peer_t *peer = endpoint->base.peer;
     ssize_t got = is_cancelled(endpoint, record)
                       ? 0
-                      : process_vm_readv(peer->place.pid, &local, 1, &remote, 1, 0);
+                      : shm_helped_read(peer->place.pid, message->data + cursor,
+                                        record->position + cursor, size_min(*bytes, PULL_BYTES));
     int error = errno;
 
     if (is_cancelled(endpoint, record) || (got < 0 && error == ESRCH)) {
@@ -264,7 +262,9 @@ ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, si
         message->advised && *cursor == 0 && advice_begin(endpoint, message->bytes, !piece.data);
     uint64_t start = timed ? clock_now() : 0;
 
-    if (piece.data && message->past_cache && bytes) {
+    if (piece.data && bytes >= HELPED_LEAST_BYTES) {
+        shm_helped_copy(message->data + *cursor, piece.data, bytes, message->past_cache);
+    } else if (piece.data && message->past_cache && bytes) {
         shm_copy_past_cache(message->data + *cursor, piece.data, bytes, piece.data);
     } else if (piece.data) {
         shm_copy(message->data + *cursor, piece.data, bytes);

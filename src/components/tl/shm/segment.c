@@ -8,6 +8,7 @@
  * process may have dropped by then.
  */
 #include "components/tl/shm/channel.h"
+#include "components/tl/shm/helped.h"
 #include "utils/clock.h"
 
 #include <errno.h>
@@ -66,7 +67,10 @@ static size_t choose_bounce_bytes(const shm_config_t *config, const tutti_place_
 ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_context_t **tl)
 {
     const shm_config_t *config = params->config;
-    size_t bounce_bytes = choose_bounce_bytes(config, &params->self->place);
+    size_t piece_bytes = choose_bounce_bytes(config, &params->self->place);
+    size_t bounce_bytes = config->bounce_bytes == TUTTI_CONFIG_SIZE_AUTO
+                              ? size_max(piece_bytes, shm_wide_bytes(params->local_size))
+                              : piece_bytes;
     size_t n_pairs = size_min(params->local_size + SPARE_PAIRS, SHM_MAX_PEERS);
     shm_context_t *context = calloc(1, sizeof *context);
 
@@ -88,6 +92,7 @@ ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_contex
     context->header->n_pairs = (uint32_t)n_pairs;
     context->bounces = shm_bounce_buffers(context->header);
     context->bounce_bytes = bounce_bytes;
+    context->piece_bytes = piece_bytes;
     context->window = config->window;
     context->single_copy_min = config->single_copy_min == TUTTI_CONFIG_SIZE_AUTO
                                    ? shm_single_copy_min(&params->self->place)

@@ -1,6 +1,7 @@
 /* The writing end of a channel: choosing where a piece goes, and who holds which bounce buffer. */
 #include "components/tl/shm/advice.h"
 #include "components/tl/shm/channel.h"
+#include "components/tl/shm/helped.h"
 #include "utils/clock.h"
 
 /* Less than this, counted over all its readers, is not worth a bounce buffer. */
@@ -199,6 +200,11 @@ static bool all_hold_fewer(shm_endpoint_t *const *endpoints, unsigned count, uin
     return true;
 }
 
+static bool next_is_wide(const shm_message_t *message, shm_endpoint_t *endpoint, size_t available)
+{
+    return available >= HELPED_LEAST_BYTES && shm_is_wide(shm_context_of(endpoint), message->bytes);
+}
+
 static bool send_through_bounce(const shm_message_t *message, shm_endpoint_t *const *endpoints,
                                 unsigned count, size_t ready, bool rendezvous, size_t *cursor)
 {
@@ -206,10 +212,15 @@ static bool send_through_bounce(const shm_message_t *message, shm_endpoint_t *co
     uint64_t name = message_name(message);
     /* Messages of one piece may share a name, and must not wait for each other's receives. */
     bool whole = message->bytes <= SHM_RING_PIECE;
+    bool wide = next_is_wide(message, endpoints[0], ready - *cursor);
+    unsigned window = wide ? size_min(context->window, SHM_WIDE_WINDOW) : context->window;
 
-    if ((!whole && !all_hold_fewer(endpoints, count, name, context->window)) ||
+    if ((!whole && !all_hold_fewer(endpoints, count, name, window)) ||
         !all_have_room(endpoints, count, 0)) {
         return false;
+    }
+    if (wide) {
+        reclaim_bounces(context); /* each one that is used costs much memory and cache */
     }
     int bounce = take_bounce(context, name);
     if (bounce < 0) {
@@ -218,10 +229,12 @@ static bool send_through_bounce(const shm_message_t *message, shm_endpoint_t *co
                send_through_rings(message, endpoints, count,
                                   size_min(ready - *cursor, SHM_RING_PIECE), cursor);
     }
-    size_t bytes = rendezvous ? 0 : size_min(ready - *cursor, context->bounce_bytes);
+    size_t most = wide ? context->bounce_bytes : context->piece_bytes;
+    size_t bytes = rendezvous ? 0 : size_min(ready - *cursor, most);
 
     if (!rendezvous) {
-        memcpy(context->bounces + bounce * context->bounce_bytes, message->data + *cursor, bytes);
+        helped_copy(context->bounces + bounce * context->bounce_bytes, message->data + *cursor,
+                    bytes);
     } else if (atomic_load_explicit(&context->header->cancelled, memory_order_relaxed) >> bounce &
                1) {
         atomic_fetch_and(&context->header->cancelled, ~(UINT64_C(1) << bounce));
@@ -303,7 +316,8 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
         *cursor == 0 && n_endpoints == 1 &&
         ((message->single_copy && ready == bytes) || follows_advice(message, endpoints[0])) &&
         atomic_load_explicit(&endpoints[0]->out->can_pull, memory_order_relaxed);
-    if (!rendezvous && suits_eager(endpoints, n_endpoints, bytes)) {
+    if (!rendezvous && !next_is_wide(message, endpoints[0], ready - *cursor) &&
+        suits_eager(endpoints, n_endpoints, bytes)) {
         return send_eager(message, endpoints, n_endpoints,
                           size_min(ready - *cursor, SHM_EAGER_BYTES), cursor);
     }

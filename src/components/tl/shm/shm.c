@@ -6,7 +6,8 @@ static const tutti_config_field_t fields[] = {
     {.name = "BOUNCE_SIZE",
      .fallback = "auto",
      .doc = "The size of the pieces that large messages pass through shared memory in. Each rank "
-            "has 64 such bounce buffers. With auto it follows the size of the L2 cache.",
+            "has 64 such bounce buffers. With auto it follows the size of the L2 cache, and the "
+            "number of helper threads.",
      .type = TUTTI_CONFIG_SIZE,
      .offset = offsetof(shm_config_t, bounce_bytes),
      .least = SHM_RING_PIECE,

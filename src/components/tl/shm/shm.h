@@ -36,7 +36,7 @@ typedef struct {
     tutti_list_t streams; /* transfers that are under way, and hold up no other */
     uint32_t n_streams;
     char *bounces;
-    size_t bounce_bytes;
+    size_t bounce_bytes, piece_bytes;   /* they differ if some pieces are wide; see helped.h */
     unsigned window;                    /* bounce buffers that one peer may hold of one message */
     uint64_t busy;                      /* bounce buffers that peers held when last looked at */
     uint64_t users[SHM_BOUNCE_BUFFERS]; /* the message that each was last used for */

@@ -6,6 +6,7 @@
  *   sliced       allreduce: each rank reduces one slice, and streams it to all as it comes.
  */
 #include "components/tl/shm/advice.h"
+#include "components/tl/shm/helped.h"
 #include "components/tl/shm/pattern.h"
 #include "utils/clock.h"
 
@@ -141,7 +142,11 @@ static bool keep_own_block(tutti_task_t *task)
     shm_message_t to = message_for(task, true, task->coll.rank);
     size_t bytes = size_min(from.bytes - streamed->kept, from.single_copy ? MIB : SHM_EAGER_BYTES);
 
-    if (bytes && to.past_cache) {
+    if (shm_is_wide(context_of(task), from.bytes)) {
+        bytes =
+            size_min(from.bytes - streamed->kept, size_max(bytes, context_of(task)->bounce_bytes));
+        shm_helped_copy(to.data + streamed->kept, from.data + streamed->kept, bytes, to.past_cache);
+    } else if (bytes && to.past_cache) {
         shm_copy_past_cache(to.data + streamed->kept, from.data + streamed->kept, bytes,
                             from.data + streamed->kept + bytes);
     } else if (bytes) {
@@ -176,13 +181,16 @@ static ucc_status_t reduce_piece(tutti_task_t *task, const void **sources, size_
     const streamed_t *streamed = streamed_of(task);
     const tutti_coll_t *coll = &task->coll;
     char *dst = message_for(task, true, coll->rank).data + streamed->reduced;
+    bool past_cache = streamed->past_cache && !streamed->slice; /* a slice is read again at once */
 
-    /* A slice is read again at once. */
-    return streamed->past_cache && !streamed->slice
-               ? shm_reduce_past_cache(
-                     coll, dst, sources, bytes,
-                     upcoming_input(task, (const char *)sources[coll->rank] + bytes))
-               : shm_reduce(coll, dst, sources, bytes);
+    if (helped_can_reduce(&coll->reduction, bytes)) {
+        shm_helped_reduce(coll, dst, sources, bytes, past_cache);
+        return UCC_OK;
+    }
+    return past_cache ? shm_reduce_past_cache(
+                            coll, dst, sources, bytes,
+                            upcoming_input(task, (const char *)sources[coll->rank] + bytes))
+                      : shm_reduce(coll, dst, sources, bytes);
 }
 
 static ucc_status_t reduce_arrivals(tutti_task_t *task, bool *moved)
@@ -213,7 +221,7 @@ static ucc_status_t reduce_arrivals(tutti_task_t *task, bool *moved)
     if (!complete) {
         return UCC_OK;
     }
-    bytes = size_min(bytes, SHM_EAGER_BYTES);
+    bytes = helped_can_reduce(&coll->reduction, bytes) ? bytes : size_min(bytes, SHM_EAGER_BYTES);
     sources[coll->rank] = bytes ? own.data + done : NULL;
     ucc_status_t status = bytes ? reduce_piece(task, sources, bytes) : UCC_OK;
     for_each_rank(rank, streamed->unread) {
@@ -321,7 +329,8 @@ static ucc_status_t streamed_start(tutti_task_t *task, size_t slice, size_t sing
                         !swaps_blocks(coll) && !streamed->past_cache && !task->group->crowded &&
                         !race;
     streamed->paced = !task->group->crowded && single_copy_min == SIZE_MAX && !coll->src.blocks &&
-                      !coll->dst.blocks && !slice && (coll->size == 2 || sends_apart(task));
+                      !coll->dst.blocks && !slice && (coll->size == 2 || sends_apart(task)) &&
+                      !shm_is_wide(context_of(task), coll->bytes);
     streamed->kept = pattern_keeps_block(coll, coll->kind) ? 0 : SHM_DONE;
     streamed->reduced = reduces ? 0 : SHM_DONE;
     streamed->shared = streamed->ungathered ? 0 : SHM_DONE;
