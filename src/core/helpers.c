@@ -20,7 +20,9 @@
 #define SLICES_PER_WORKER 4
 #define SLICE_LEAST (32 * KIB)
 #define SLICE_MOST (256 * KIB)
-/* A wake-up costs microseconds, so each thread wakes only this many others. */
+/* A wake-up costs its caller microseconds. So it takes this much work, and each thread wakes two.
+ */
+#define WAKE_BYTES (2 * MIB)
 #define WAKE_FANOUT 2
 /* A helper stays awake for this long, which bridges the gaps between a collective's pieces. */
 #define LINGER_NS 100000
@@ -39,6 +41,8 @@ static struct {
     pthread_mutex_t lock; /* held for a whole job */
     atomic_uint n_workers;
     bool cannot_start;
+    size_t burst_bytes; /* of the latest jobs that came close together */
+    uint64_t burst_end;
 
     /* The job. A helper reads this only while it holds a slice. */
     tutti_slice_work_t work;
@@ -209,7 +213,6 @@ static void post_job(unsigned caller, tutti_slice_work_t work, void *argument, s
                               memory_order_release);
     }
     pool.jobs++;
-    wake_more();
 }
 
 /* The scheduler would let a preempted helper wait for milliseconds. */
@@ -241,13 +244,18 @@ static void await_helpers(uint64_t deadline)
 static void run_job(tutti_slice_work_t work, void *argument, size_t bytes)
 {
     unsigned caller = worker_on(sched_getcpu());
+    uint64_t start = clock_now();
 
     post_job(caller, work, argument, bytes);
     start_helpers(caller);
-    uint64_t start = clock_now();
+    pool.burst_bytes = bytes + (start < pool.burst_end + LINGER_NS ? pool.burst_bytes : 0);
+    if (pool.burst_bytes >= WAKE_BYTES) {
+        wake_more();
+    }
     unsigned taken = take_slices(caller);
     uint64_t end = clock_now();
     await_helpers(end + PATIENCE_NS + (end - start) / size_max(taken, 1));
+    pool.burst_end = clock_now();
 }
 
 void helpers_share(tutti_slice_work_t work, void *argument, size_t bytes)

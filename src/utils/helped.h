@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-/* Less than this is done before a helper could wake up. */
+/* Less than this is not worth sharing, even with helpers that are awake. */
 #define HELPED_LEAST_BYTES (512 * KIB)
 
 void helped_copy_large(void *dst, const void *src, size_t bytes);

@@ -121,7 +121,7 @@ TEST(helper_threads, can_be_turned_off)
 
 TEST(helper_threads, change_no_bit)
 {
-    const size_t bytes = 512 * KIB + 4128, part = 64 * KIB;
+    const size_t bytes = LARGE + 4128, part = 64 * KIB;
     char *sources[3], *whole = test_alloc_misaligned(bytes, 1), *parts = test_alloc(bytes);
     ucc_lib_h lib = lib_with_helpers("2");
 
@@ -156,7 +156,7 @@ TEST(helper_threads, change_no_bit)
 static void *add_often(void *unused)
 {
     for (size_t turn = 0; turn < 20; turn++) {
-        add(512 * KIB + turn * 8200);
+        add(LARGE + turn * 8200);
     }
     return NULL;
 }
@@ -197,7 +197,7 @@ TEST(helpers, that_have_not_begun_are_not_waited_for)
     add(LARGE);
     CHECK_EQ(find_helpers(&helper), 1);
     AWAIT(sleeps(helper));
-    signal(SIGTRAP, hold);
+    CHECK_EQ(sigaction(SIGTRAP, &(struct sigaction){.sa_handler = hold}, NULL), 0);
     CHECK_EQ(syscall(SYS_tgkill, getpid(), helper, SIGTRAP), 0);
     AWAIT(held);
     for (int turn = 0; turn < 3; turn++) {
@@ -232,7 +232,7 @@ TEST(helpers, that_stop_within_a_slice_finish_on_the_callers_cpu)
     ucc_lib_h lib = lib_with_helpers("1");
 
     guarded = mmap(NULL, LARGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    signal(SIGSEGV, hold_in_slice);
+    CHECK_EQ(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = hold_in_slice}, NULL), 0);
     add_into(guarded, LARGE);
     CHECK(held);
     CHECK_EQ(count_cpus(held), count_cpus(0));

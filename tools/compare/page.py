@@ -85,6 +85,15 @@ def kernels(name: str, record: Record) -> list[str]:
     return [table(titles, rows)]
 
 
+def helpers(name: str, record: Record) -> list[str]:
+    rows = (
+        [size_text(row["bytes"]), time_text(row["alone_us"]), time_text(row["helped_us"])]
+        + [ratio_text(row["alone_us"] / row["helped_us"])]
+        for row in record["rows"]
+    )
+    return [table(["Each buffer", "With `0`, µs", "With `auto`, µs", "Speed-up"], rows)]
+
+
 def scaling(name: str, record: Record) -> list[str]:
     lines = []
     for collective, group in itertools.groupby(record["rows"], itemgetter("collective")):
@@ -142,7 +151,7 @@ def summary(records: dict[str, Record]) -> str:
 
 WRITERS: dict[str, Callable[[str, Record], list[str]]] = {
     **dict.fromkeys(RACES, race),
-    **{writer.__name__: writer for writer in (kernels, scaling, waiting, choice)},
+    **{writer.__name__: writer for writer in (kernels, helpers, scaling, waiting, choice)},
 }
 
 

@@ -1,5 +1,6 @@
 """The measurements. Each scenario returns a record with its rows."""
 
+import itertools
 import json
 import os
 import re
@@ -8,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import peers
 from peers import Command, Failure
@@ -175,6 +177,22 @@ def kernels(setup: Setup) -> Record:
     return {"ranks": 1, "rows": perftest(setup, f"--kernels {sizes}", ranks=1)}
 
 
+def helpers(setup: Setup) -> Record:
+    """One unbound rank, to which all cores are spare."""
+    sizes = "-b 512K -e 512K --time 1ms" if setup.quick else "-b 256K -e 64M -f 4 --time 0.05"
+    command = [str(setup.prefix / "bin/ucc_perftest"), "--json", "-c", "reducedt", *sizes.split()]
+    times: dict[int, dict[str, list[float]]] = {}
+    for _, setting in itertools.product(range(setup.rounds), ("0", "auto")):
+        output = peers.run_isolated(["env", f"UCC_HELPER_THREADS={setting}", *command]).stdout
+        for row in json.loads(output)["results"]:
+            times.setdefault(row["bytes"], {}).setdefault(setting, []).append(row["avg_us"])
+    rows = [
+        {"bytes": size, "alone_us": median(each["0"]), "helped_us": median(each["auto"])}
+        for size, each in times.items()
+    ]
+    return {"ranks": 1, "rounds": setup.rounds, "rows": rows}
+
+
 def scaling(setup: Setup) -> Record:
     rows = []
     for collective, blocks in (("allreduce", 1), ("bcast", 1), ("allgather", setup.ranks)):
@@ -208,5 +226,16 @@ def choice(setup: Setup) -> Record:
 
 SCENARIOS: dict[str, Callable[[Setup], Record]] = {
     scenario.__name__: scenario
-    for scenario in (host, crowded, tcp, extended, torch, kernels, scaling, waiting, choice)
+    for scenario in (
+        host,
+        crowded,
+        tcp,
+        extended,
+        torch,
+        kernels,
+        helpers,
+        scaling,
+        waiting,
+        choice,
+    )
 }
