@@ -2,10 +2,10 @@
 
 #include "core/generic.h"
 #include "core/memory.h"
+#include "core/open_mpi.h"
 #include "core/overlap.h"
 #include "core/signature.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
@@ -63,54 +63,11 @@ ucc_status_t args_refuse_at(tutti_log_level_t level, ucc_status_t status,
     return status;
 }
 
-/* ---- Open MPI ---- */
-
-static ALWAYS_INLINE const core_config_t *config_of(const request_t *request)
-{
-    return request->team->context->config;
-}
-
-static ALWAYS_INLINE bool is_open_mpi(const request_t *request)
-{
-    return config_of(request)->client == CLIENT_OPEN_MPI;
-}
-
-/* Whether receive counts are upper bounds. */
-static bool has_roomy_counts(const request_t *request, const ucc_coll_args_t *args)
-{
-    return is_open_mpi(request) || (args_flags(args) & UCCX_COLL_ARGS_FLAG_ROOMY_COUNTS &&
-                                    args->coll_type & TUTTI_COLLS_PAIRWISE_SIZES);
-}
-
 /* Leaves a call to the client's own implementation, which is no error. All ranks must do so. */
 static NOINLINE ucc_status_t decline(tutti_coll_kind_t kind, const char *why)
 {
     log_debug("%s is left to the caller: %s", tutti_coll_kind_names[kind], why);
     return UCC_ERR_NOT_SUPPORTED;
-}
-
-/*
- * A rank with a derived datatype runs Open MPI's own collective, and never tells us. UCC declines
- * these calls on every rank, or ignores them, so programs exist that mix datatypes in them.
- */
-static ALWAYS_INLINE bool may_mix_datatypes(const parser_t *parser, tutti_coll_kind_t kind)
-{
-    bool swaps = tutti_coll_kind_in(kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV) &&
-                 parser->flags & UCC_COLL_ARGS_FLAG_IN_PLACE;
-    bool empty = tutti_coll_kind_in(kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLTOALL |
-                                              UCC_COLL_TYPE_BCAST | UCC_COLL_TYPE_GATHER) &&
-                 unlikely(parser->coll->total_bytes == 0);
-
-    return (kind == TUTTI_COLL_SCATTER || swaps || empty) && is_open_mpi(parser->request) &&
-           config_of(parser->request)->mpi_derived_types;
-}
-
-/* Open MPI's float128 types stand for Fortran's REAL*16 as well as for C's long double. */
-static ALWAYS_INLINE bool is_ambiguous(const parser_t *parser, const side_t *side)
-{
-    return LDBL_MANT_DIG != 113 && unlikely(side->element_size >= sizeof(long double)) &&
-           (side->datatype == UCC_DT_FLOAT128 || side->datatype == UCC_DT_FLOAT128_COMPLEX) &&
-           config_of(parser->request)->client != CLIENT_OTHER;
 }
 
 /* ---- One side ---- */
@@ -208,16 +165,13 @@ static tutti_block_t *new_blocks(const parser_t *parser, const tutti_coll_buffer
                                                            : request->blocks;
 }
 
-/* Open MPI's 32-bit displacements are ints. A negative offset wraps around, as addresses do. */
 static size_t read_displacement(const parser_t *parser, const void *displacements,
                                 tutti_rank_t index)
 {
     bool wide = parser->flags & UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
     uint64_t displacement = args_element(displacements, index, wide);
 
-    return !wide && unlikely(displacement > INT32_MAX) && is_open_mpi(parser->request)
-               ? (size_t)(int32_t)displacement
-               : displacement;
+    return wide ? displacement : widen_displacement(parser->request, (uint32_t)displacement);
 }
 
 /* With `packed`, the displacements are not read. */
@@ -323,7 +277,7 @@ static ALWAYS_INLINE ucc_status_t read_reduction(const parser_t *parser, const s
     if (unlikely(op >= UCC_OP_LAST)) {
         return REFUSE(parser, "op %d is not a reduction", (int)op);
     }
-    if (is_ambiguous(parser, side)) {
+    if (is_ambiguous(parser->request, side->datatype, side->element_size)) {
         return decline(parser->coll->kind, "its 16-byte reals may be in either of two formats");
     }
     reduction->host_kernel = memory_registry.host_kernels[index][op];
@@ -722,7 +676,7 @@ static ALWAYS_INLINE ucc_status_t parse(request_t *request, ucc_coll_args_t *arg
         coll->root = (tutti_rank_t)args->root;
     }
     TRY(parse_buffers(&parser, kind));
-    if (may_mix_datatypes(&parser, kind)) {
+    if (may_mix_datatypes(request, kind, asks_in_place(&parser))) {
         return decline(kind, "see UCC_MPI_DERIVED_TYPES");
     }
     task->signature = signature_pack(coll, parser.agreed_size);
@@ -773,8 +727,7 @@ static NOINLINE ucc_status_t parse_any_kind(request_t *request, ucc_coll_args_t 
     tutti_coll_t *coll = &request->task.coll;
 
     TRY(args_parse_unplaced(request, args));
-    if (tutti_coll_kind_in(coll->kind, TUTTI_COLLS_PAIRWISE_SIZES) &&
-        has_roomy_counts(request, args) && !config_of(request)->mpi_exact_counts) {
+    if (has_loose_counts(request, args)) {
         coll->detours |= TUTTI_COLL_LOOSE_COUNTS;
     }
     return coll->src.blocks || coll->dst.blocks ? check_places(request, args) : UCC_OK;

@@ -1,4 +1,4 @@
-/* A network context and its links: start, progress, notices, health, sleep and leaving. */
+/* A network context and its links: start, progress, notices, sleep and leaving. */
 #include "net/internal.h"
 #include "net/sockets.h"
 #include "utils/clock.h"
@@ -12,11 +12,7 @@
 
 #define LINK_MOST_NOTICES 16
 #define SWEEP_NS NS_PER_SECOND
-#define PING_AFTER_NS NS_PER_SECOND
 #define POLLING_LEAST_IDLE_POLLS 8 /* in a sweep; making a connection takes a few */
-#define UNWATCH_NS (10 * NS_PER_SECOND)
-#define FAILURE_GRACE_NS (200 * NS_PER_MS) /* for what a peer sent before it went */
-#define MOST_HELD 64
 #define LEAVE_NS NS_PER_SECOND
 #define NAP_NS NS_PER_MS
 #define TICKET_NAP 1
@@ -59,37 +55,7 @@ static void arrivals_destroy(net_context_t *context, tutti_list_t *arrivals)
     }
 }
 
-static void link_unwatch(net_link_t *link)
-{
-    keepalive_drop(&link->keepalive);
-    tutti_list_remove(&link->watched);
-    link->context->n_held -= link->held;
-    link->held = false;
-}
-
-static keepalive_state_t link_probe(net_link_t *link, bool waiting)
-{
-    if (tutti_list_is_empty(&link->watched)) {
-        tutti_list_append(&link->context->watched, &link->watched);
-    }
-    return keepalive_probe(&link->keepalive, &link->context->listener, &link->address.keepalive,
-                           link->id.key, waiting);
-}
-
-/* Only a connection from before a death can prove it. */
-COLD void net_link_meet(net_link_t *link)
-{
-    link->context->n_met += !link->met;
-    link->met = true;
-    receives_post(link->context);
-    if (!link->held && link->context->n_held < MOST_HELD) {
-        link->held = true;
-        link->context->n_held++;
-        link_probe(link, false);
-    }
-}
-
-static void link_destroy(net_link_t *link)
+void link_destroy(net_link_t *link)
 {
     link_unwatch(link);
     link->context->matcher->forget(link->context->matcher, &link->base);
@@ -128,93 +94,12 @@ ucc_status_t net_endpoint_create(tutti_tl_context_t *base, const tutti_peer_t *p
     return UCC_OK;
 }
 
-static bool link_is_in_use(const net_link_t *link)
-{
-    tutti_list_for_each(member, &link->context->ops) {
-        const net_op_t *op = container_of(member, net_op_t, member);
-        if (op->link == link && op->posted) {
-            return true;
-        }
-    }
-    tutti_list_for_each(queue, &link->context->backlog) {
-        if (container_of(queue, net_op_t, queue)->link == link) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool link_is_proven_gone(net_link_t *link)
-{
-    return link->left || link->health == TUTTI_PEER_DEAD ||
-           link_probe(link, false) == KEEPALIVE_DEAD;
-}
-
-/*
- * libfabric's rxm never ends a send that a dead peer was to fetch. Nobody can read those buffers
- * now, so only the records stay.
- */
-static void link_write_off(net_link_t *link)
-{
-    tutti_list_for_each(member, &link->context->ops) {
-        net_op_t *op = container_of(member, net_op_t, member);
-        if (op->link == link && op->posted && op->action == NET_SEND_PACKET && !op->registration &&
-            !link->context->setup.pins) {
-            free(op->data);
-            op->data = NULL;
-        }
-    }
-    link_unwatch(link);
-    link->base.departed = false;
-    link->context->n_departed--;
-}
-
-static COLD void release_departed(net_context_t *context)
-{
-    tutti_list_for_each_safe(member, &context->links) {
-        net_link_t *link = container_of(member, net_link_t, member);
-        if (!link->base.departed) {
-            continue;
-        }
-        if (link_is_in_use(link)) {
-            if (link->met && link_is_proven_gone(link)) {
-                link_write_off(link);
-            }
-            continue;
-        }
-        if (link->connected && context->setup.wire->disconnect) {
-            context->setup.wire->disconnect(link);
-        }
-        bulk_disconnect(link);
-        context->n_met -= link->met;
-        table_remove(&context->links_by_id, &link->id);
-        tutti_list_remove(&link->member);
-        tutti_list_remove(&link->streaming);
-        link_destroy(link);
-        context->n_departed--;
-    }
-}
-
-/* Unless its peer has departed, the link stays, for net_context_leave. */
-void net_endpoint_destroy(tutti_tl_endpoint_t *endpoint)
-{
-    net_link_t *link = container_of(endpoint, net_link_t, base);
-
-    endpoint->peer = NULL;
-    if (endpoint->departed) {
-        net_link_break(link, "the peer has departed");
-        link->context->n_departed++;
-        ops_flush(link->context);
-        release_departed(link->context);
-    }
-}
-
 static bool link_has_endpoint(const net_link_t *link)
 {
     return link->address.packet_bytes > 0;
 }
 
-static bool link_send(net_link_t *link, packet_kind_t kind, const void *payload, size_t bytes)
+bool link_send(net_link_t *link, packet_kind_t kind, const void *payload, size_t bytes)
 {
     net_op_t *op = link_has_endpoint(link) ? op_get_packet(link, bytes) : NULL;
     if (!op) {
@@ -303,14 +188,7 @@ static COLD void context_sweep(net_context_t *context, uint64_t now)
     if (context->n_departed > 0) {
         release_departed(context);
     }
-    tutti_list_for_each_safe(member, &context->watched) {
-        net_link_t *link = container_of(member, net_link_t, watched);
-        if (!link->held && now > link->checked_at + UNWATCH_NS) {
-            link_unwatch(link);
-        } else if (keepalive_is_dialling(&link->keepalive)) {
-            link_probe(link, false);
-        }
-    }
+    links_sweep_watched(context, now);
 }
 
 static bool context_move(net_context_t *context)
@@ -344,104 +222,6 @@ bool net_progress(tutti_tl_context_t *base)
         context_sweep(context, now);
     }
     return moved;
-}
-
-/* Each answer stands for a second or more in which the peer polled, and no pong came. */
-static bool link_drops_pings(const net_link_t *link)
-{
-    return link->pinged && link->keepalive.n_answers > link->context->listener.link_timeout;
-}
-
-/* The keepalive may take another path than the wire, as it does beside RDMA. */
-static tutti_peer_health_t link_ping(net_link_t *link, uint64_t now)
-{
-    const net_context_t *context = link->context;
-    link->quiet_since = link->quiet_since ? link->quiet_since : now;
-    if (now < link->quiet_since + PING_AFTER_NS || context->setup.synchronous) {
-        return TUTTI_PEER_ALIVE;
-    }
-    if (!link->pinged) {
-        link->pinged = link_send(link, PACKET_PING, "", 0);
-        link->keepalive.n_answers = 0;
-    }
-    keepalive_ask(&link->keepalive, &link->address.keepalive);
-    return link_drops_pings(link) ? TUTTI_PEER_CUT : TUTTI_PEER_ALIVE;
-}
-
-static tutti_peer_health_t link_examine(net_link_t *link, uint64_t now)
-{
-    if (link->left) {
-        return TUTTI_PEER_LEFT;
-    }
-    keepalive_state_t state = link_probe(link, true);
-    if (state == KEEPALIVE_DEAD) {
-        return TUTTI_PEER_DEAD;
-    }
-    if (state == KEEPALIVE_ANSWERED || state == KEEPALIVE_UNKNOWN) {
-        link->silent_since = 0;
-        return link->broken                  ? TUTTI_PEER_BROKEN
-               : state == KEEPALIVE_ANSWERED ? link_ping(link, now)
-                                             : TUTTI_PEER_ALIVE;
-    }
-    link->silent_since = link->silent_since ? link->silent_since : now;
-    /* Its port refused while its data came, so there is a firewall, and no sign of trouble. */
-    bool shielded = link->held && link->spoke && !link->broken;
-    if (state == KEEPALIVE_REFUSED && !shielded && now > link->silent_since + PORTS_DOUBT_NS) {
-        return TUTTI_PEER_REFUSING;
-    }
-    if (now <= clock_after(link->silent_since, link->context->listener.link_timeout)) {
-        return TUTTI_PEER_ALIVE;
-    }
-    return state == KEEPALIVE_REFUSED ? TUTTI_PEER_REFUSING : TUTTI_PEER_CUT;
-}
-
-static void link_explain(const net_link_t *link)
-{
-    const char *host = link->base.peer->place.host_name;
-
-    if (link->health == TUTTI_PEER_BROKEN) {
-        log_warn("the connection to a rank on %s has broken on devices '%s': %s. Check that path, "
-                 "or name other devices in UCC_NET_DEVICES",
-                 host, link->context->setup.interfaces, link->broken);
-    } else if (link->health == TUTTI_PEER_CUT && link_drops_pings(link)) {
-        log_warn("a rank on %s answers its keepalive, but nothing reaches it on devices '%s'. "
-                 "Check that path, or name other devices in UCC_NET_DEVICES",
-                 host, link->context->setup.interfaces);
-    } else if (link->health >= TUTTI_PEER_CUT && !link->keepalive.connected) {
-        ports_report_failure(&link->address.keepalive, &link->keepalive.plan, host,
-                             ", or set UCC_KEEPALIVE=n");
-    }
-}
-
-tutti_peer_health_t net_check(tutti_tl_endpoint_t *endpoint)
-{
-    net_link_t *link = container_of(endpoint, net_link_t, base);
-    if (link->health != TUTTI_PEER_ALIVE) {
-        return link->health;
-    }
-    uint64_t now = clock_now();
-    /* What a pause in the checks has hidden may have been an answer. */
-    if (link->heard || now > link->checked_at + PORTS_DOUBT_NS) {
-        link->silent_since = 0;
-    }
-    if (link->heard) {
-        link->quiet_since = 0;
-        link->pinged = false;
-    }
-    link->checked_at = now;
-    tutti_peer_health_t health = link->heard ? TUTTI_PEER_ALIVE : link_examine(link, now);
-    link->heard = false;
-    link->suspected_at = health == TUTTI_PEER_ALIVE ? 0
-                         : link->suspected_at       ? link->suspected_at
-                                                    : now;
-    if (health == TUTTI_PEER_ALIVE || now - link->suspected_at < FAILURE_GRACE_NS) {
-        return TUTTI_PEER_ALIVE;
-    }
-    link->health = health;
-    link_explain(link);
-    link_unwatch(link);
-    transfers_fail(link);
-    return health;
 }
 
 bool net_arm(tutti_tl_context_t *base, uint64_t *ticket)

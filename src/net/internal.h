@@ -17,6 +17,16 @@ typedef struct {
 arrival_t *arrival_create(net_link_t *link, const packet_t *packet);
 void arrival_destroy(net_context_t *context, arrival_t *arrival);
 
+/* False if it has no address yet, or without memory. */
+bool link_send(net_link_t *link, packet_kind_t kind, const void *payload, size_t bytes);
+void link_destroy(net_link_t *link);
+COLD void release_departed(net_context_t *context);
+
+/* Asks the link's keepalive, which is kept until link_unwatch or a sweep finds it unused. */
+keepalive_state_t link_probe(net_link_t *link, bool waiting);
+void link_unwatch(net_link_t *link);
+void links_sweep_watched(net_context_t *context, uint64_t now);
+
 /* These return NULL without memory. A packet's header is written by op_send_packet. */
 net_op_t *op_get_packet(net_link_t *link, size_t payload_bytes);
 net_op_t *op_get_piece(net_link_t *link, tutti_memory_t memory);

@@ -15,6 +15,7 @@
 #include "net/format.h"
 #include "net/gpu_policy.h"
 #include "net/keepalive.h"
+#include "net/silence.h"
 #include "utils/table.h"
 
 #define NET_PIECE_BYTES (4 * MIB)
@@ -49,6 +50,7 @@ struct net_link {
     uint32_t next_sent, next_received;
     uint32_t credit, credit_owed;
     unsigned n_ops, n_notices; /* sends that the wire has not finished */
+    unsigned n_piece_receives; /* likewise */
     uint64_t refused_in_round;
     bulk_link_t bulk;
 
@@ -57,7 +59,8 @@ struct net_link {
     bool met, heard, left, said_bye, saw_bye;
     bool held;  /* its keepalive stays, whether or not it is waited for */
     bool spoke; /* anything has come from it */
-    uint64_t checked_at, suspected_at, silent_since;
+    silence_t silence;
+    uint64_t suspected_at;
     uint64_t quiet_since; /* nothing has come over the wire since this check, or 0 */
     bool pinged;
     keepalive_t keepalive;

@@ -150,6 +150,8 @@ void op_submit(net_op_t *op, net_action_t action)
     op->action = action;
     if (net_op_is_send(op)) {
         op->link->n_ops++;
+    } else if (action == NET_RECV_PIECE) {
+        op->link->n_piece_receives++;
     }
     tutti_list_append(&op->context->backlog, &op->queue);
 }
@@ -231,6 +233,8 @@ void net_op_done(net_op_t *op, const char *error)
     if (net_op_is_send(op)) {
         op->link->n_ops--;
         op->link->n_notices -= op->action == NET_SEND_PACKET && op->kind == PACKET_NOTICE;
+    } else {
+        op->link->n_piece_receives--;
     }
     /* A piece that nobody waits for may fail because it was cancelled. */
     if (error && (op->transfer || op->action == NET_SEND_PACKET)) {

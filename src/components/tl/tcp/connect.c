@@ -154,7 +154,7 @@ static void make_main(tcp_context_t *context, tcp_socket_t *socket)
               ip_text(&peer->ip, text));
     socket->state = SOCKET_MAIN;
     peer->main = socket;
-    peer->refused_since = peer->silent_since = 0;
+    peer->refused_since = peer->silence.since = 0;
     tutti_list_remove(&peer->dial_link);
     tutti_list_for_each_safe(link, &peer->sockets) {
         if (socket_at(link)->state < SOCKET_MAIN) {

@@ -63,23 +63,16 @@ static tutti_peer_health_t examine_ended(tcp_peer_t *peer)
 
 static tutti_peer_health_t examine(tcp_peer_t *peer, uint64_t now)
 {
-    /* What a pause in the checks has hidden may have been an answer. */
-    bool continuous = peer->silent_since && now < peer->checked_at + PORTS_DOUBT_NS;
-
+    silence_check(&peer->silence, now);
     tcp_want_connection(peer);
-    peer->checked_at = now;
     if (!is_silent(peer)) {
-        peer->silent_since = peer->refused_since = 0;
+        peer->silence.since = peer->refused_since = 0;
         peer->has_closed = false;
         return TUTTI_PEER_ALIVE;
     }
-    peer->silent_since = continuous ? peer->silent_since : now;
-    if (peer->refused_since && now > peer->refused_since + PORTS_DOUBT_NS) {
-        return peer->has_closed ? TUTTI_PEER_DEAD : TUTTI_PEER_REFUSING;
-    }
-    return now > clock_after(peer->silent_since, tcp_context_of(peer)->params.link_timeout)
-               ? TUTTI_PEER_CUT
-               : TUTTI_PEER_ALIVE;
+    tutti_peer_health_t health = silence_judge(&peer->silence, peer->refused_since,
+                                               tcp_context_of(peer)->params.link_timeout);
+    return health == TUTTI_PEER_REFUSING && peer->has_closed ? TUTTI_PEER_DEAD : health;
 }
 
 tutti_peer_health_t tcp_check(tutti_tl_endpoint_t *endpoint)

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "components/tl/tcp/frame.h"
+#include "net/silence.h"
 #include "plugin/tl.h"
 #include "utils/table.h"
 
@@ -85,9 +86,10 @@ struct tcp_peer {
     uint32_t frame_bytes;
     bool has_closed; /* its kernel has accepted a dial, and closed it since */
     bool is_knocked; /* its port has been dialled again, after it closed the connection */
-    uint64_t next_dial, checked_at;
-    uint64_t silent_since, refused_since, ended_at; /* 0 unless it is so */
-    tutti_peer_health_t ending, health;             /* how it ended; and the verdict */
+    uint64_t next_dial;
+    silence_t silence;
+    uint64_t refused_since, ended_at;   /* 0 unless it is so */
+    tutti_peer_health_t ending, health; /* how it ended; and the verdict */
 };
 
 typedef struct {
