@@ -74,7 +74,7 @@ typedef enum { NET_POOL_SMALL, NET_POOL_LARGE, NET_POOL_PIECES, NET_POOLS } net_
 typedef struct {
     void *wire_state[8]; /* first, and large enough for libfabric's context */
     net_context_t *context;
-    net_link_t *link; /* NULL for NET_RECV_PACKET, which takes from anyone */
+    net_link_t *link; /* NULL for NET_RECV_PACKET, which takes from anyone, or if written off */
     net_action_t action;
     packet_kind_t kind;
     void *data;
@@ -116,6 +116,7 @@ typedef struct {
     void (*deregister_buffer)(net_op_t *op);
     /* Optional; a tag for pieces that was never given before, or 0 if none is left. */
     uint64_t (*new_tag)(net_context_t *context);
+    bool keeps_no_link; /* neither a connection nor a posted operation needs its link to last */
 } net_wire_t;
 
 /* Which messages are read in place. */

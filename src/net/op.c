@@ -230,6 +230,10 @@ void net_op_done(net_op_t *op, const char *error)
         op_packet_received(op, error);
         return;
     }
+    if (unlikely(!op->link)) {
+        op_destroy(op);
+        return;
+    }
     if (net_op_is_send(op)) {
         op->link->n_ops--;
         op->link->n_notices -= op->action == NET_SEND_PACKET && op->kind == PACKET_NOTICE;

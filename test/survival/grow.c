@@ -402,6 +402,9 @@ static void replace_ranks(int usual_count, int hosts, const char *transports)
     CHECK(last->segments > 0 && last->segments <= warm->segments);
     CHECK(last->descriptors <= warm->descriptors + (hosts ? 6 : 0));
     CHECK(last->heap_kib <= warm->heap_kib + (hosts ? 4096 : 8));
+    CHECK(test_is_sanitized() || last->resident_kib <= warm->resident_kib + 4096);
+    CHECK(!test_is_long() || test_is_sanitized() ||
+          last->resident_kib <= warm->resident_kib + 4096);
     CHECK_EQ(count_entries("store"), 0);
 }
 

@@ -149,7 +149,8 @@ static const net_wire_t ofi_wire = {.connect = wire_connect,
                                     .arm = wire_arm,
                                     .register_buffer = wire_register,
                                     .deregister_buffer = wire_deregister,
-                                    .new_tag = wire_new_tag};
+                                    .new_tag = wire_new_tag,
+                                    .keeps_no_link = true};
 
 /*
  * Over verbs, rxm 1.17 crashes on a message that arrives unread while its endpoint closes. A peer's
