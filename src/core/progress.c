@@ -292,10 +292,14 @@ typedef struct {
 static void claim_cpu(void *visit, const tutti_peer_t *peer)
 {
     cpu_claim_t *claim = visit;
+
+    if (claim->needed) {
+        return;
+    }
     tutti_tl_endpoint_t *endpoint = context_route(claim->context, peer);
     const tutti_tl_iface_t *iface = endpoint ? endpoint->context->iface : NULL;
 
-    claim->needed |= iface && iface->shares_cpu ? iface->shares_cpu(endpoint) : claim->assumed;
+    claim->needed = iface && iface->shares_cpu ? iface->shares_cpu(endpoint) : claim->assumed;
 }
 
 /* Whether the task waits for a rank that needs the caller's CPU. */

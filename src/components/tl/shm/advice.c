@@ -30,7 +30,7 @@ void advice_timed(shm_endpoint_t *endpoint, size_t total, bool pulled, size_t by
     shm_trial_t *trial = &endpoint->trials[advice_class(total)];
     uint32_t rate = (uint32_t)(bytes * 1000 / (nanoseconds + 1)); /* integers never trap */
     /* A single copy also saves the wait for the sender's first copy. */
-    uint64_t allowance = rate * size_min(SHM_EAGER_BYTES, total / 4) / total;
+    uint64_t allowance = rate * size_min(SHM_SMALL_PIECE, total / 4) / total;
 
     if (!pulled) {
         trial->copy_rate = rate > trial->copy_rate ? rate : trial->copy_rate;

@@ -17,6 +17,7 @@ typedef struct {
     char *data;
     size_t bytes;
     uint64_t slot;
+    size_t piece;     /* the most that should travel at once; 0 leaves it to the message's size */
     bool single_copy; /* the sender may leave the data in its buffer until the receiver has it */
     bool advised;     /* or may do so if its one receiver advises it; all the data is ready */
     bool past_cache;  /* the receiver writes it straight to memory */
@@ -27,7 +28,7 @@ typedef struct {
     const shm_record_t *record;
     const char *data; /* NULL if it is in the sender's memory */
     size_t bytes;
-    bool queued; /* in the unexpected queue, and no longer in the channel */
+    enum { SHM_AT_FRONT, SHM_QUEUED, SHM_IN_SLOT } held; /* in the channel, or elsewhere */
 } shm_piece_t;
 
 /* Sends one piece, of the first `ready` bytes, to all the endpoints or to none. True if it did. */
@@ -52,10 +53,24 @@ ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, si
                       size_t *cursor);
 bool shm_recv_waits_for(const shm_message_t *message, shm_endpoint_t *endpoint, size_t cursor);
 
-/* Passes the oldest record to its receive, or to the unexpected queue. False if there is none. */
+/*
+ * Passes a record to its receive, or copies it to the unexpected queue; the caller then pops it.
+ * False if there is no memory for that.
+ */
+bool shm_accept(shm_endpoint_t *endpoint, const shm_record_t *record, const char *data);
+/* Accepts the oldest record in the channel. False if there is none. */
 bool shm_take_front(shm_endpoint_t *endpoint);
 /* Takes all that has arrived, so that the peer can write again. */
 void shm_drain(shm_endpoint_t *endpoint);
+
+/* The tests have a build that counts what passes between ranks. */
+#ifdef SHM_OBSERVED
+void shm_observe_write(const shm_record_t *record);
+void shm_observe_read(const tutti_peer_t *writer, const shm_record_t *record, bool in_slot);
+#else
+#define shm_observe_write(record)
+#define shm_observe_read(writer, record, in_slot)
+#endif
 
 static inline bool shm_move_cursor(const shm_message_t *message, size_t bytes, size_t *cursor)
 {
@@ -74,20 +89,13 @@ static inline void shm_signal(shm_endpoint_t *endpoint)
     }
 }
 
-static inline bool shm_has_record(const shm_endpoint_t *endpoint)
-{
-    return endpoint->written - endpoint->consumed_seen < SHM_RECORDS;
-}
-
 static inline shm_record_t *shm_next_record(shm_endpoint_t *endpoint)
 {
-    endpoint->ring_starts[endpoint->written % SHM_RECORDS] = (uint32_t)endpoint->ring_written;
-    return &endpoint->out->records[endpoint->written % SHM_RECORDS];
+    return &endpoint->out->records[room_begin_record(&endpoint->room)];
 }
 
-static inline void shm_publish(shm_endpoint_t *endpoint, shm_record_t *record,
-                               const tutti_task_t *task, uint32_t slot, shm_where_t where,
-                               size_t bytes)
+static inline void shm_stamp(shm_room_t *room, shm_record_t *record, const tutti_task_t *task,
+                             uint32_t slot, shm_where_t where, size_t bytes)
 {
     record->where = (uint8_t)where;
     record->bytes = (uint32_t)bytes;
@@ -95,7 +103,20 @@ static inline void shm_publish(shm_endpoint_t *endpoint, shm_record_t *record,
     record->team_mark = task->group->team_mark;
     record->operation = task->operation;
     record->signature = task->signature;
-    atomic_store_explicit(&record->stamp, (uint16_t)++endpoint->written, memory_order_release);
+    shm_observe_write(record);
+    atomic_store_explicit(&record->stamp, (uint16_t)++room->written, memory_order_release);
+}
+
+static inline bool shm_is_stamped(const shm_record_t *record, uint32_t read)
+{
+    return atomic_load_explicit(&record->stamp, memory_order_acquire) == (uint16_t)(read + 1);
+}
+
+static inline void shm_publish(shm_endpoint_t *endpoint, shm_record_t *record,
+                               const tutti_task_t *task, uint32_t slot, shm_where_t where,
+                               size_t bytes)
+{
+    shm_stamp(&endpoint->room, record, task, slot, where, bytes);
     shm_signal(endpoint);
 }
 
@@ -124,13 +145,13 @@ static ALWAYS_INLINE void shm_copy(char *to, const char *from, size_t bytes)
 }
 
 /* The endpoint has a free record. */
-static ALWAYS_INLINE void shm_write_short(shm_endpoint_t *endpoint, const tutti_task_t *task,
-                                          uint32_t slot, const char *data, size_t bytes)
+static ALWAYS_INLINE void shm_write_short(shm_endpoint_t *endpoint, const shm_message_t *message)
 {
     shm_record_t *record = shm_next_record(endpoint);
 
-    shm_copy(record->data, data, bytes);
-    shm_publish(endpoint, record, task, slot, SHM_IN_RECORD, bytes);
+    shm_copy(record->data, message->data, message->bytes);
+    shm_publish(endpoint, record, message->task, (uint32_t)message->slot, SHM_IN_RECORD,
+                message->bytes);
 }
 
 /* The endpoint has a free record. */
@@ -139,7 +160,8 @@ static ALWAYS_INLINE void shm_write_tail(shm_endpoint_t *endpoint, const shm_mes
     shm_record_t *record = shm_next_record(endpoint);
 
     cpu_prefetch_to_write(record);
-    memcpy(endpoint->out->tails[endpoint->written % SHM_RECORDS], message->data, message->bytes);
+    memcpy(endpoint->out->tails[endpoint->room.written % SHM_RECORDS], message->data,
+           message->bytes);
     shm_publish_piece(endpoint, record, message, SHM_IN_TAIL, 0, message->bytes);
 }
 
@@ -160,9 +182,7 @@ static ALWAYS_INLINE void shm_write_eager(shm_endpoint_t *endpoint, const shm_me
 static inline const shm_record_t *shm_front(const shm_endpoint_t *endpoint)
 {
     shm_record_t *record = &endpoint->in->records[endpoint->read % SHM_RECORDS];
-    uint16_t stamp = atomic_load_explicit(&record->stamp, memory_order_acquire);
-
-    return stamp == (uint16_t)(endpoint->read + 1) ? record : NULL;
+    return shm_is_stamped(record, endpoint->read) ? record : NULL;
 }
 
 static inline void shm_keep_eager(shm_endpoint_t *endpoint, const shm_record_t *record)
@@ -172,6 +192,8 @@ static inline void shm_keep_eager(shm_endpoint_t *endpoint, const shm_record_t *
 
 static inline void shm_pop(shm_endpoint_t *endpoint)
 {
+    shm_observe_read(endpoint->base.peer, &endpoint->in->records[endpoint->read % SHM_RECORDS],
+                     false);
     atomic_store_explicit(&endpoint->in->consumed, ++endpoint->read, memory_order_release);
     shm_signal(endpoint);
 }

@@ -1,8 +1,9 @@
 /*
  * "direct" for small messages: everyone writes one record to everyone who needs it, and reads or
- * reduces the records where they lie. It is compiled once for each kind, to be short.
+ * reduces the records where they lie. It is compiled once for each kind, to be short, and
+ * once for groups that may have a slot ring. Elsewhere `slots` is a constant NULL.
  */
-#include "components/tl/shm/pattern.h"
+#include "components/tl/shm/slots.h"
 
 typedef struct {
     rank_set_t unsent, unread;
@@ -69,11 +70,11 @@ static ALWAYS_INLINE rank_set_t send_all(const tutti_task_t *task, tutti_coll_ki
         bool one_reader =
             tutti_coll_kind_in(kind, TUTTI_COLLS_SRC_BLOCKS) || unsent == rank_bit(rank);
 
-        if (unlikely(!shm_has_record(endpoint))) {
+        if (unlikely(!room_has_record(&endpoint->room))) {
             break;
         }
         if (bytes <= SHM_SHORT_BYTES) {
-            shm_write_short(endpoint, task, 0, message.data, bytes);
+            shm_write_short(endpoint, &message);
         } else if (uses_tails(&task->coll)) {
             shm_write_tail(endpoint, &message);
         } else if (one_reader && endpoint->n_spare_eager) {
@@ -103,9 +104,15 @@ static ALWAYS_INLINE const char *prefetch_eager(const shm_endpoint_t *endpoint,
     return data;
 }
 
+static ALWAYS_INLINE bool is_own(const tutti_task_t *task, const shm_record_t *record)
+{
+    return record && record->operation == task->operation && record->signature == task->signature &&
+           record->bytes == task->coll.bytes;
+}
+
 /* As shm_peek, with the common cases inline. */
-static ALWAYS_INLINE ucc_status_t peek(const tutti_task_t *task, shm_endpoint_t *endpoint,
-                                       shm_piece_t *piece)
+static ALWAYS_INLINE ucc_status_t peek_channel(const tutti_task_t *task, shm_endpoint_t *endpoint,
+                                               shm_piece_t *piece)
 {
     const char *tail = endpoint->in->tails[endpoint->read % SHM_RECORDS];
 
@@ -116,11 +123,9 @@ static ALWAYS_INLINE ucc_status_t peek(const tutti_task_t *task, shm_endpoint_t 
     if (!record && likely(endpoint->base.n_unexpected == 0)) {
         return UCC_INPROGRESS;
     }
-    if (likely(record && record->operation == task->operation &&
-               record->signature == task->signature && record->bytes == task->coll.bytes &&
-               record->where <= SHM_IN_EAGER)) {
+    if (likely(is_own(task, record) && record->where <= SHM_IN_EAGER)) {
         piece->record = record;
-        piece->queued = false;
+        piece->held = SHM_AT_FRONT;
         piece->data = record->where == SHM_IN_RECORD ? record->data
                       : record->where == SHM_IN_TAIL ? tail
                                                      : prefetch_eager(endpoint, record);
@@ -129,9 +134,41 @@ static ALWAYS_INLINE ucc_status_t peek(const tutti_task_t *task, shm_endpoint_t 
     return peek_slowly(task, endpoint, piece);
 }
 
-static ALWAYS_INLINE void release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
+static ALWAYS_INLINE ucc_status_t peek(const tutti_task_t *task, shm_slots_t *slots,
+                                       tutti_rank_t rank, shm_piece_t *piece)
 {
-    if (unlikely(piece->queued || piece->record->where > SHM_IN_EAGER)) {
+    size_t bytes = task->coll.bytes;
+
+    if (!slots) {
+        return peek_channel(task, shm_task_endpoint(task, rank), piece);
+    }
+    for (size_t at = 0; bytes > SHM_SHORT_BYTES && bytes <= SHM_TAIL_BYTES && at < bytes;
+         at += SHM_LINE) {
+        __builtin_prefetch(slots_next_data(slots, rank, bytes) + at);
+    }
+    const shm_record_t *slot = slots_front(slots, rank);
+    if (likely(is_own(task, slot))) {
+        *piece = (shm_piece_t){slot, slots_data(slots, rank, slot), bytes, SHM_IN_SLOT};
+        return UCC_OK;
+    }
+    shm_endpoint_t *endpoint = shm_task_endpoint(task, rank);
+    ucc_status_t status = peek_channel(task, endpoint, piece);
+    if (unlikely(slot && status == UCC_INPROGRESS)) {
+        slots_drain(slots, rank, task);
+        return peek_slowly(task, endpoint, piece);
+    }
+    return status;
+}
+
+static ALWAYS_INLINE void release(const tutti_task_t *task, shm_slots_t *slots, tutti_rank_t rank,
+                                  const shm_piece_t *piece)
+{
+    if (slots && likely(piece->held == SHM_IN_SLOT)) {
+        slots_pop(slots, rank, piece->record);
+        return;
+    }
+    shm_endpoint_t *endpoint = shm_task_endpoint(task, rank);
+    if (unlikely(piece->held == SHM_QUEUED || piece->record->where > SHM_IN_EAGER)) {
         shm_release(endpoint, piece);
         return;
     }
@@ -139,7 +176,7 @@ static ALWAYS_INLINE void release(shm_endpoint_t *endpoint, const shm_piece_t *p
         shm_keep_eager(endpoint, piece->record);
     } else {
         /* A reply is likely, and its lines can travel while the caller makes the next call. */
-        unsigned next = endpoint->written % SHM_RECORDS;
+        unsigned next = endpoint->room.written % SHM_RECORDS;
         cpu_prefetch_to_write(&endpoint->out->records[next]);
         for (size_t at = 0; piece->record->where == SHM_IN_TAIL && at < piece->record->bytes;
              at += SHM_LINE) {
@@ -149,19 +186,19 @@ static ALWAYS_INLINE void release(shm_endpoint_t *endpoint, const shm_piece_t *p
     shm_pop(endpoint);
 }
 
-static ALWAYS_INLINE ucc_status_t copy_arrivals(tutti_task_t *task, tutti_coll_kind_t kind)
+static ALWAYS_INLINE ucc_status_t copy_arrivals(tutti_task_t *task, tutti_coll_kind_t kind,
+                                                shm_slots_t *slots)
 {
     eager_t *eager = eager_of(task);
 
     for_each_rank(rank, eager->unread) {
-        shm_endpoint_t *endpoint = shm_task_endpoint(task, rank);
         shm_piece_t piece;
-        ucc_status_t status = peek(task, endpoint, &piece);
+        ucc_status_t status = peek(task, slots, rank, &piece);
         if (status == UCC_OK) {
             if (!tutti_coll_kind_in(kind, TUTTI_COLLS_WITHOUT_DATA)) {
                 shm_copy(dst_block(&task->coll, kind, rank), piece.data, task->coll.bytes);
             }
-            release(endpoint, &piece);
+            release(task, slots, rank, &piece);
             eager->unread ^= rank_bit(rank);
         } else if (unlikely(status != UCC_INPROGRESS)) {
             return status;
@@ -173,10 +210,9 @@ static ALWAYS_INLINE ucc_status_t copy_arrivals(tutti_task_t *task, tutti_coll_k
 static ALWAYS_INLINE ucc_status_t reduce_pair(tutti_task_t *task, tutti_coll_kind_t kind)
 {
     const tutti_coll_t *coll = &task->coll;
-    shm_endpoint_t *endpoint = shm_task_endpoint(task, !coll->rank);
     const void *sources[2];
     shm_piece_t piece;
-    ucc_status_t status = peek(task, endpoint, &piece);
+    ucc_status_t status = peek(task, NULL, !coll->rank, &piece);
 
     if (status != UCC_OK) {
         return status;
@@ -184,11 +220,11 @@ static ALWAYS_INLINE ucc_status_t reduce_pair(tutti_task_t *task, tutti_coll_kin
     sources[coll->rank] = src_block(coll, kind, coll->rank);
     sources[!coll->rank] = piece.data;
     status = shm_reduce(coll, coll->dst.base, sources, coll->bytes);
-    release(endpoint, &piece);
+    release(task, NULL, !coll->rank, &piece);
     return status;
 }
 
-static NOINLINE ucc_status_t reduce_arrivals(tutti_task_t *task)
+static NOINLINE ucc_status_t reduce_arrivals(tutti_task_t *task, shm_slots_t *slots)
 {
     const tutti_coll_t *coll = &task->coll;
     tutti_coll_kind_t kind = coll->kind;
@@ -199,7 +235,7 @@ static NOINLINE ucc_status_t reduce_arrivals(tutti_task_t *task)
 
     /* Looking at all lets their cache misses overlap. */
     for_each_rank(rank, unread) {
-        ucc_status_t found = peek(task, shm_task_endpoint(task, rank), &pieces[rank]);
+        ucc_status_t found = peek(task, slots, rank, &pieces[rank]);
         if (found == UCC_OK) {
             sources[rank] = pieces[rank].data;
         } else if (likely(found == UCC_INPROGRESS)) {
@@ -214,13 +250,14 @@ static NOINLINE ucc_status_t reduce_arrivals(tutti_task_t *task)
     sources[coll->rank] = src_block(coll, kind, coll->rank);
     status = shm_reduce(coll, coll->dst.base, sources, coll->bytes);
     for_each_rank(rank, unread) {
-        release(shm_task_endpoint(task, rank), &pieces[rank]);
+        release(task, slots, rank, &pieces[rank]);
     }
     return status;
 }
 
 /* Nothing is received until all is sent, which makes every form safe in place. */
-static ALWAYS_INLINE ucc_status_t advance(tutti_task_t *task, tutti_coll_kind_t kind)
+static ALWAYS_INLINE ucc_status_t advance(tutti_task_t *task, tutti_coll_kind_t kind,
+                                          shm_slots_t *slots)
 {
     eager_t *eager = eager_of(task);
 
@@ -228,19 +265,21 @@ static ALWAYS_INLINE ucc_status_t advance(tutti_task_t *task, tutti_coll_kind_t 
         return UCC_INPROGRESS;
     }
     if (!tutti_coll_kind_in(kind, TUTTI_COLLS_REDUCING)) {
-        return copy_arrivals(task, kind);
+        return copy_arrivals(task, kind, slots);
     }
     if (kind == TUTTI_COLL_REDUCE && task->coll.rank != task->coll.root) {
         return UCC_OK;
     }
-    return task->coll.size == 2 ? reduce_pair(task, kind) : reduce_arrivals(task);
+    return task->coll.size == 2 ? reduce_pair(task, kind) : reduce_arrivals(task, slots);
 }
 
-static ALWAYS_INLINE void start(tutti_task_t *task, tutti_coll_kind_t kind)
+static ALWAYS_INLINE void start(tutti_task_t *task, tutti_coll_kind_t kind, shm_slots_t *slots)
 {
     const tutti_coll_t *coll = &task->coll;
+    rank_set_t targets = pattern_targets(coll, kind);
 
-    eager_of(task)->unsent = send_all(task, kind, pattern_targets(coll, kind));
+    eager_of(task)->unsent =
+        slots && targets && slots_write(slots, task) ? 0 : send_all(task, kind, targets);
     eager_of(task)->unread = pattern_sources(coll, kind);
     if (pattern_keeps_block(coll, kind)) {
         shm_copy(dst_block(coll, kind, coll->rank), src_block(coll, kind, coll->rank), coll->bytes);
@@ -258,11 +297,13 @@ static void eager_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, 
 {
     const eager_t *eager = eager_of(task);
     shm_message_t message = {.task = task, .bytes = task->coll.bytes};
+    shm_slots_t *slots = slots_of(task);
 
     for_each_rank(rank, eager->unsent | eager->unread) {
         shm_endpoint_t *endpoint = shm_task_endpoint(task, rank);
+        shm_piece_t piece;
         if ((eager->unsent >> rank & 1 && shm_send_waits_for(&message, endpoint, 0)) ||
-            (eager->unread >> rank & 1 && shm_recv_waits_for(&message, endpoint, 0))) {
+            (eager->unread >> rank & 1 && peek(task, slots, rank, &piece) == UCC_INPROGRESS)) {
             visitor(visit, endpoint->base.peer);
         }
     }
@@ -277,11 +318,11 @@ static void eager_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, 
 #define DEFINE_FUNCTIONS(kind)                                                                     \
     static NOINLINE ucc_status_t advance_##kind(tutti_task_t *task)                                \
     {                                                                                              \
-        return advance(task, kind);                                                                \
+        return advance(task, kind, NULL);                                                          \
     }                                                                                              \
     static ucc_status_t start_##kind(tutti_task_t *task)                                           \
     {                                                                                              \
-        start(task, kind);                                                                         \
+        start(task, kind, NULL);                                                                   \
         return advance_##kind(task);                                                               \
     }
 
@@ -298,3 +339,20 @@ const tutti_task_ops_t *shm_eager_ops(tutti_coll_kind_t kind)
     static const tutti_task_ops_t ops[TUTTI_COLL_KINDS] = {EAGER_KINDS(LIST_FUNCTIONS)};
     return ops[kind].start ? &ops[kind] : NULL;
 }
+
+static ucc_status_t slotted_advance(tutti_task_t *task)
+{
+    return advance(task, task->coll.kind, slots_of(task));
+}
+
+static ucc_status_t slotted_start(tutti_task_t *task)
+{
+    slots_earn(task->offer->owner);
+    start(task, task->coll.kind, slots_of(task));
+    return slotted_advance(task);
+}
+
+const tutti_task_ops_t shm_slotted_ops = {.prepare = eager_prepare,
+                                          .start = slotted_start,
+                                          .advance = slotted_advance,
+                                          .blockers = eager_blockers};

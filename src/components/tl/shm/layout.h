@@ -1,6 +1,7 @@
 /*
  * What lies in shared memory. Each context owns one segment: a header, its bounce buffers, and a
- * pair of channels for each guest, which is a peer with a higher id. Teams own nothing.
+ * pair of channels for each guest, which is a peer with a higher id. A busy team has a
+ * segment too (slots.h).
  *
  * A channel is a ring of records. The sender fills a record and writes its stamp last; the receiver
  * polls the stamp, copies the data out, and counts the record as consumed. A tiny message lies in
@@ -28,11 +29,13 @@ enum {
     SHM_TAIL_BYTES = 384,
     SHM_RING_BYTES = 32 * 1024,
     SHM_RING_PIECE = 8 * 1024,
-    SHM_EAGER_BUFFERS = 8, /* for each end of a pair to begin with */
-    SHM_EAGER_BYTES = 16 * 1024,
+    SHM_EAGER_BUFFERS = 2, /* for each end of a pair to begin with */
+    SHM_EAGER_BYTES = 64 * 1024,
+    SHM_SMALL_PIECE = 16 * 1024,
     SHM_BOUNCE_BUFFERS = 64,
     SHM_SIZE_CLASSES = 6,
     SHM_NOTICES = 8,
+    SHM_LED_RINGS = 16, /* segments are limited, by kernel.shmmni */
     SHM_MAX_PEERS = 2048,
 };
 
@@ -113,6 +116,12 @@ typedef struct {
     char eager_buffers[2 * SHM_EAGER_BUFFERS][SHM_EAGER_BYTES];
 } shm_pair_t;
 
+/* Where a group's members find its slot ring. */
+typedef struct {
+    _Atomic uint64_t group_key; /* 0 if the entry is free */
+    _Atomic int segment_id;
+} shm_listing_t;
+
 typedef struct {
     alignas(SHM_PAGE) uint64_t owner_id;
     uint32_t bounce_bytes;
@@ -122,6 +131,7 @@ typedef struct {
     alignas(SHM_APART) _Atomic uint64_t cancelled; /* by bounce buffer: its rendezvous is void */
     alignas(SHM_APART) _Atomic uint32_t futex;     /* odd while the owner sleeps; any peer writes */
     alignas(SHM_APART) _Atomic uint32_t doorbell;  /* notices and first uses; any peer writes */
+    alignas(SHM_APART) shm_listing_t led_rings[SHM_LED_RINGS]; /* of groups that it is rank 0 of */
     alignas(SHM_APART) _Atomic uint64_t guests[SHM_MAX_PEERS]; /* by pair; either end claims one */
     _Atomic bool in_use[SHM_MAX_PEERS]; /* by pair; set by the end that needs it first */
 } shm_header_t;

@@ -1,15 +1,13 @@
 /* Which native collective runs when. What is left goes to the algorithms of cl/basic. */
 #include "components/tl/shm/helped.h"
-#include "components/tl/shm/pattern.h"
+#include "components/tl/shm/slots.h"
 
 #include <stdlib.h>
 
-/* Beyond this many ranks, trees and levels beat everyone watching everyone. */
-#define SMALL_GROUP 8
 /* What a rank may read from its peers in all, before splitting an allreduce pays. */
 #define DIRECT_ALLREDUCE_BYTES (12 * KIB)
 
-enum { DIRECT, SLICED, SINGLE_COPY };
+enum { DIRECT, SLICED, SINGLE_COPY, CHAIN };
 
 static const tutti_method_t methods[] = {
     [DIRECT] = {"direct", TUTTI_COLLS_ALL, "one step: each rank writes to all that need its data"},
@@ -18,6 +16,8 @@ static const tutti_method_t methods[] = {
     [SINGLE_COPY] = {"single_copy",
                      TUTTI_COLLS_ALL & ~(TUTTI_COLLS_REDUCING | TUTTI_COLLS_WITHOUT_DATA),
                      "as direct, but receivers read the senders' buffers where they may"},
+    [CHAIN] = {"chain", UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE,
+               "each rank adds its input to its predecessor's sum, as one pipeline"},
 };
 
 const tutti_method_t *shm_method(unsigned index)
@@ -45,6 +45,12 @@ ucc_status_t shm_team_create(tutti_tl_context_t *context, const tutti_group_t *g
     }
     *made = team;
     return UCC_OK;
+}
+
+void shm_team_destroy(void *owner)
+{
+    slots_leave(owner);
+    free(owner);
 }
 
 COLD ucc_status_t shm_team_open(shm_team_t *team)
@@ -78,12 +84,13 @@ static size_t messages_in_total(const tutti_group_t *group, tutti_coll_kind_t ki
                                                                                      : 1;
 }
 
-/* Where ranks take turns on the CPUs, each step of a tree waits for a turn. */
-static bool prefers_one_step(const tutti_group_t *group, tutti_coll_kind_t kind)
+/*
+ * In a larger group, trees and levels beat everyone watching everyone. But where ranks take turns
+ * on the CPUs, each step of a tree waits for a turn.
+ */
+static bool prefers_one_step(const tutti_group_t *group)
 {
-    return group->size <= SMALL_GROUP || group->crowded ||
-           (group->size <= SHM_STREAMED_MAX_RANKS &&
-            tutti_coll_kind_in(kind, TUTTI_COLLS_SRC_BLOCKS | TUTTI_COLLS_DST_BLOCKS));
+    return group->size <= SHM_STREAMED_MAX_RANKS || group->crowded;
 }
 
 /*
@@ -93,7 +100,7 @@ static bool prefers_one_step(const tutti_group_t *group, tutti_coll_kind_t kind)
 static size_t direct_limit(const tutti_group_t *group, tutti_coll_kind_t kind)
 {
     if (kind == TUTTI_COLL_ALLREDUCE && group->size > 2) {
-        return DIRECT_ALLREDUCE_BYTES * (group->crowded ? 4 : 1) / (group->size - 1) + 1;
+        return DIRECT_ALLREDUCE_BYTES * (group->crowded ? 10 : 1) / (group->size - 1) + 1;
     }
     return kind == TUTTI_COLL_REDUCE && group->size > 4 && !group->crowded ? DIRECT_ALLREDUCE_BYTES
                                                                            : SIZE_MAX;
@@ -130,13 +137,15 @@ void shm_offer(void *owner, tutti_coll_kind_t kind, tutti_offers_t *offers)
 {
     shm_team_t *team = owner;
     const tutti_group_t *group = team->group;
-    bool one_step = prefers_one_step(group, kind);
+    bool one_step = prefers_one_step(group);
     size_t limit = direct_limit(group, kind);
     size_t eager_end =
         shm_eager_ops(kind) ? SHM_RING_PIECE * messages_in_total(group, kind) + 1 : 0;
 
     if (eager_end) {
-        add(offers, team, DIRECT, shm_eager_ops(kind), 0,
+        bool slotted =
+            group->size >= SHM_SLOTS_MIN_RANKS && tutti_coll_kind_in(kind, SHM_SLOTS_KINDS);
+        add(offers, team, DIRECT, slotted ? &shm_slotted_ops : shm_eager_ops(kind), 0,
             one_step ? size_min(eager_end, limit) : 0);
     }
     if (group->size > SHM_STREAMED_MAX_RANKS ||
@@ -146,12 +155,17 @@ void shm_offer(void *owner, tutti_coll_kind_t kind, tutti_offers_t *offers)
     if (tutti_coll_kind_in(kind, methods[SINGLE_COPY].kinds)) {
         add_single_copy(offers, team, kind);
     }
+    if (tutti_coll_kind_in(kind, methods[CHAIN].kinds)) {
+        add(offers, team, CHAIN, &shm_chain_ops,
+            group->size * (kind == TUTTI_COLL_REDUCE ? 8 * KIB : 128 * KIB),
+            group->crowded && group->size > 4 ? SIZE_MAX : 0);
+    }
     add(offers, team, DIRECT, &shm_direct_ops, eager_end, limit);
     /* A root with about a thread for each rank does as much as the ranks would together. */
     if (kind == TUTTI_COLL_REDUCE && limit != SIZE_MAX && shm_team_is_wide(team, group->size)) {
         add(offers, team, DIRECT, &shm_direct_ops, SHM_WIDE_LEAST_MESSAGE, SIZE_MAX);
     }
     if (kind == TUTTI_COLL_ALLREDUCE) {
-        add(offers, team, SLICED, &shm_sliced_ops, one_step ? limit : eager_end, SIZE_MAX);
+        add(offers, team, SLICED, &shm_sliced_ops, limit, SIZE_MAX);
     }
 }

@@ -6,6 +6,7 @@
 enum {
     SHM_EAGER_MAX_RANKS = 64,
     SHM_STREAMED_MAX_RANKS = 16,
+    SHM_PASSES_PER_TURN = 8, /* pieces of each stream, before other requests have their turn */
 };
 
 typedef uint64_t rank_set_t;
@@ -58,7 +59,26 @@ static ALWAYS_INLINE bool pattern_keeps_block(const tutti_coll_t *coll, tutti_co
 
 /* For messages of one piece; NULL for the vector kinds. */
 const tutti_task_ops_t *shm_eager_ops(tutti_coll_kind_t kind);
-extern TUTTI_HIDDEN const tutti_task_ops_t shm_direct_ops, shm_single_copy_ops, shm_sliced_ops;
+extern TUTTI_HIDDEN const tutti_task_ops_t shm_slotted_ops; /* likewise, with a slot ring */
+extern TUTTI_HIDDEN const tutti_task_ops_t shm_direct_ops, shm_single_copy_ops, shm_sliced_ops,
+    shm_chain_ops;
+
+static inline shm_context_t *pattern_context(const tutti_task_t *task)
+{
+    return ((const shm_team_t *)task->offer->owner)->context;
+}
+
+static inline bool pattern_send(const shm_message_t *message, rank_set_t ranks, size_t ready,
+                                size_t *cursor)
+{
+    shm_endpoint_t *endpoints[SHM_STREAMED_MAX_RANKS];
+    unsigned count = 0;
+
+    for_each_rank(rank, ranks) {
+        endpoints[count++] = shm_task_endpoint(message->task, rank);
+    }
+    return shm_send(message, endpoints, count, ready, cursor);
+}
 
 /* In one step any rank may have to reach any other. */
 static inline ucc_status_t pattern_open(const tutti_task_t *task)

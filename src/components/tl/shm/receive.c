@@ -41,7 +41,7 @@ static const char *piece_data(const shm_endpoint_t *endpoint, const shm_piece_t 
 {
     const shm_record_t *record = piece->record;
 
-    if (piece->queued && lies_in_channel(record)) {
+    if (piece->held == SHM_QUEUED && lies_in_channel(record)) {
         return container_of(record, queued_t, record)->copy;
     }
     switch (record->where) {
@@ -83,7 +83,7 @@ void shm_discard(tutti_unexpected_t *message)
 
 void shm_release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
 {
-    if (piece->queued) {
+    if (piece->held == SHM_QUEUED) {
         tutti_matcher_t *matcher = shm_context_of(endpoint)->matcher;
         tutti_unexpected_t *message = &container_of(piece->record, queued_t, record)->base;
         matcher->remove(matcher, message);
@@ -96,42 +96,47 @@ void shm_release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
 
 void shm_deliver(tutti_transfer_t *transfer, tutti_unexpected_t *message)
 {
-    shm_piece_t piece = {.record = &((queued_t *)message)->record, .queued = true};
+    shm_piece_t piece = {.record = &((queued_t *)message)->record, .held = SHM_QUEUED};
 
     shm_transfer_matched(transfer, piece.record,
                          piece_data((shm_endpoint_t *)transfer->endpoint, &piece));
     shm_discard(message);
 }
 
-bool shm_take_front(shm_endpoint_t *endpoint)
+bool shm_accept(shm_endpoint_t *endpoint, const shm_record_t *record, const char *data)
 {
     shm_context_t *context = shm_context_of(endpoint);
-    const shm_record_t *record = shm_front(endpoint);
-    queued_t *queued;
-
-    if (!record) {
-        return false;
-    }
     tutti_envelope_t envelope = {&endpoint->base,     record->operation, record->signature,
                                  record_slot(record), record->team_mark, record_total(record)};
     tutti_transfer_t *transfer = context->matcher->arrive(context->matcher, &envelope);
+    queued_t *queued;
+
     if (transfer) {
-        shm_piece_t piece = {.record = record};
-        shm_transfer_matched(transfer, record, piece_data(endpoint, &piece));
-        shm_release(endpoint, &piece);
+        shm_transfer_matched(transfer, record, data);
+        return_buffer(endpoint, record);
         return true;
     }
     if (tutti_services->scratch_alloc(context->core, queued_bytes(record), (void **)&queued) !=
         UCC_OK) {
-        return false; /* it waits in the channel */
+        return false;
     }
     queued->base.envelope = envelope;
     memcpy(&queued->record, record, sizeof *record);
     if (lies_in_channel(record)) {
-        memcpy(queued->copy, piece_data(endpoint, &(shm_piece_t){.record = record}), record->bytes);
+        memcpy(queued->copy, data, record->bytes);
+    }
+    context->matcher->keep(context->matcher, &queued->base);
+    return true;
+}
+
+bool shm_take_front(shm_endpoint_t *endpoint)
+{
+    shm_piece_t piece = {.record = shm_front(endpoint)};
+
+    if (!piece.record || !shm_accept(endpoint, piece.record, piece_data(endpoint, &piece))) {
+        return false;
     }
     shm_pop(endpoint);
-    context->matcher->keep(context->matcher, &queued->base);
     return true;
 }
 
@@ -152,7 +157,8 @@ static bool find_record(const shm_message_t *message, shm_endpoint_t *endpoint, 
             ? matcher->find(matcher, &endpoint->base, operation, message->slot)
             : NULL;
 
-    if ((piece->queued = queued)) {
+    piece->held = queued ? SHM_QUEUED : SHM_AT_FRONT;
+    if (queued) {
         piece->record = &((queued_t *)queued)->record;
         return true;
     }

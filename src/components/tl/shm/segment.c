@@ -33,16 +33,27 @@ typedef struct {
     uint8_t unused[6];
 } shm_address_t;
 
-static void *segment_attach(int id)
+static void *attach(int id)
 {
     void *base = shmat(id, NULL, 0);
     return (intptr_t)base == -1 ? NULL : base;
 }
 
-static void *segment_create(size_t bytes, int *id)
+void *shm_segment_attach(int id, size_t *bytes)
+{
+    struct shmid_ds facts;
+
+    if (shmctl(id, IPC_STAT, &facts) != 0) {
+        return NULL;
+    }
+    *bytes = facts.shm_segsz;
+    return attach(id);
+}
+
+void *shm_segment_create(size_t bytes, int *id)
 {
     *id = shmget(IPC_PRIVATE, bytes, IPC_CREAT | 0600);
-    void *base = *id < 0 ? NULL : segment_attach(*id);
+    void *base = *id < 0 ? NULL : attach(*id);
     int error = errno;
 
     if (*id >= 0) {
@@ -52,13 +63,14 @@ static void *segment_create(size_t bytes, int *id)
     return base;
 }
 
-/* A few windows of bounce buffers, and the data that passes through, should fit the L2 cache. */
-static size_t choose_bounce_bytes(const shm_config_t *config, const tutti_place_t *place)
+/* A window of bounce buffers should fit the L2 cache, and every peer in use maps all of them. */
+static size_t choose_bounce_bytes(const shm_config_t *config, const tutti_tl_params_t *params)
 {
     size_t bytes = config->bounce_bytes;
 
     if (bytes == TUTTI_CONFIG_SIZE_AUTO) {
-        bytes = size_min(size_max(place->l2_kib * KIB / 64, 16 * KIB), 64 * KIB);
+        bytes = size_min(size_max(params->self->place.l2_kib * KIB / 16, SHM_SMALL_PIECE),
+                         params->local_size <= 32 ? 64 * KIB : 32 * KIB);
         return (size_t)1 << (63 - __builtin_clzll(bytes));
     }
     return size_round_up(bytes, SHM_PAGE);
@@ -67,7 +79,7 @@ static size_t choose_bounce_bytes(const shm_config_t *config, const tutti_place_
 ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_context_t **tl)
 {
     const shm_config_t *config = params->config;
-    size_t piece_bytes = choose_bounce_bytes(config, &params->self->place);
+    size_t piece_bytes = choose_bounce_bytes(config, params);
     size_t bounce_bytes = config->bounce_bytes == TUTTI_CONFIG_SIZE_AUTO
                               ? size_max(piece_bytes, shm_wide_bytes(params->local_size))
                               : piece_bytes;
@@ -78,8 +90,8 @@ ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_contex
         return UCC_ERR_NO_MEMORY;
     }
     context->header =
-        segment_create(shm_segment_bytes(bounce_bytes, n_pairs), &context->segment_id);
-    context->life = context->header ? segment_create(SHM_PAGE, &context->life_id) : NULL;
+        shm_segment_create(shm_segment_bytes(bounce_bytes, n_pairs), &context->segment_id);
+    context->life = context->header ? shm_segment_create(SHM_PAGE, &context->life_id) : NULL;
     if (!context->life || madvise(context->life, SHM_PAGE, MADV_DONTFORK) != 0) {
         log_info("cannot make a System V shared memory segment: %s", strerror(errno));
         shmdt(context->life);
@@ -111,6 +123,7 @@ ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_contex
     tutti_list_init(&context->holders);
     tutti_list_init(&context->endpoints);
     tutti_list_init(&context->unopened);
+    tutti_list_init(&context->slot_rings);
     *tl = &context->base;
     return UCC_OK;
 }
@@ -154,22 +167,21 @@ static void unmap_part(shm_header_t *header, size_t from, size_t to)
 
 static shm_header_t *attach_peer(const tutti_peer_t *peer, int segment_id)
 {
-    struct shmid_ds facts;
-    shm_header_t *header =
-        shmctl(segment_id, IPC_STAT, &facts) == 0 ? segment_attach(segment_id) : NULL;
+    size_t bytes;
+    shm_header_t *header = shm_segment_attach(segment_id, &bytes);
 
     if (!header) {
         log_info("cannot attach the segment of pid %d: %s", peer->place.pid, strerror(errno));
         return NULL;
     }
-    if (facts.shm_segsz < sizeof *header || header->owner_id != peer->id ||
-        header->n_pairs > SHM_MAX_PEERS || header->bounce_bytes % SHM_PAGE ||
-        facts.shm_segsz < shm_segment_bytes(header->bounce_bytes, header->n_pairs)) {
+    if (bytes < sizeof *header || header->owner_id != peer->id || header->n_pairs > SHM_MAX_PEERS ||
+        header->bounce_bytes % SHM_PAGE ||
+        bytes < shm_segment_bytes(header->bounce_bytes, header->n_pairs)) {
         log_info("segment %d is not the one that pid %d made", segment_id, peer->place.pid);
         shmdt(header);
         return NULL;
     }
-    unmap_part(header, page_end(sizeof *header), page_end(facts.shm_segsz));
+    unmap_part(header, page_end(sizeof *header), page_end(bytes));
     return header;
 }
 
@@ -356,9 +368,7 @@ tutti_peer_health_t shm_check(tutti_tl_endpoint_t *tl_endpoint)
     /* This rank is stuck, perhaps on one that waits for room in a channel that nothing reads. */
     if (clock_coarse() >= context->next_drain) {
         context->next_drain = clock_coarse() + DRAIN_PERIOD;
-        tutti_list_for_each(link, &context->endpoints) {
-            shm_drain(container_of(link, shm_endpoint_t, link));
-        }
+        shm_drain_all(context);
     }
     tutti_peer_health_t health = find_health(endpoint);
     endpoint->gone = health != TUTTI_PEER_ALIVE;
@@ -370,7 +380,7 @@ ucc_status_t shm_report(const void *settings, FILE *stream)
     const shm_config_t *config = settings;
     uint64_t word = 1;
     int id;
-    void *segment = segment_create(SHM_PAGE, &id);
+    void *segment = shm_segment_create(SHM_PAGE, &id);
 
     if (!segment) {
         fprintf(stream, "no System V shared memory: %s\n", strerror(errno));

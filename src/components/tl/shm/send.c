@@ -98,29 +98,14 @@ void shm_cancel_send(shm_context_t *context, const shm_message_t *message)
 
 /* ---- Sending ---- */
 
-/* A piece never wraps around the end of the ring. */
-static uint64_t ring_position(const shm_endpoint_t *endpoint, size_t bytes)
-{
-    bool fits = endpoint->ring_written % SHM_RING_BYTES + bytes <= SHM_RING_BYTES;
-    return fits ? endpoint->ring_written : size_round_up(endpoint->ring_written, SHM_RING_BYTES);
-}
-
-static bool seems_to_have_room(const shm_endpoint_t *endpoint, size_t ring_bytes)
-{
-    uint32_t oldest = endpoint->ring_starts[endpoint->consumed_seen % SHM_RECORDS];
-
-    return endpoint->consumed_seen == endpoint->written ||
-           (shm_has_record(endpoint) && (uint32_t)(ring_position(endpoint, ring_bytes) +
-                                                   ring_bytes - oldest) <= SHM_RING_BYTES);
-}
-
 static bool has_room(shm_endpoint_t *endpoint, size_t ring_bytes)
 {
-    if (seems_to_have_room(endpoint, ring_bytes)) {
+    if (room_suffices(&endpoint->room, ring_bytes)) {
         return true;
     }
-    endpoint->consumed_seen = atomic_load_explicit(&endpoint->out->consumed, memory_order_acquire);
-    return seems_to_have_room(endpoint, ring_bytes);
+    endpoint->room.consumed_seen =
+        atomic_load_explicit(&endpoint->out->consumed, memory_order_acquire);
+    return room_suffices(&endpoint->room, ring_bytes);
 }
 
 static bool all_have_room(shm_endpoint_t *const *endpoints, unsigned count, size_t ring_bytes)
@@ -143,11 +128,9 @@ static bool send_through_rings(const shm_message_t *message, shm_endpoint_t *con
     for (unsigned i = 0; i < count; i++) {
         shm_endpoint_t *endpoint = endpoints[i];
         shm_record_t *record = shm_next_record(endpoint);
-        uint64_t position = ring_position(endpoint, bytes);
 
-        memcpy(endpoint->out->ring + position % SHM_RING_BYTES, message->data + *cursor, bytes);
-        endpoint->ring_written = position + size_round_up(bytes, SHM_APART);
-        record->position = position % SHM_RING_BYTES;
+        record->position = room_take_bytes(&endpoint->room, bytes);
+        memcpy(endpoint->out->ring + record->position, message->data + *cursor, bytes);
         shm_publish_piece(endpoint, record, message, SHM_IN_RING, *cursor, bytes);
     }
     return shm_move_cursor(message, bytes, cursor);
@@ -169,7 +152,7 @@ static bool has_eager_buffer(shm_endpoint_t *endpoint)
 /* A few copies into warm eager buffers cost less than one into a buffer that others have read. */
 static bool suits_eager(shm_endpoint_t *const *endpoints, unsigned count, size_t bytes)
 {
-    bool suits = count == 1 || (count <= EAGER_READERS && bytes <= SHM_EAGER_BYTES);
+    bool suits = count == 1 || (count <= EAGER_READERS && bytes <= SHM_SMALL_PIECE);
 
     for (unsigned i = 0; suits && i < count; i++) {
         suits = has_eager_buffer(endpoints[i]);
@@ -205,6 +188,14 @@ static bool next_is_wide(const shm_message_t *message, shm_endpoint_t *endpoint,
     return available >= HELPED_LEAST_BYTES && shm_is_wide(shm_context_of(endpoint), message->bytes);
 }
 
+/* Where readers take turns on the CPUs, one buffer serves the turns of all. */
+static unsigned window_of(const shm_message_t *message, const shm_context_t *context,
+                          unsigned n_readers, bool wide)
+{
+    return wide ? size_min(context->window, SHM_WIDE_WINDOW)
+                : context->window * (message->task->group->crowded && n_readers > 1 ? 4 : 1);
+}
+
 static bool send_through_bounce(const shm_message_t *message, shm_endpoint_t *const *endpoints,
                                 unsigned count, size_t ready, bool rendezvous, size_t *cursor)
 {
@@ -213,9 +204,9 @@ static bool send_through_bounce(const shm_message_t *message, shm_endpoint_t *co
     /* Messages of one piece may share a name, and must not wait for each other's receives. */
     bool whole = message->bytes <= SHM_RING_PIECE;
     bool wide = next_is_wide(message, endpoints[0], ready - *cursor);
-    unsigned window = wide ? size_min(context->window, SHM_WIDE_WINDOW) : context->window;
 
-    if ((!whole && !all_hold_fewer(endpoints, count, name, window)) ||
+    if ((!whole &&
+         !all_hold_fewer(endpoints, count, name, window_of(message, context, count, wide))) ||
         !all_have_room(endpoints, count, 0)) {
         return false;
     }
@@ -290,6 +281,16 @@ static bool follows_advice(const shm_message_t *message, shm_endpoint_t *endpoin
            count_held(endpoint, message_name(message)) == 0;
 }
 
+/*
+ * Each piece costs its reader two trips between cores before the data flows. But the reader idles
+ * while the first piece is written, and the writer while the last is read.
+ */
+static size_t piece_bytes(const shm_message_t *message)
+{
+    return message->piece ? message->piece
+                          : size_max(message->bytes / 2 & -SHM_SMALL_PIECE, SHM_SMALL_PIECE);
+}
+
 bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, unsigned n_endpoints,
               size_t ready, size_t *cursor)
 {
@@ -303,8 +304,7 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
             return false;
         }
         for (unsigned i = 0; i < n_endpoints; i++) {
-            shm_write_short(endpoints[i], message->task, (uint32_t)message->slot, message->data,
-                            bytes);
+            shm_write_short(endpoints[i], message);
         }
         return shm_move_cursor(message, bytes, cursor);
     }
@@ -316,10 +316,12 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
         *cursor == 0 && n_endpoints == 1 &&
         ((message->single_copy && ready == bytes) || follows_advice(message, endpoints[0])) &&
         atomic_load_explicit(&endpoints[0]->out->can_pull, memory_order_relaxed);
-    if (!rendezvous && !next_is_wide(message, endpoints[0], ready - *cursor) &&
-        suits_eager(endpoints, n_endpoints, bytes)) {
-        return send_eager(message, endpoints, n_endpoints,
-                          size_min(ready - *cursor, SHM_EAGER_BYTES), cursor);
+    if (!rendezvous && !next_is_wide(message, endpoints[0], ready - *cursor)) {
+        ready = *cursor + size_min(ready - *cursor, piece_bytes(message));
+        if (suits_eager(endpoints, n_endpoints, bytes)) {
+            return send_eager(message, endpoints, n_endpoints,
+                              size_min(ready - *cursor, SHM_EAGER_BYTES), cursor);
+        }
     }
     if (bytes * n_endpoints < BOUNCE_MIN) {
         return send_through_rings(message, endpoints, n_endpoints, bytes, cursor);

@@ -1,11 +1,9 @@
 #include "components/tl/shm/shm.h"
 
-#include <stdlib.h>
-
 static const tutti_config_field_t fields[] = {
     {.name = "BOUNCE_SIZE",
      .fallback = "auto",
-     .doc = "The size of the pieces that large messages pass through shared memory in. Each rank "
+     .doc = "The largest pieces that large messages pass through shared memory in. Each rank "
             "has 64 such bounce buffers. With auto it follows the size of the L2 cache, and the "
             "number of helper threads.",
      .type = TUTTI_CONFIG_SIZE,
@@ -14,7 +12,8 @@ static const tutti_config_field_t fields[] = {
      .most = 4 * MIB},
     {.name = "WINDOW",
      .fallback = "8",
-     .doc = "How many bounce buffers a sender may be ahead of a receiver in one message.",
+     .doc = "How many bounce buffers a sender may be ahead of a receiver in one message; four "
+            "times as many if it has several, which take turns on the CPUs.",
      .type = TUTTI_CONFIG_UINT,
      .offset = offsetof(shm_config_t, window),
      .least = 1,
@@ -67,7 +66,7 @@ const tutti_tl_iface_t shm_iface = {
     .wake = shm_wake,
     .shares_cpu = shm_shares_cpu,
     .team_create = shm_team_create,
-    .team_destroy = free,
+    .team_destroy = shm_team_destroy,
     .offer = shm_offer,
     .deliver = shm_deliver,
     .discard = shm_discard,

@@ -1,7 +1,7 @@
 /* tl/shm: tagged messages between the contexts of one host, and collectives built right on them. */
 #pragma once
 
-#include "components/tl/shm/layout.h"
+#include "components/tl/shm/room.h"
 #include "plugin/tl.h"
 
 typedef struct {
@@ -43,6 +43,7 @@ typedef struct {
     uint64_t due[SHM_BOUNCE_BUFFERS];   /* when an optional rendezvous is withdrawn */
     tutti_list_t holders;               /* endpoints that may hold bounce buffers */
     tutti_list_t endpoints, unopened;
+    tutti_list_t slot_rings;
     unsigned eager_budget;
     size_t single_copy_min, bypass_min;
     shm_race_t races[2][SHM_RACE_CLASSES]; /* of allgathers, and of alltoalls */
@@ -61,8 +62,7 @@ typedef struct {
 struct shm_endpoint {
     tutti_tl_endpoint_t base;
     shm_channel_t *out, *in; /* NULL until it is opened */
-    uint32_t written, read;
-    uint32_t consumed_seen;
+    uint32_t read;
     bool sleeps;           /* the peer may be asleep */
     bool gone;             /* it will never read again */
     uint64_t handed, held; /* by bounce buffer: flips with each use; out when last looked at */
@@ -70,8 +70,7 @@ struct shm_endpoint {
     uint8_t spare_eager[2 * SHM_EAGER_BUFFERS]; /* the last is the warmest */
     uint8_t n_spare_eager;
     uint8_t next_unused_eager; /* one end starts with the even ones, the other with the odd */
-    uint64_t ring_written;
-    uint32_t ring_starts[SHM_RECORDS];
+    shm_room_t room;
     tutti_list_t sends; /* transfers that wait for room, in order */
     shm_trial_t trials[SHM_SIZE_CLASSES];
 
@@ -88,6 +87,9 @@ struct shm_endpoint {
 typedef struct {
     shm_context_t *context;
     const tutti_group_t *group;
+    struct shm_slots *slots; /* NULL until it has earned a slot ring */
+    unsigned calls;          /* that could have used one */
+    bool slots_failed;
     bool is_open;                /* so are all its endpoints */
     shm_endpoint_t *endpoints[]; /* by rank; NULL for this one */
 } shm_team_t;
@@ -132,7 +134,17 @@ static ALWAYS_INLINE ucc_status_t shm_reduce(const tutti_coll_t *coll, void *to,
                                        coll->reduction.divisor, &coll->reduction);
 }
 
-/* segment.c */
+static inline ucc_status_t shm_reduce_two(const tutti_coll_t *coll, void *to,
+                                          const void *const *sources, size_t bytes,
+                                          unsigned divisor)
+{
+    return coll->reduction.host_kernel(to, sources, 2, bytes >> __builtin_ctzll(coll->element_size),
+                                       divisor, &coll->reduction);
+}
+
+/* segment.c. A segment goes when its last user detaches it. These return NULL, with errno. */
+void *shm_segment_create(size_t bytes, int *id);
+void *shm_segment_attach(int id, size_t *bytes);
 ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_context_t **tl);
 void shm_context_destroy(tutti_tl_context_t *tl);
 ucc_status_t shm_context_attr(tutti_tl_context_t *tl, tutti_component_context_attr_t *attr);
@@ -161,6 +173,8 @@ void shm_transfer_recv(tutti_transfer_t *transfer);
 /* A receive has matched this record. `data` is its whole message, unless that is only announced. */
 void shm_transfer_matched(tutti_transfer_t *transfer, const shm_record_t *record, const char *data);
 void shm_transfer_cancel(tutti_transfer_t *transfer);
+/* Takes all that has arrived from anyone. */
+void shm_drain_all(shm_context_t *context);
 bool shm_progress(tutti_tl_context_t *tl);
 
 /* receive.c */
@@ -179,5 +193,6 @@ void shm_wake_owner(shm_header_t *header);
 /* offers.c */
 const tutti_method_t *shm_method(unsigned index);
 ucc_status_t shm_team_create(tutti_tl_context_t *context, const tutti_group_t *group, void **made);
+void shm_team_destroy(void *owner);
 ucc_status_t shm_team_open(shm_team_t *team);
 void shm_offer(void *owner, tutti_coll_kind_t kind, tutti_offers_t *offers);

@@ -10,14 +10,12 @@
 #include "components/tl/shm/pattern.h"
 #include "utils/clock.h"
 
-/* One call does this many pieces of each stream, and then lets other requests have their turn. */
-#define PASSES_PER_TURN 8
-
 enum { SLOT_INPUT, SLOT_RESULT };
 
 typedef struct {
     rank_set_t unsent, unread, ungathered;
     size_t slice;           /* 0 unless sliced */
+    size_t piece;           /* as in shm_message_t */
     size_t single_copy_min; /* SIZE_MAX for never */
     bool advised, past_cache;
     bool paced;          /* each peer sends this rank as much as it is sent */
@@ -32,11 +30,6 @@ _Static_assert(sizeof(streamed_t) <= TUTTI_TASK_STATE_BYTES, "the state must fit
 static streamed_t *streamed_of(const tutti_task_t *task)
 {
     return (streamed_t *)task->state;
-}
-
-static shm_context_t *context_of(const tutti_task_t *task)
-{
-    return ((const shm_team_t *)task->offer->owner)->context;
 }
 
 /* Whether each receiver has a stream of its own. In a single copy each may fall back on its own. */
@@ -74,21 +67,10 @@ static shm_message_t message_for(const tutti_task_t *task, bool is_dst, tutti_ra
                            tutti_coll_address(side, block.offset),
                            block.bytes,
                            streamed->slice && is_dst ? SLOT_RESULT : SLOT_INPUT,
+                           streamed->piece,
                            block.bytes >= streamed->single_copy_min,
                            streamed->advised && advice_covers(block.bytes),
                            streamed->past_cache};
-}
-
-static bool send_to_all(const shm_message_t *message, rank_set_t ranks, size_t ready,
-                        size_t *cursor)
-{
-    shm_endpoint_t *endpoints[SHM_STREAMED_MAX_RANKS];
-    unsigned count = 0;
-
-    for_each_rank(rank, ranks) {
-        endpoints[count++] = shm_task_endpoint(message->task, rank);
-    }
-    return shm_send(message, endpoints, count, ready, cursor);
 }
 
 /* Running further ahead of an exchange than the eager buffers reach would only slow it down. */
@@ -97,7 +79,7 @@ static size_t pace(const streamed_t *streamed, tutti_rank_t rank)
     size_t read = streamed->reduced != SHM_DONE ? streamed->reduced : streamed->received[rank];
 
     return streamed->paced && streamed->unread >> rank & 1
-               ? read + SHM_EAGER_BUFFERS * SHM_EAGER_BYTES
+               ? read + SHM_EAGER_BUFFERS * streamed->piece
                : SIZE_MAX;
 }
 
@@ -123,13 +105,14 @@ static bool send_inputs(tutti_task_t *task)
     if (!sends_apart(task)) {
         shm_message_t message = message_for(task, false, 0);
         size_t ready = pace(streamed, __builtin_ctzll(streamed->unsent));
-        moved = send_to_all(&message, streamed->unsent, ready, &streamed->sent[0]);
+        moved = pattern_send(&message, streamed->unsent, ready, &streamed->sent[0]);
         streamed->unsent = streamed->sent[0] == SHM_DONE ? 0 : streamed->unsent;
         return moved;
     }
     for_each_rank(rank, streamed->unsent) {
         shm_message_t message = message_for(task, false, rank);
-        moved |= send_to_all(&message, rank_bit(rank), pace(streamed, rank), &streamed->sent[rank]);
+        moved |=
+            pattern_send(&message, rank_bit(rank), pace(streamed, rank), &streamed->sent[rank]);
         streamed->unsent ^= streamed->sent[rank] == SHM_DONE ? rank_bit(rank) : 0;
     }
     return moved;
@@ -142,9 +125,9 @@ static bool keep_own_block(tutti_task_t *task)
     shm_message_t to = message_for(task, true, task->coll.rank);
     size_t bytes = size_min(from.bytes - streamed->kept, from.single_copy ? MIB : SHM_EAGER_BYTES);
 
-    if (shm_is_wide(context_of(task), from.bytes)) {
-        bytes =
-            size_min(from.bytes - streamed->kept, size_max(bytes, context_of(task)->bounce_bytes));
+    if (shm_is_wide(pattern_context(task), from.bytes)) {
+        bytes = size_min(from.bytes - streamed->kept,
+                         size_max(bytes, pattern_context(task)->bounce_bytes));
         shm_helped_copy(to.data + streamed->kept, from.data + streamed->kept, bytes, to.past_cache);
     } else if (bytes && to.past_cache) {
         shm_copy_past_cache(to.data + streamed->kept, from.data + streamed->kept, bytes,
@@ -153,7 +136,7 @@ static bool keep_own_block(tutti_task_t *task)
         memcpy(to.data + streamed->kept, from.data + streamed->kept, bytes);
     }
     streamed->kept = streamed->kept + bytes == from.bytes ? SHM_DONE : streamed->kept + bytes;
-    context_of(task)->moved = true;
+    pattern_context(task)->moved = true;
     return true;
 }
 
@@ -164,9 +147,10 @@ static ucc_status_t copy_arrivals(tutti_task_t *task, rank_set_t *unread, bool *
 
     for_each_rank(rank, *unread) {
         shm_message_t message = message_for(task, true, rank);
+        /* A look for results before their time would send inputs to the unexpected queue. */
+        size_t room = swaps ? streamed->sent[rank] : streamed->reduced;
         ucc_status_t status =
-            shm_recv(&message, shm_task_endpoint(task, rank),
-                     swaps ? streamed->sent[rank] : SIZE_MAX, &streamed->received[rank]);
+            shm_recv(&message, shm_task_endpoint(task, rank), room, &streamed->received[rank]);
         if (status < 0) {
             return status;
         }
@@ -174,6 +158,26 @@ static ucc_status_t copy_arrivals(tutti_task_t *task, rank_set_t *unread, bool *
         *unread ^= streamed->received[rank] == SHM_DONE ? rank_bit(rank) : 0;
     }
     return UCC_OK;
+}
+
+/*
+ * The processor's own prefetching stops at each page, which holds up a single stream from a distant
+ * core. The lines are fetched for writing, as the buffer will carry a reply.
+ */
+static ucc_status_t reduce_fetching_ahead(const tutti_coll_t *coll, char *dst,
+                                          const void *const *sources, size_t bytes)
+{
+    const size_t strip = SHM_PAGE / 2;
+    ucc_status_t status = UCC_OK;
+
+    for (size_t at = 0, fetched = 0; at < bytes && status == UCC_OK; at += strip) {
+        const void *parts[] = {(const char *)sources[0] + at, (const char *)sources[1] + at};
+        for (; fetched < size_min(at + SHM_PAGE, bytes); fetched += SHM_LINE) {
+            cpu_prefetch_to_write((const char *)sources[!coll->rank] + fetched);
+        }
+        status = shm_reduce(coll, dst + at, parts, size_min(strip, bytes - at));
+    }
+    return status;
 }
 
 static ucc_status_t reduce_piece(tutti_task_t *task, const void **sources, size_t bytes)
@@ -187,10 +191,13 @@ static ucc_status_t reduce_piece(tutti_task_t *task, const void **sources, size_
         shm_helped_reduce(coll, dst, sources, bytes, past_cache);
         return UCC_OK;
     }
-    return past_cache ? shm_reduce_past_cache(
-                            coll, dst, sources, bytes,
-                            upcoming_input(task, (const char *)sources[coll->rank] + bytes))
-                      : shm_reduce(coll, dst, sources, bytes);
+    if (past_cache) {
+        return shm_reduce_past_cache(
+            coll, dst, sources, bytes,
+            upcoming_input(task, (const char *)sources[coll->rank] + bytes));
+    }
+    return coll->size == 2 ? reduce_fetching_ahead(coll, dst, sources, bytes)
+                           : shm_reduce(coll, dst, sources, bytes);
 }
 
 static ucc_status_t reduce_arrivals(tutti_task_t *task, bool *moved)
@@ -240,7 +247,8 @@ static bool share_result(tutti_task_t *task)
     streamed_t *streamed = streamed_of(task);
     shm_message_t message = message_for(task, true, task->coll.rank);
 
-    return send_to_all(&message, pattern_others(&task->coll), streamed->reduced, &streamed->shared);
+    return pattern_send(&message, pattern_others(&task->coll), streamed->reduced,
+                        &streamed->shared);
 }
 
 static ucc_status_t take_pass(tutti_task_t *task, bool *moved)
@@ -267,7 +275,7 @@ static ucc_status_t streamed_advance(tutti_task_t *task)
     const streamed_t *streamed = streamed_of(task);
     bool moved = true;
 
-    for (unsigned pass = 0; moved && pass < PASSES_PER_TURN; pass++) {
+    for (unsigned pass = 0; moved && pass < SHM_PASSES_PER_TURN; pass++) {
         ucc_status_t status = take_pass(task, &moved);
         if (status != UCC_OK) {
             return status;
@@ -275,8 +283,9 @@ static ucc_status_t streamed_advance(tutti_task_t *task)
         if (!(streamed->unsent | streamed->unread | streamed->ungathered) &&
             (streamed->kept & streamed->reduced & streamed->shared) == SHM_DONE) {
             if (unlikely(streamed->timed_from)) {
-                race_timed(race_find(context_of(task), &task->coll), !streamed->single_copy_min,
-                           task->coll.bytes, clock_now() - streamed->timed_from);
+                race_timed(race_find(pattern_context(task), &task->coll),
+                           !streamed->single_copy_min, task->coll.bytes,
+                           clock_now() - streamed->timed_from);
             }
             return UCC_OK;
         }
@@ -300,7 +309,16 @@ static bool passes_cache(const tutti_task_t *task)
         bytes += coll->dst.blocks[rank].bytes;
     }
     bool has_no_source = coll->in_place || coll->kind == TUTTI_COLL_BCAST;
-    return bytes / (has_no_source ? 2 : 1) >= context_of(task)->bypass_min;
+    return bytes / (has_no_source ? 2 : 1) >= pattern_context(task)->bypass_min;
+}
+
+/* Large pieces idle nobody in an exchange, nor where ranks take turns on the CPUs. */
+static size_t choose_piece(const tutti_task_t *task)
+{
+    if (streamed_of(task)->paced) {
+        return task->coll.size == 2 ? SHM_EAGER_BYTES : SHM_SMALL_PIECE;
+    }
+    return task->group->crowded ? SIZE_MAX : 0;
 }
 
 static ucc_status_t streamed_start(tutti_task_t *task, size_t slice, size_t single_copy_min,
@@ -330,7 +348,9 @@ static ucc_status_t streamed_start(tutti_task_t *task, size_t slice, size_t sing
                         !race;
     streamed->paced = !task->group->crowded && single_copy_min == SIZE_MAX && !coll->src.blocks &&
                       !coll->dst.blocks && !slice && (coll->size == 2 || sends_apart(task)) &&
-                      !shm_is_wide(context_of(task), coll->bytes);
+                      !shm_is_wide(pattern_context(task), coll->bytes) && streamed->unsent &&
+                      streamed->unread;
+    streamed->piece = choose_piece(task);
     streamed->kept = pattern_keeps_block(coll, coll->kind) ? 0 : SHM_DONE;
     streamed->reduced = reduces ? 0 : SHM_DONE;
     streamed->shared = streamed->ungathered ? 0 : SHM_DONE;
@@ -353,7 +373,7 @@ static ucc_status_t direct_start(tutti_task_t *task)
         tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV) &&
         !passes_cache(task);
 
-    return streamed_start(task, 0, single_copy ? context_of(task)->single_copy_min : SIZE_MAX,
+    return streamed_start(task, 0, single_copy ? pattern_context(task)->single_copy_min : SIZE_MAX,
                           NULL);
 }
 
@@ -371,12 +391,12 @@ static ucc_status_t single_copy_start(tutti_task_t *task)
     }
     bool streams_to_one = coll->kind == TUTTI_COLL_SCATTERV && coll->size == 2 &&
                           coll->src.blocks &&
-                          coll->src.blocks[!coll->rank].bytes >= context_of(task)->bypass_min;
+                          coll->src.blocks[!coll->rank].bytes >= pattern_context(task)->bypass_min;
     if (streams_to_one || (coll->kind == TUTTI_COLL_ALLTOALLV && passes_cache(task))) {
         return direct_start(task);
     }
-    return streamed_start(task, 0, coll->total_bytes ? 0 : context_of(task)->single_copy_min,
-                          task->group->crowded ? NULL : race_find(context_of(task), coll));
+    return streamed_start(task, 0, coll->total_bytes ? 0 : pattern_context(task)->single_copy_min,
+                          task->group->crowded ? NULL : race_find(pattern_context(task), coll));
 }
 
 static ucc_status_t sliced_start(tutti_task_t *task)
@@ -387,7 +407,7 @@ static ucc_status_t sliced_start(tutti_task_t *task)
 
 static void streamed_cancel(tutti_task_t *task)
 {
-    shm_cancel_send(context_of(task), &(shm_message_t){.task = task, .slot = SLOT_INPUT});
+    shm_cancel_send(pattern_context(task), &(shm_message_t){.task = task, .slot = SLOT_INPUT});
 }
 
 static bool waits_for(tutti_task_t *task, tutti_rank_t rank)

@@ -5,7 +5,7 @@
  * receive, so it steps aside and later sends go ahead. Only those streams and the first of each
  * queue are ever polled.
  */
-#include "components/tl/shm/channel.h"
+#include "components/tl/shm/slots.h"
 
 #define PIECES_PER_TURN 8
 
@@ -190,13 +190,20 @@ static NOINLINE void advance_transfers(shm_context_t *context)
     tutti_list_for_each_safe(link, &context->streams) {
         take_turn(container_of(link, tutti_transfer_t, link));
     }
-    if (context->matcher->n_listeners && shm_doorbell_has_rung(context)) {
+    if (context->matcher->n_listeners) {
+        shm_drain_all(context);
+    }
+}
+
+void shm_drain_all(shm_context_t *context)
+{
+    if (shm_doorbell_has_rung(context)) {
         shm_open_awaited(context);
     }
-    for (tutti_list_t *link = context->endpoints.next;
-         context->matcher->n_listeners && link != &context->endpoints; link = link->next) {
+    tutti_list_for_each(link, &context->endpoints) {
         shm_drain(container_of(link, shm_endpoint_t, link));
     }
+    slots_drain_all(context);
 }
 
 bool shm_progress(tutti_tl_context_t *tl)
