@@ -120,6 +120,7 @@ include test/config/Makefile.inc
 include test/faults/Makefile.inc
 include test/tools/Makefile.inc
 include test/algorithms/Makefile.inc
+include test/levels/Makefile.inc
 include test/net/Makefile.inc
 include test/rdma/Makefile.inc
 include test/memory/Makefile.inc

@@ -1,4 +1,4 @@
-/* Where a process runs: its host, its caches and its NUMA domain. */
+/* Where a process runs: its host, its socket, its NUMA domain and its caches. */
 #pragma once
 
 #include "base.h"
@@ -17,4 +17,5 @@ typedef struct {
     uint32_t l2_kib, l3_kib;
     uint32_t gpu; /* the current one when the context was made, by its PCI address */
     uint64_t cpus[TUTTI_PLACE_CPU_WORDS]; /* the allowed CPUs, as a bit set */
+    int64_t socket;                       /* like numa */
 } tutti_place_t;

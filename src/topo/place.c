@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -97,13 +98,18 @@ static void read_cache_size(hwloc_topology_t topology, hwloc_obj_type_t type, ui
 }
 
 /* A machine that is only described to hwloc has no real binding, so a variable stands for it. */
-static void find_binding(hwloc_topology_t topology, hwloc_cpuset_t cpus)
+static void find_binding(hwloc_topology_t topology, hwloc_cpuset_t cpus, tutti_place_t *place)
 {
     const char *list = hwloc_topology_is_thissystem(topology) ? NULL : getenv("UCC_SYNTHETIC_CPUS");
 
     if ((list ? hwloc_bitmap_list_sscanf(cpus, list)
               : hwloc_get_cpubind(topology, cpus, HWLOC_CPUBIND_THREAD)) != 0) {
         hwloc_bitmap_fill(cpus);
+    } else if (list) {
+        memset(place->cpus, 0, sizeof place->cpus);
+        for (unsigned cpu = 0; cpu < PLACE_CPUS; cpu++) {
+            place->cpus[cpu / 64] |= (uint64_t)hwloc_bitmap_isset(cpus, cpu) << cpu % 64;
+        }
     }
 }
 
@@ -113,7 +119,8 @@ static void read_topology(tutti_place_t *place)
     hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
 
     if (topology && cpus) {
-        find_binding(topology, cpus);
+        find_binding(topology, cpus, place);
+        place->socket = enclosing(topology, HWLOC_OBJ_PACKAGE, cpus);
         place->numa = enclosing(topology, HWLOC_OBJ_NUMANODE, cpus);
         place->l3 = enclosing(topology, HWLOC_OBJ_L3CACHE, cpus);
         read_cache_size(topology, HWLOC_OBJ_L2CACHE, &place->l2_kib);
@@ -132,6 +139,7 @@ void place_detect(tutti_place_t *place)
     struct utsname system = {.nodename = "unknown"};
 
     *place = (tutti_place_t){.pid = getpid(),
+                             .socket = TUTTI_PLACE_UNBOUND,
                              .numa = TUTTI_PLACE_UNBOUND,
                              .l3 = TUTTI_PLACE_UNBOUND,
                              .l2_kib = 1024, /* typical, for a machine that does not say */

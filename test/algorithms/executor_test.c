@@ -53,8 +53,8 @@ static void random_team_create(tutti_rank_t size)
         tutti_rank_t cache = manner == 0   ? rank * n_caches / size
                              : manner == 1 ? rank % n_hosts * 4 + rank / n_hosts % 2
                                            : sim_random(n_caches);
-        places[rank] =
-            (tutti_place_t){.host = 9 - cache / 4, .numa = cache % 4 / 2, .l3 = cache % 4};
+        places[rank] = (tutti_place_t){
+            .host = 9 - cache / 4, .socket = cache % 4 / 3, .numa = cache % 4 / 2, .l3 = cache % 4};
     }
     sim_set(HIER, "FLAT_SIZE", 1 + sim_random(8));
     sim_team_create(size, places);

@@ -5,6 +5,8 @@
 
 #include <sched.h>
 #include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define HIER_KINDS                                                                                 \
     (TUTTI_COLLS_WITHOUT_DATA | (TUTTI_COLLS_REDUCING & TUTTI_COLLS_ALL) | UCC_COLL_TYPE_BCAST |   \
@@ -106,6 +108,14 @@ TEST(hier, sends_one_vector_each_way_over_the_link)
               measure_link);
 }
 
+/* Rank 0 has channels to the other NUMA domain. Containers often forbid any memory policy. */
+static void check_placement(const test_rank_t *self)
+{
+    if (self->rank == 0 && syscall(SYS_get_mempolicy, NULL, NULL, 0, NULL, 0) == 0) {
+        CHECK_CONTAINS(test_read_file("/proc/self/numa_maps"), " prefer:");
+    }
+}
+
 /* Two NUMA domains of two caches of three cores; ranks are dealt to the caches in turn. */
 static void run_on_many_cores(test_rank_t *self)
 {
@@ -114,6 +124,7 @@ static void run_on_many_cores(test_rank_t *self)
     self->context = test_context_create(self->lib, &self->oob);
     self->team = test_team_from_oob(self->context, self->oob);
     run_suite(self);
+    check_placement(self);
     test_team_destroy(self->context, self->team);
     CHECK_OK(ucc_context_destroy(self->context));
     CHECK_OK(ucc_finalize(self->lib));
@@ -124,10 +135,11 @@ static const char *run_synthetic(int ranks, unsigned parts)
 #ifndef HAVE_HWLOC
     test_skip("built without hwloc");
 #endif
-    test_suite_t suite = hier_suite((test_job_t){
-        .ranks = ranks,
-        .env = {"HWLOC_SYNTHETIC=package:2 [numa] l3:2 core:3 pu:1", "UCC_TLS=shm,self",
-                "UCC_STATS=y", "UCC_COLL_TRACE=info", "UCC_CL_HIER_LOG_LEVEL=debug"}});
+    test_suite_t suite =
+        hier_suite((test_job_t){.ranks = ranks,
+                                .env = {"HWLOC_SYNTHETIC=package:2 [numa] l3:2 core:3 pu:1",
+                                        "UCC_TLS=shm,self", "UCC_STATS=y", "UCC_COLL_TRACE=info",
+                                        "UCC_CL_HIER_LOG_LEVEL=debug", "UCC_WAIT=sleep"}});
     suite.parts = parts;
     suite.job.arg = &suite;
     return test_spawn(&suite.job, run_on_many_cores);
@@ -137,7 +149,7 @@ TEST(hier, divides_a_host_with_many_ranks_by_numa_domain_and_cache)
 {
     const char *log = run_synthetic(12, SUITE_SIZES | SUITE_OUTSTANDING);
     check_all_kinds_ran(log, true);
-    CHECK_CONTAINS(log, "rank 0 of 12 is a member of 3 levels");
+    CHECK_CONTAINS(log, "rank 0 of 12 is a member of 3 levels and 3 rails");
     CHECK_CONTAINS(log, "rank 1 of 12 is a member of 2 levels");
     CHECK_CONTAINS(log, "rank 4 of 12 is a member of 1 levels");
 }

@@ -82,6 +82,14 @@ TEST(dead_rank, reaches_those_who_wait_only_for_survivors)
     run_plot(plot, 8, "UCC_TL_SHM_TUNE=allreduce:@ring", loop_until_loss);
 }
 
+TEST(dead_rank, at_any_link_of_a_chain)
+{
+    for (int victim = 0; victim < 4; victim++) {
+        plot_t plot = {victim % 2 ? UCC_COLL_TYPE_REDUCE : UCC_COLL_TYPE_ALLREDUCE, LARGE, victim};
+        run_plot(plot, 4, "UCC_TL_SHM_TUNE=@chain", loop_until_loss);
+    }
+}
+
 TEST(dead_rank, wakes_sleepers)
 {
     plot_t plot = {UCC_COLL_TYPE_ALLGATHER, LARGE, 0, 0, 0};

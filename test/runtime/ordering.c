@@ -12,7 +12,7 @@
 #define REPLACES(name) __asm__(#name) __attribute__((visibility("default")))
 #define NEXT(name, replacement) ((__typeof__(replacement) *)dlsym(RTLD_NEXT, #name))
 
-enum { MOST_RANKS = 3 };
+enum { MOST_RANKS = 4, SLOT_RING_RANKS = 4 };
 
 static bool ranks_are_threads;
 static atomic_uint shared_mappings, single_copies;
@@ -169,7 +169,7 @@ static void run_threads(test_rank_t *process)
     for (uint32_t rank = 0; rank < size; rank++) {
         pthread_join(members[rank].thread, NULL);
     }
-    CHECK_EQ(shared_mappings, size * (size - 1));
+    CHECK_EQ(shared_mappings, (size + (size >= SLOT_RING_RANKS)) * (size - 1));
     CHECK(single_copies > 0);
 }
 
@@ -194,4 +194,9 @@ TEST(shm_ordering, three_threads_that_sleep)
 TEST(shm_ordering, threads_that_exchange_tagged_messages)
 {
     check_ordering(3, "UCC_CL_BASIC_TUNE=inf");
+}
+
+TEST(shm_ordering, four_threads_with_a_slot_ring_and_a_chain)
+{
+    check_ordering(SLOT_RING_RANKS, "UCC_TL_SHM_TUNE=allreduce,reduce:16K-inf:@chain");
 }

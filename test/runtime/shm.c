@@ -19,6 +19,18 @@ TEST(shm, each_native_algorithm_at_every_size)
               "UCC_TL_SHM_SINGLE_COPY_MIN=0");
 }
 
+TEST(shm, a_chain_at_every_size_and_of_every_type)
+{
+    const uint64_t kinds = UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE;
+
+    run_suite(2, kinds, "UCC_TL_SHM_TUNE=@chain", NULL);
+    run_suite(4, kinds, "UCC_TL_SHM_TUNE=@chain", "UCC_TL_SHM_BYPASS_CACHE_MIN=1");
+    test_suite_t suite = {
+        .job = {.ranks = 6, .env = {"UCC_TL_SHM_TUNE=@chain", "UCC_COLL_TRACE=info"}},
+        .collectives = kinds};
+    CHECK_CONTAINS(test_suite(&suite), "by tl/shm chain");
+}
+
 TEST(shm, results_written_past_the_caches)
 {
     run_suite(2, 0, "UCC_TL_SHM_BYPASS_CACHE_MIN=1", NULL);
@@ -136,6 +148,35 @@ TEST(shm, a_rank_that_looks_away_holds_up_nobody_else)
 {
     test_team(&(test_job_t){.ranks = 3, .arg = test_shared(sizeof(atomic_int))},
               work_without_bounce_buffers);
+}
+
+/* Rank 0 has handed out all its bounce buffers, in calls that the others have yet to post. */
+static void chain_without_bounce_buffers(test_rank_t *self)
+{
+    ucc_coll_req_h requests[HOGS];
+    call_t *calls[HOGS];
+
+    for (unsigned i = 0; i < HOGS; i++) {
+        calls[i] = call_new(self->team, UCC_COLL_TYPE_BCAST, 5000, 0, i);
+        CHECK_OK(ucc_collective_init(&calls[i]->args, &requests[i], self->team));
+        if (self->rank == 0) {
+            CHECK_OK(ucc_collective_post(requests[i]));
+        }
+    }
+    CHECK_OK(run_one(self->team, UCC_COLL_TYPE_ALLREDUCE, 100003, 0, 1));
+    CHECK_OK(run_one(self->team, UCC_COLL_TYPE_REDUCE, 100003, self->size - 1, 2));
+    for (unsigned i = 0; i < HOGS; i++) {
+        if (self->rank != 0) {
+            CHECK_OK(ucc_collective_post(requests[i]));
+        }
+        CHECK_OK(call_finish(calls[i], requests[i]));
+    }
+}
+
+TEST(shm, a_chain_needs_no_bounce_buffer)
+{
+    test_team(&(test_job_t){.ranks = 5, .env = {"UCC_TL_SHM_TUNE=@chain"}},
+              chain_without_bounce_buffers);
 }
 
 /* Record numbers are 16 bits wide. */

@@ -30,7 +30,7 @@ typedef struct {
 
 static const hier_method_t methods[] = {
     {{"split_rail", UCC_COLL_TYPE_ALLREDUCE,
-      "each rank of a node takes one share across; needs equal nodes"},
+      "each rank of a domain takes one share across; needs equal domains"},
      plan_rails,
      256 * KIB},
     {{"rab", UCC_COLL_TYPE_ALLREDUCE, "reduce to the leaders, allreduce among them, bcast"},
@@ -54,6 +54,15 @@ static const hier_method_t methods[] = {
      0},
 };
 
+/* A stage on one host costs little to begin, and each level waits for a whole fragment. */
+static size_t fragment_size(const hier_team_t *team)
+{
+    if (team->config->fragment_size != TUTTI_CONFIG_SIZE_AUTO) {
+        return team->config->fragment_size;
+    }
+    return team->group->n_hosts > 1 || team->group->crowded ? MIB : 128 * KIB;
+}
+
 static ucc_status_t hier_prepare(tutti_task_t *task)
 {
     hier_team_t *team = task->offer->owner;
@@ -75,7 +84,7 @@ static ucc_status_t hier_prepare(tutti_task_t *task)
     hier_plan_t *plan = &((hier_state_t *)task->state)->plan;
     *plan = (hier_plan_t){.coll = &task->coll, .hierarchy = team->hierarchy};
     pipeline_params_t params = {.plan = plan, .window = config->fragment_window};
-    ucc_status_t status = method->planner(plan, config->fragment_size, &params);
+    ucc_status_t status = method->planner(plan, fragment_size(team), &params);
     plan->slice = params.cut.slice;
     return status == UCC_OK ? pipeline_prepare(task, &params) : status;
 }
@@ -130,6 +139,11 @@ static void hier_offer(void *state, tutti_coll_kind_t kind, tutti_offers_t *offe
         if (row->planner == plan_blocks && group->size > 4 && hosts_are_runs(group)) {
             offer.to = 8 * KIB * group->size;
         }
+        /* Runs only shorten a chain of steps: with much data, their leaders do all the work. */
+        if (row->planner != plan_rails && kind != TUTTI_COLL_BCAST &&
+            !hierarchy_follows_machine(group)) {
+            offer.to = 16 * KIB;
+        }
         offers->add(offers, &offer);
     }
 }
@@ -141,9 +155,12 @@ static const tutti_method_t *hier_method(unsigned index)
 
 static const tutti_config_field_t hier_fields[] = {
     {"FLAT_SIZE", "8",
-     "A host with more ranks than this gets levels for its NUMA domains and last-level caches.",
+     "A host with more ranks than this gets levels for its sockets, NUMA domains and last-level "
+     "caches. A level has at most twice as many members, or eight times if ranks outnumber CPUs.",
      TUTTI_CONFIG_UINT, offsetof(hier_config_t, flat_size), TUTTI_CONFIG_SHARED, NULL, 1, 1 << 20},
-    {"STAGE_SIZE", "1M", "The bytes that pass through the stages as one fragment.",
+    {"STAGE_SIZE", "auto",
+     "The bytes that pass through the stages as one fragment. With auto it is 1M, or 128K on one "
+     "host with a CPU for each rank.",
      TUTTI_CONFIG_SIZE, offsetof(hier_config_t, fragment_size), TUTTI_CONFIG_SHARED, NULL, 64,
      1024 * MIB},
     {"STAGE_WINDOW", "4", "How many fragments are in the stages at once.", TUTTI_CONFIG_UINT,

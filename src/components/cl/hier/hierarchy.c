@@ -3,8 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { KEY_HOST, KEY_NUMA, KEY_CACHE, KEY_RANK, KEYS };
-enum { LABEL_NODE = HIERARCHY_MAX_LEVELS, LABEL_RAIL };
+enum {
+    KEY_HOST,
+    KEY_SOCKET,
+    KEY_NUMA,
+    KEY_RUN_OF_CACHES,
+    KEY_CACHE,
+    KEY_RUN_OF_RUNS,
+    KEY_RUN,
+    KEY_RANK,
+    KEYS
+};
+enum { LABEL_RAIL = KEYS };
+
+_Static_assert(KEYS == HIERARCHY_MAX_LEVELS, "each key may make a level");
 
 /* Entries that agree in their first `depth` keys form a domain of that depth. */
 typedef struct {
@@ -18,9 +30,28 @@ typedef struct {
     tutti_rank_t position;
 } builder_t;
 
-static bool same_cache(const tutti_peer_t *a, const tutti_peer_t *b)
+static bool same_cache(const tutti_place_t *a, const tutti_place_t *b)
 {
-    return a->place.numa == b->place.numa && a->place.l3 == b->place.l3;
+    return a->socket == b->socket && a->numa == b->numa && a->l3 == b->l3;
+}
+
+/* Where ranks take turns on the CPUs, each level waits for a turn. */
+static size_t most_parts(const tutti_group_t *group, tutti_rank_t flat_size)
+{
+    return (size_t)flat_size * (group->crowded ? 8 : 2);
+}
+
+bool hierarchy_follows_machine(const tutti_group_t *group)
+{
+    bool apart = false, together = false;
+
+    for (tutti_rank_t i = 1; i < group->size && group->n_hosts == 1; i++) {
+        apart |= !same_cache(&group->peers[i]->place, &group->peers[0]->place);
+        for (tutti_rank_t j = 0; j < i && !together; j++) {
+            together = same_cache(&group->peers[i]->place, &group->peers[j]->place);
+        }
+    }
+    return group->n_hosts > 1 || (apart && together);
 }
 
 bool hierarchy_exists(const tutti_group_t *group, tutti_rank_t flat_size)
@@ -28,14 +59,7 @@ bool hierarchy_exists(const tutti_group_t *group, tutti_rank_t flat_size)
     if (group->n_hosts > 1 || group->size <= flat_size) {
         return group->n_hosts > 1 && group->n_hosts < group->size;
     }
-    bool apart = false, together = false;
-    for (tutti_rank_t i = 1; i < group->size; i++) {
-        apart |= !same_cache(group->peers[i], group->peers[0]);
-        for (tutti_rank_t j = 0; j < i && !together; j++) {
-            together = same_cache(group->peers[i], group->peers[j]);
-        }
-    }
-    return apart && together;
+    return group->size > most_parts(group, flat_size) || hierarchy_follows_machine(group);
 }
 
 static int entry_compare(const void *left, const void *right)
@@ -83,7 +107,39 @@ static void name_domains(builder_t *builder, unsigned key, tutti_rank_t flat_siz
         for (tutti_rank_t i = start; i < end; i++) {
             entries[i].keys[key] = lowest;
             if (key == KEY_HOST && end - start <= flat_size) {
-                entries[i].keys[KEY_NUMA] = entries[i].keys[KEY_CACHE] = 0;
+                memset(&entries[i].keys[KEY_SOCKET], 0, (KEY_RANK - KEY_SOCKET) * sizeof(uint64_t));
+            }
+        }
+    }
+}
+
+/* Equal runs can have rails, which is worth a few more of them. */
+static size_t count_runs(size_t n_parts, size_t most)
+{
+    size_t least = size_div_up(n_parts, most);
+
+    for (size_t n_runs = least; n_runs < 2 * least; n_runs++) {
+        if (n_parts % n_runs == 0) {
+            return n_runs;
+        }
+    }
+    return least;
+}
+
+/* Fills in a key that names runs of the parts which the next key names. */
+static void divide_into_runs(builder_t *builder, unsigned key, size_t most)
+{
+    for (tutti_rank_t start = 0, end; start < builder->group->size; start = end) {
+        size_t n_parts = 0, index = 0;
+        end = domain_end(builder, start, key);
+        for (tutti_rank_t part = start; part < end; part = domain_end(builder, part, key + 2)) {
+            n_parts++;
+        }
+        size_t n_runs = count_runs(n_parts, most);
+        for (tutti_rank_t position = start; position < end; index++) {
+            for (tutti_rank_t next = domain_end(builder, position, key + 2); position < next;
+                 position++) {
+                builder->entries[position].keys[key] = index * n_runs / n_parts;
             }
         }
     }
@@ -94,13 +150,20 @@ static void sort_ranks(builder_t *builder, tutti_rank_t flat_size, hierarchy_t *
     const tutti_group_t *group = builder->group;
     for (tutti_rank_t rank = 0; rank < group->size; rank++) {
         const tutti_place_t *place = &group->peers[rank]->place;
-        builder->entries[rank] = (entry_t){{place->host, place->numa, place->l3, rank}};
+        builder->entries[rank] = (entry_t){{[KEY_HOST] = place->host,
+                                            [KEY_SOCKET] = place->socket,
+                                            [KEY_NUMA] = place->numa,
+                                            [KEY_CACHE] = place->l3,
+                                            [KEY_RANK] = rank}};
     }
     qsort(builder->entries, group->size, sizeof(entry_t), entry_compare);
     for (unsigned key = KEY_RANK; key-- > 0;) {
         name_domains(builder, key, flat_size);
     }
     qsort(builder->entries, group->size, sizeof(entry_t), entry_compare);
+    divide_into_runs(builder, KEY_RUN, most_parts(group, flat_size));
+    divide_into_runs(builder, KEY_RUN_OF_RUNS, most_parts(group, flat_size));
+    divide_into_runs(builder, KEY_RUN_OF_CACHES, most_parts(group, flat_size));
 
     hierarchy->in_rank_order = true;
     for (tutti_rank_t position = 0; position < group->size; position++) {
@@ -139,29 +202,51 @@ static ucc_status_t add_level(const builder_t *builder, unsigned depth, hierarch
                                         &level->group);
 }
 
+/* The size of the domains of a depth, or 0 if they differ. */
+static tutti_rank_t equal_size(const builder_t *builder, unsigned depth)
+{
+    tutti_rank_t size = domain_end(builder, 0, depth);
+
+    for (tutti_rank_t start = size; start < builder->group->size; start += size) {
+        if (domain_end(builder, start, depth) != start + size) {
+            return 0;
+        }
+    }
+    return size;
+}
+
+static ucc_status_t add_rail(const builder_t *builder, tutti_rank_t part, tutti_rank_t whole,
+                             hierarchy_t *hierarchy)
+{
+    tutti_rank_t first = builder->position / whole * whole + builder->position % part;
+
+    for (tutti_rank_t i = 0; i < whole / part; i++) {
+        builder->members[i] = hierarchy->order[first + i * part];
+    }
+    return tutti_services->group_create(builder->group, builder->members, whole / part,
+                                        tutti_hash_mix(LABEL_RAIL + part, first),
+                                        &hierarchy->rails[hierarchy->n_rails++]);
+}
+
 static ucc_status_t add_rails(const builder_t *builder, hierarchy_t *hierarchy)
 {
-    const tutti_group_t *group = builder->group;
-    unsigned depth = 1;
-    while (same_domain(builder, 0, group->size - 1, depth)) {
-        depth++;
+    unsigned top = 1;
+    ucc_status_t status = UCC_OK;
+
+    while (same_domain(builder, 0, builder->group->size - 1, top)) {
+        top++;
     }
-    tutti_rank_t node_size = domain_end(builder, 0, depth), n_nodes = 0;
-    tutti_rank_t place = builder->position % node_size;
-    for (tutti_rank_t start = 0; start < group->size; start += node_size) {
-        if (domain_end(builder, start, depth) != start + node_size) {
-            return UCC_OK;
+    if (!equal_size(builder, top)) {
+        return UCC_OK;
+    }
+    for (tutti_rank_t depth = KEYS, part = 1; depth-- > 0 && status == UCC_OK;) {
+        tutti_rank_t whole = equal_size(builder, depth);
+        if (whole > part) {
+            status = add_rail(builder, part, whole, hierarchy);
+            part = whole;
         }
-        builder->members[n_nodes++] = hierarchy->order[start + place];
     }
-    ucc_status_t status = tutti_services->group_create(
-        group, builder->members, n_nodes, tutti_hash_mix(LABEL_RAIL, place), &hierarchy->rail);
-    if (status != UCC_OK) {
-        return status;
-    }
-    tutti_rank_t start = builder->position - place;
-    return tutti_services->group_create(group, &hierarchy->order[start], node_size,
-                                        tutti_hash_mix(LABEL_NODE, start), &hierarchy->node);
+    return status;
 }
 
 static ucc_status_t build(builder_t *builder, tutti_rank_t flat_size, hierarchy_t *hierarchy)
@@ -195,8 +280,8 @@ ucc_status_t hierarchy_create(const tutti_group_t *group, tutti_rank_t flat_size
         hierarchy_destroy(hierarchy);
         return status;
     }
-    log_debug("rank %u of %u is a member of %u levels%s", group->rank, group->size,
-              hierarchy->n_levels, hierarchy->rail ? " and a rail" : "");
+    log_debug("rank %u of %u is a member of %u levels and %u rails", group->rank, group->size,
+              hierarchy->n_levels, hierarchy->n_rails);
     *result = hierarchy;
     return UCC_OK;
 }
@@ -217,8 +302,9 @@ void hierarchy_destroy(hierarchy_t *hierarchy)
         subgroup_destroy(hierarchy->levels[i].group);
         free(hierarchy->levels[i].starts);
     }
-    subgroup_destroy(hierarchy->node);
-    subgroup_destroy(hierarchy->rail);
+    for (unsigned i = 0; i < hierarchy->n_rails; i++) {
+        subgroup_destroy(hierarchy->rails[i]);
+    }
     free(hierarchy);
 }
 

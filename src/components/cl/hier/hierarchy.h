@@ -1,10 +1,13 @@
-/* A team as nested domains: hosts, and on a host with many ranks its NUMA domains and caches. */
+/*
+ * A team as nested domains: hosts, and on a host with many ranks its sockets, NUMA domains and
+ * caches. A domain with too many parts is divided into runs of them.
+ */
 #pragma once
 
 #include "plugin/cl.h"
 #include "utils/common.h"
 
-#define HIERARCHY_MAX_LEVELS 4
+#define HIERARCHY_MAX_LEVELS 8
 
 /* The leaders of the parts of one domain. A domain's leader is its lowest rank, and member 0. */
 typedef struct {
@@ -20,12 +23,18 @@ typedef struct {
     /* Those that this rank is a member of, from the bottom. It leads all but the last. */
     level_t levels[HIERARCHY_MAX_LEVELS];
     unsigned n_levels;
-    /* Where the largest domains are equal: the own one, and the ranks at its place in each. */
-    tutti_group_t *node, *rail;
+    /*
+     * From the bottom, for each level whose domains are equal: the ranks that have this one's place
+     * in each part of its domain. There are none unless the largest domains are equal.
+     */
+    tutti_group_t *rails[HIERARCHY_MAX_LEVELS];
+    unsigned n_rails;
 } hierarchy_t;
 
 /* Whether there is more than one level. Hosts with up to `flat_size` ranks are not divided. */
 bool hierarchy_exists(const tutti_group_t *group, tutti_rank_t flat_size);
+/* Whether some ranks are nearer than others, so that the levels are not merely runs. */
+bool hierarchy_follows_machine(const tutti_group_t *group);
 ucc_status_t hierarchy_create(const tutti_group_t *group, tutti_rank_t flat_size,
                               hierarchy_t **result);
 void hierarchy_destroy(hierarchy_t *hierarchy);

@@ -95,42 +95,56 @@ ucc_status_t plan_rooted(hier_plan_t *plan, size_t fragment_size, pipeline_param
     return UCC_OK;
 }
 
-/* Each rank of a node reduces one share, and takes it across on a rail of its own. */
+static void divide(const hier_plan_t *plan, pipeline_lane_t *lane, const tutti_group_t *rail,
+                   size_t bytes)
+{
+    size_t share = cut_part(bytes, rail->size, plan->coll->element_size);
+
+    for (tutti_rank_t i = 0; i < rail->size; i++) {
+        size_t offset = size_min(i * share, bytes);
+        lane->blocks[i] = (tutti_block_t){offset, cut_clamp(bytes, offset, share)};
+    }
+}
+
+/* On each rail up, a rank keeps one share of the sums; on the way down, it gets the rest back. */
 static ucc_status_t rails_stage(const void *state, pipeline_lane_t *lane)
 {
     const hier_plan_t *plan = state;
-    const tutti_group_t *node = plan->hierarchy->node;
+    tutti_group_t *const *rails = plan->hierarchy->rails;
+    unsigned top = plan->hierarchy->n_rails - 1;
+    unsigned index = lane->stage <= top ? lane->stage : 2 * top - lane->stage;
     fragment_t part = lane_fragment(plan, lane);
-    if (lane->stage == 0) {
-        size_t share = cut_part(part.bytes, node->size, plan->coll->element_size);
-        for (tutti_rank_t i = 0; i < node->size; i++) {
-            size_t offset = size_min(i * share, part.bytes);
-            lane->blocks[i] = (tutti_block_t){offset, cut_clamp(part.bytes, offset, share)};
-        }
+    tutti_block_t share = {0, part.bytes}, whole = share;
+
+    for (unsigned i = 0; i <= index && i < top; i++) {
+        whole = share;
+        divide(plan, lane, rails[i], whole.bytes);
+        share = lane->blocks[rails[i]->rank];
+        share.offset += whole.offset;
     }
-    tutti_block_t block = lane->blocks[node->rank];
-    tutti_coll_buffer_t own = side_at(&part.dst, block.offset);
-    if (lane->stage == 0) {
-        return stage_run_blocks(lane, (stage_t){node, TUTTI_COLL_REDUCE_SCATTERV, 0, false}, own,
-                                part.src);
+    tutti_coll_buffer_t own = side_at(&part.dst, share.offset);
+    if (index == top) {
+        return stage_run(lane, (stage_t){rails[top], TUTTI_COLL_ALLREDUCE, 0, true}, own, own,
+                         share.bytes);
     }
-    if (lane->stage == 1) {
-        return stage_run(lane, (stage_t){plan->hierarchy->rail, TUTTI_COLL_ALLREDUCE, 0, true}, own,
-                         own, block.bytes);
-    }
-    return stage_run_blocks(lane, (stage_t){node, TUTTI_COLL_ALLGATHERV, 0, false}, own, part.dst);
+    stage_t stage = {rails[index],
+                     lane->stage < top ? TUTTI_COLL_REDUCE_SCATTERV : TUTTI_COLL_ALLGATHERV};
+    return stage_run_blocks(lane, stage, own,
+                            lane->stage == 0 ? part.src : side_at(&part.dst, whole.offset));
 }
 
 ucc_status_t plan_rails(hier_plan_t *plan, size_t fragment_size, pipeline_params_t *params)
 {
-    const tutti_group_t *node = plan->hierarchy->node;
-    if (!node) {
+    const hierarchy_t *hierarchy = plan->hierarchy;
+    if (hierarchy->n_rails < 2) {
         return UCC_ERR_NOT_SUPPORTED;
     }
     params->begin = rails_stage;
-    params->n_stages = 3;
-    params->cut =
-        cut_evenly(plan->coll->bytes, fragment_size * node->size, 1, plan->coll->element_size);
-    params->n_blocks = node->size;
+    params->n_stages = 2 * hierarchy->n_rails - 1;
+    for (unsigned i = 0; i + 1 < hierarchy->n_rails; i++) {
+        fragment_size *= hierarchy->rails[i]->size;
+        params->n_blocks = size_max(params->n_blocks, hierarchy->rails[i]->size);
+    }
+    params->cut = cut_evenly(plan->coll->bytes, fragment_size, 1, plan->coll->element_size);
     return UCC_OK;
 }

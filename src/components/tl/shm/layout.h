@@ -126,6 +126,7 @@ typedef struct {
     alignas(SHM_PAGE) uint64_t owner_id;
     uint32_t bounce_bytes;
     uint32_t n_pairs;
+    uint32_t numa_node; /* where it was made, as the kernel counts */
     _Atomic bool left;
     _Atomic int cpu;                               /* where the owner last waited, plus 1 */
     alignas(SHM_APART) _Atomic uint64_t cancelled; /* by bounce buffer: its rendezvous is void */

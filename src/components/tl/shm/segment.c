@@ -12,9 +12,11 @@
 #include "utils/clock.h"
 
 #include <errno.h>
+#include <linux/mempolicy.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -102,6 +104,7 @@ ucc_status_t shm_context_create(const tutti_tl_params_t *params, tutti_tl_contex
     context->header->owner_id = params->self->id;
     context->header->bounce_bytes = (uint32_t)bounce_bytes;
     context->header->n_pairs = (uint32_t)n_pairs;
+    syscall(SYS_getcpu, NULL, &context->header->numa_node, NULL);
     context->bounces = shm_bounce_buffers(context->header);
     context->bounce_bytes = bounce_bytes;
     context->piece_bytes = piece_bytes;
@@ -277,6 +280,26 @@ static view_t view_of(const shm_endpoint_t *endpoint)
                                           page_end(pair + sizeof(shm_pair_t))};
 }
 
+/* Otherwise a page lies with whoever touches it first, as it does where mbind is forbidden. */
+static void place_near(shm_channel_t *channel, const shm_header_t *reader)
+{
+    unsigned long nodes[16] = {0};
+    const size_t bits = 8 * sizeof *nodes;
+    size_t skipped = -(uintptr_t)channel % getpagesize();
+
+    if (reader->numa_node < bits * ARRAY_LENGTH(nodes) && skipped < sizeof *channel) {
+        nodes[reader->numa_node / bits] = 1UL << reader->numa_node % bits;
+        syscall(SYS_mbind, (char *)channel + skipped,
+                (sizeof *channel - skipped) / getpagesize() * getpagesize(), MPOL_PREFERRED, nodes,
+                bits * ARRAY_LENGTH(nodes) + 1, 0);
+    }
+}
+
+static bool are_numa_apart(const tutti_place_t *a, const tutti_place_t *b)
+{
+    return a->numa != b->numa && a->numa != TUTTI_PLACE_UNBOUND && b->numa != TUTTI_PLACE_UNBOUND;
+}
+
 COLD bool shm_endpoint_open(shm_endpoint_t *endpoint)
 {
     const tutti_peer_t *peer = endpoint->base.peer;
@@ -296,6 +319,10 @@ COLD bool shm_endpoint_open(shm_endpoint_t *endpoint)
     endpoint->out = &pair->channels[!endpoint->owns_pair];
     endpoint->in = &pair->channels[endpoint->owns_pair];
     endpoint->eager_buffers = pair->eager_buffers;
+    if (are_numa_apart(&peer->place, &shm_context_of(endpoint)->self->place)) {
+        place_near(endpoint->out, header);
+        place_near(endpoint->in, shm_context_of(endpoint)->header);
+    }
     if (endpoint->id_address && can_read_memory(peer->place.pid, endpoint->id_address, peer->id)) {
         atomic_store(&endpoint->in->can_pull, true);
     }
