@@ -6,6 +6,7 @@
 #include "runtime/calls.h"
 
 #include <dlfcn.h>
+#include <linux/shm.h>
 #include <pthread.h>
 #include <sys/uio.h>
 
@@ -27,7 +28,8 @@ void *attach_once(int id, const void *address, int flags)
     } segments[4 * MOST_RANKS];
     size_t i = 0;
 
-    if (!ranks_are_threads) {
+    /* A slow peer's status board is read in no order, and only for the text of a report. */
+    if (!ranks_are_threads || flags & SHM_RDONLY) {
         return NEXT(shmat, attach_once)(id, address, flags);
     }
     pthread_mutex_lock(&lock);
