@@ -90,6 +90,14 @@ TEST(dead_rank, at_any_link_of_a_chain)
     }
 }
 
+TEST(dead_rank, between_the_halves_of_a_sum)
+{
+    for (int victim = 0; victim < 2; victim++) {
+        plot_t plot = {UCC_COLL_TYPE_ALLREDUCE, LARGE, victim};
+        run_plot(plot, 2, "UCC_TL_SHM_TUNE=@halves", loop_until_loss);
+    }
+}
+
 TEST(dead_rank, wakes_sleepers)
 {
     plot_t plot = {UCC_COLL_TYPE_ALLGATHER, LARGE, 0, 0, 0};

@@ -31,6 +31,17 @@ TEST(shm, a_chain_at_every_size_and_of_every_type)
     CHECK_CONTAINS(test_suite(&suite), "by tl/shm chain");
 }
 
+TEST(shm, halves_at_every_size_and_of_every_type)
+{
+    test_suite_t suite = {
+        .job = {.ranks = 2, .env = {"UCC_TL_SHM_TUNE=@halves", "UCC_COLL_TRACE=info"}},
+        .collectives = UCC_COLL_TYPE_ALLREDUCE};
+
+    CHECK_CONTAINS(test_suite(&suite), "by tl/shm halves");
+    run_suite(2, UCC_COLL_TYPE_ALLREDUCE, "UCC_TL_SHM_TUNE=@halves",
+              "UCC_TL_SHM_BYPASS_CACHE_MIN=1");
+}
+
 TEST(shm, results_written_past_the_caches)
 {
     run_suite(2, 0, "UCC_TL_SHM_BYPASS_CACHE_MIN=1", NULL);
@@ -150,8 +161,8 @@ TEST(shm, a_rank_that_looks_away_holds_up_nobody_else)
               work_without_bounce_buffers);
 }
 
-/* Rank 0 has handed out all its bounce buffers, in calls that the others have yet to post. */
-static void chain_without_bounce_buffers(test_rank_t *self)
+/* Rank 0 has handed out all its buffers, in calls that the others have yet to post. */
+static void sum_without_buffers(test_rank_t *self)
 {
     ucc_coll_req_h requests[HOGS];
     call_t *calls[HOGS];
@@ -175,8 +186,12 @@ static void chain_without_bounce_buffers(test_rank_t *self)
 
 TEST(shm, a_chain_needs_no_bounce_buffer)
 {
-    test_team(&(test_job_t){.ranks = 5, .env = {"UCC_TL_SHM_TUNE=@chain"}},
-              chain_without_bounce_buffers);
+    test_team(&(test_job_t){.ranks = 5, .env = {"UCC_TL_SHM_TUNE=@chain"}}, sum_without_buffers);
+}
+
+TEST(shm, halves_need_no_eager_buffer)
+{
+    test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TL_SHM_TUNE=@halves"}}, sum_without_buffers);
 }
 
 /* Record numbers are 16 bits wide. */

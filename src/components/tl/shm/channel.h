@@ -31,6 +31,8 @@ typedef struct {
     enum { SHM_AT_FRONT, SHM_QUEUED, SHM_IN_SLOT } held; /* in the channel, or elsewhere */
 } shm_piece_t;
 
+/* Whether the channel can take a record, and that many bytes in its ring. */
+bool shm_has_room(shm_endpoint_t *endpoint, size_t ring_bytes);
 /* Sends one piece, of the first `ready` bytes, to all the endpoints or to none. True if it did. */
 bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, unsigned n_endpoints,
               size_t ready, size_t *cursor);
@@ -165,17 +167,25 @@ static ALWAYS_INLINE void shm_write_tail(shm_endpoint_t *endpoint, const shm_mes
     shm_publish_piece(endpoint, record, message, SHM_IN_TAIL, 0, message->bytes);
 }
 
+/* Sends the eager buffer that was last kept, as it is. The endpoint has a free record. */
+static ALWAYS_INLINE void shm_pass_eager(shm_endpoint_t *endpoint, const shm_message_t *message,
+                                         size_t offset, size_t bytes)
+{
+    shm_record_t *record = shm_next_record(endpoint);
+
+    record->buffer = endpoint->spare_eager[--endpoint->n_spare_eager];
+    shm_publish_piece(endpoint, record, message, SHM_IN_EAGER, offset, bytes);
+}
+
 /* The endpoint has a free record and a spare eager buffer. */
 static ALWAYS_INLINE void shm_write_eager(shm_endpoint_t *endpoint, const shm_message_t *message,
                                           size_t offset, size_t bytes)
 {
-    shm_record_t *record = shm_next_record(endpoint);
-    uint8_t buffer = endpoint->spare_eager[--endpoint->n_spare_eager];
-
-    cpu_prefetch_to_write(record); /* or its trip would begin only after the data's stores */
-    memcpy(endpoint->eager_buffers[buffer], message->data + offset, bytes);
-    record->buffer = buffer;
-    shm_publish_piece(endpoint, record, message, SHM_IN_EAGER, offset, bytes);
+    /* Or the record's trip would begin only after the data's stores. */
+    cpu_prefetch_to_write(&endpoint->out->records[endpoint->room.written % SHM_RECORDS]);
+    memcpy(endpoint->eager_buffers[endpoint->spare_eager[endpoint->n_spare_eager - 1]],
+           message->data + offset, bytes);
+    shm_pass_eager(endpoint, message, offset, bytes);
 }
 
 /* The oldest record in the channel, or NULL. */

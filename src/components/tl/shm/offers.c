@@ -6,8 +6,10 @@
 
 /* What a rank may read from its peers in all, before splitting an allreduce pays. */
 #define DIRECT_ALLREDUCE_BYTES (12 * KIB)
+/* Below this, a second step costs more than adding only half the vector saves. */
+#define HALVES_LEAST_BYTES (64 * KIB)
 
-enum { DIRECT, SLICED, SINGLE_COPY, CHAIN };
+enum { DIRECT, SLICED, SINGLE_COPY, CHAIN, HALVES };
 
 static const tutti_method_t methods[] = {
     [DIRECT] = {"direct", TUTTI_COLLS_ALL, "one step: each rank writes to all that need its data"},
@@ -18,6 +20,8 @@ static const tutti_method_t methods[] = {
                      "as direct, but receivers read the senders' buffers where they may"},
     [CHAIN] = {"chain", UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE,
                "each rank adds its input to its predecessor's sum, as one pipeline"},
+    [HALVES] = {"halves", UCC_COLL_TYPE_ALLREDUCE,
+                "of two ranks: each sums one half in the buffers that it arrives in"},
 };
 
 const tutti_method_t *shm_method(unsigned index)
@@ -159,6 +163,10 @@ void shm_offer(void *owner, tutti_coll_kind_t kind, tutti_offers_t *offers)
         add(offers, team, CHAIN, &shm_chain_ops,
             group->size * (kind == TUTTI_COLL_REDUCE ? 8 * KIB : 128 * KIB),
             group->crowded && group->size > 4 ? SIZE_MAX : 0);
+    }
+    if (kind == TUTTI_COLL_ALLREDUCE && group->size == 2) {
+        size_t to = shm_team_is_wide(team, 2) ? SHM_WIDE_LEAST_MESSAGE : SIZE_MAX;
+        add(offers, team, HALVES, &shm_halves_ops, HALVES_LEAST_BYTES, group->crowded ? 0 : to);
     }
     add(offers, team, DIRECT, &shm_direct_ops, eager_end, limit);
     /* A root with about a thread for each rank does as much as the ranks would together. */

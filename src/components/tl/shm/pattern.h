@@ -61,7 +61,7 @@ static ALWAYS_INLINE bool pattern_keeps_block(const tutti_coll_t *coll, tutti_co
 const tutti_task_ops_t *shm_eager_ops(tutti_coll_kind_t kind);
 extern TUTTI_HIDDEN const tutti_task_ops_t shm_slotted_ops; /* likewise, with a slot ring */
 extern TUTTI_HIDDEN const tutti_task_ops_t shm_direct_ops, shm_single_copy_ops, shm_sliced_ops,
-    shm_chain_ops;
+    shm_chain_ops, shm_halves_ops;
 
 static inline shm_context_t *pattern_context(const tutti_task_t *task)
 {

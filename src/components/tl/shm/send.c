@@ -98,7 +98,7 @@ void shm_cancel_send(shm_context_t *context, const shm_message_t *message)
 
 /* ---- Sending ---- */
 
-static bool has_room(shm_endpoint_t *endpoint, size_t ring_bytes)
+bool shm_has_room(shm_endpoint_t *endpoint, size_t ring_bytes)
 {
     if (room_suffices(&endpoint->room, ring_bytes)) {
         return true;
@@ -111,7 +111,7 @@ static bool has_room(shm_endpoint_t *endpoint, size_t ring_bytes)
 static bool all_have_room(shm_endpoint_t *const *endpoints, unsigned count, size_t ring_bytes)
 {
     for (unsigned i = 0; i < count; i++) {
-        if (!has_room(endpoints[i], ring_bytes)) {
+        if (!shm_has_room(endpoints[i], ring_bytes)) {
             shm_drain(endpoints[i]); /* that peer may be stuck in the same way */
             return false;
         }
@@ -355,5 +355,5 @@ bool shm_send_waits_for(const shm_message_t *message, shm_endpoint_t *endpoint, 
     }
     bool offered = cursor == message->bytes && cursor > 0;
     return shm_holds_bounce(message, endpoint) ||
-           (!offered && !has_room(endpoint, size_min(message->bytes, SHM_RING_PIECE)));
+           (!offered && !shm_has_room(endpoint, size_min(message->bytes, SHM_RING_PIECE)));
 }
