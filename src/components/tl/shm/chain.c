@@ -98,8 +98,10 @@ static ucc_status_t pass_on(const tutti_task_t *task)
         return send_to_others(&input, SIZE_MAX, passed);
     }
     shm_endpoint_t *head = link_endpoint(task, 0), *predecessor = link_endpoint(task, link - 1);
-    ucc_status_t status = link > 1 ? shm_peek(&sum, predecessor, done, &previous) : UCC_OK;
-    if (status != UCC_OK || (status = shm_peek(&input, head, done, &first)) != UCC_OK) {
+    /* The head comes first: looking clears its channel of other requests, so that it can send. */
+    ucc_status_t status = shm_peek(&input, head, done, &first);
+    if (status != UCC_OK ||
+        (link > 1 && (status = shm_peek(&sum, predecessor, done, &previous)) != UCC_OK)) {
         return status;
     }
     const shm_piece_t *piece = previous.data ? &previous : &first;
