@@ -145,11 +145,11 @@ static ucc_status_t cancel_locked(request_t *request, tutti_list_t *ended)
     if (!(request->flags & REQUEST_PENDING) || request->team->status < 0) {
         return UCC_ERR_NOT_FOUND;
     }
-    if (request->trigger || (task->coll.bytes > UNMATCHED_CANCEL_BYTES && peer != RANK_NONE &&
-                             message_find_unmatched(task->group, peer))) {
+    if (request->placement || (task->coll.bytes > UNMATCHED_CANCEL_BYTES && peer != RANK_NONE &&
+                               message_find_unmatched(task->group, peer))) {
         return log_invalid("uccx_recv_cancel: %s",
-                           request->trigger ? "a stream is waiting for that receive"
-                                            : "its transport cancels no more than 64 bytes");
+                           request->placement ? "a stream is waiting for that receive"
+                                              : "its transport cancels no more than 64 bytes");
     }
     if (progress_advance(request, ended) || request->team->status < 0 ||
         request->flags & REQUEST_MATCHED || request->message.source != RANK_NONE) {

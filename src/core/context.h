@@ -55,6 +55,7 @@ typedef struct ucc_context {
     uint64_t next_watch;
     void (*watch)(struct ucc_context *context, uint64_t now);
     void (*unwatch)(request_t *request);
+    void (*idle_watch)(struct ucc_context *context); /* optional; even with nothing pending */
     struct progress_thread *thread;
     pthread_mutex_t lock;
     scratch_pool_t scratch;

@@ -1,15 +1,23 @@
 #include "core/message.h"
 
-_Static_assert(sizeof(tutti_transfer_t) <= TUTTI_TASK_STATE_BYTES,
-               "the transfer lives in the task");
+typedef struct {
+    tutti_transfer_t transfer;
+    tutti_task_t *declining; /* a receive's answer to an offer */
+} state_t;
+
+_Static_assert(sizeof(state_t) <= TUTTI_TASK_STATE_BYTES, "the transfer lives in the task");
+
+static state_t *state_of(tutti_task_t *task)
+{
+    return (state_t *)task->state;
+}
 
 static tutti_transfer_t *transfer_of(tutti_task_t *task)
 {
-    return (tutti_transfer_t *)task->state;
+    return &state_of(task)->transfer;
 }
 
-/* NULL for any source. */
-static tutti_tl_endpoint_t *endpoint_to(const tutti_group_t *group, tutti_rank_t rank)
+tutti_tl_endpoint_t *message_endpoint(const tutti_group_t *group, tutti_rank_t rank)
 {
     return rank == RANK_NONE     ? NULL
            : rank == group->rank ? loopback_endpoint(group->context)
@@ -18,7 +26,7 @@ static tutti_tl_endpoint_t *endpoint_to(const tutti_group_t *group, tutti_rank_t
 
 const tutti_component_t *message_find_unmatched(const tutti_group_t *group, tutti_rank_t rank)
 {
-    const tutti_tl_iface_t *iface = endpoint_to(group, rank)->context->iface;
+    const tutti_tl_iface_t *iface = message_endpoint(group, rank)->context->iface;
     return iface->deliver ? NULL : &iface->component;
 }
 
@@ -32,7 +40,7 @@ static const tutti_tl_iface_t *transport_of(const tutti_transfer_t *transfer)
 static ucc_status_t message_prepare(tutti_task_t *task)
 {
     request_t *request = request_of(task->request);
-    const tutti_tl_endpoint_t *endpoint = endpoint_to(task->group, task->coll.root);
+    const tutti_tl_endpoint_t *endpoint = message_endpoint(task->group, task->coll.root);
     tutti_memory_t memory = tutti_coll_work_memory(&task->coll);
 
     if (!tutti_memory_is_host(memory) &&
@@ -50,23 +58,23 @@ static ucc_status_t message_prepare(tutti_task_t *task)
     return UCC_OK;
 }
 
-static bool would_overtake(const request_t *request)
+bool message_has_turn(const request_t *request)
 {
     const tutti_coll_t *coll = &request->task.coll;
 
-    for (tutti_list_t *link = request->team->queued_messages.next; link != &request->message.link;
-         link = link->next) {
+    for (tutti_list_t *link = request->team->queued_messages.next;
+         link != &request->message.link && !request->message.slot; link = link->next) {
         const request_t *earlier = container_of(link, request_t, message.link);
         tutti_rank_t peer = earlier->task.coll.root;
         if (earlier->identity == request->identity && earlier->task.coll.kind == coll->kind &&
             (peer == coll->root || peer == RANK_NONE || coll->root == RANK_NONE)) {
-            return true;
+            return false;
         }
     }
-    return false;
+    return true;
 }
 
-static void post_transfer(tutti_task_t *task)
+static void post_transfer(tutti_task_t *task, tutti_rank_t peer, uint32_t slot)
 {
     const tutti_coll_t *coll = &task->coll;
     const tutti_coll_buffer_t *side = coll->kind == TUTTI_COLL_SEND ? &coll->src : &coll->dst;
@@ -74,9 +82,10 @@ static void post_transfer(tutti_task_t *task)
     tutti_transfer_t *transfer = transfer_of(task);
 
     *transfer = (tutti_transfer_t){.task = task,
-                                   .endpoint = endpoint_to(task->group, coll->root),
+                                   .endpoint = message_endpoint(task->group, peer),
                                    .buffer = side->base,
                                    .bytes = coll->bytes,
+                                   .slot = slot,
                                    .memory = side->memory};
     tutti_list_init(&transfer->link);
     if (transfer->endpoint && coll->kind == TUTTI_COLL_SEND) {
@@ -88,19 +97,84 @@ static void post_transfer(tutti_task_t *task)
     }
 }
 
+static void cancel_transfer(tutti_task_t *task)
+{
+    tutti_matcher_t *matcher = &task->group->context->matching.matcher;
+    tutti_transfer_t *transfer = transfer_of(task);
+
+    if (transfer->status == UCC_INPROGRESS && transport_of(transfer)) {
+        transport_of(transfer)->cancel(transfer);
+    } else if (transfer->status == UCC_INPROGRESS) {
+        matcher->withdraw(matcher, transfer);
+    }
+}
+
+ucc_status_t part_post(const tutti_task_t *parent, message_part_t what, tutti_task_t **part)
+{
+    tutti_coll_t coll = {.kind = what.sends ? TUTTI_COLL_SEND : TUTTI_COLL_RECV,
+                         .rank = parent->group->rank,
+                         .size = parent->group->size,
+                         .root = what.peer,
+                         .bytes = what.bytes,
+                         .element_size = 1};
+
+    (what.sends ? &coll.src : &coll.dst)->base = what.buffer;
+    *part = task_new(parent, parent->group, &coll);
+    if (!*part) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    (*part)->operation = what.operation;
+    (*part)->signature = what.signature;
+    post_transfer(*part, what.peer, what.slot);
+    return UCC_OK;
+}
+
+void part_drop(tutti_task_t **part)
+{
+    if (*part) {
+        cancel_transfer(*part);
+        task_destroy(*part);
+        *part = NULL;
+    }
+}
+
+/* A receive has taken a note in place of its data. It declines an offer, and goes on waiting. */
+static COLD ucc_status_t pass_notes(tutti_task_t *task)
+{
+    tutti_transfer_t *transfer = transfer_of(task);
+    tutti_rank_t peer = task->coll.root != RANK_NONE
+                            ? task->coll.root
+                            : group_rank_of(task->group, transfer->endpoint->peer);
+    note_t note = note_unpack(transfer->serial);
+    bool is_offer = note.type == NOTE_OFFER;
+
+    post_transfer(task, peer, is_offer ? note_verdict_slot(note.number) : transfer->slot);
+    return is_offer && transfer->status == UCC_INPROGRESS
+               ? note_send(task, peer, note_answer_slot(note.number), (note_t){NOTE_DECLINE},
+                           &state_of(task)->declining)
+               : UCC_OK;
+}
+
 static ucc_status_t message_advance(tutti_task_t *task)
 {
     request_t *request = request_of(task->request);
     const tutti_transfer_t *transfer = transfer_of(task);
 
     if (transfer->status == UCC_OPERATION_INITIALIZED) {
-        if (would_overtake(request)) {
+        if (!message_has_turn(request)) {
             return UCC_INPROGRESS;
         }
         tutti_list_remove(&request->message.link);
-        post_transfer(task);
+        post_transfer(task, task->coll.root, request->message.slot);
+    }
+    while (transfer->status == UCC_OK && task->coll.kind == TUTTI_COLL_RECV &&
+           unlikely(transfer->serial)) {
+        if (pass_notes(task) != UCC_OK) {
+            return UCC_ERR_NO_MEMORY;
+        }
     }
     if (transfer->status == UCC_OK && task->coll.kind == TUTTI_COLL_RECV) {
+        part_drop(&state_of(task)->declining);
         request->message.bytes = transfer->bytes;
         request->message.source = task->coll.root != RANK_NONE
                                       ? task->coll.root
@@ -115,6 +189,7 @@ static ucc_status_t message_start(tutti_task_t *task)
     tutti_transfer_t *transfer = transfer_of(task);
 
     transfer->status = UCC_OPERATION_INITIALIZED;
+    state_of(task)->declining = NULL;
     ucc_status_t status = message_advance(task);
     bool is_bare = request->task.offer == &request->message.offer;
     if (transfer->status == UCC_INPROGRESS && is_bare &&
@@ -126,31 +201,21 @@ static ucc_status_t message_start(tutti_task_t *task)
 
 static void message_cancel(tutti_task_t *task)
 {
-    tutti_matcher_t *matcher = &task->group->context->matching.matcher;
-    tutti_transfer_t *transfer = transfer_of(task);
-
-    if (transfer->status == UCC_INPROGRESS && transport_of(transfer)) {
-        transport_of(transfer)->cancel(transfer);
-    } else if (transfer->status == UCC_INPROGRESS) {
-        matcher->withdraw(matcher, transfer);
-    }
+    cancel_transfer(task);
+    part_drop(&state_of(task)->declining);
 }
 
 /* A receive from any source does without the ranks that have left, for as long as others stay. */
-static void message_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
+void message_visit_peers(const tutti_group_t *group, tutti_rank_t peer,
+                         tutti_blocker_visitor_t visitor, void *visit)
 {
-    const tutti_transfer_t *transfer = transfer_of(task);
-    const tutti_group_t *group = task->group;
     const tutti_peer_t *left = NULL;
     bool some_stay = false;
 
-    if (transfer->status != UCC_INPROGRESS) {
-        return;
+    if (peer != RANK_NONE && peer != group->rank) {
+        visitor(visit, group->peers[peer]);
     }
-    if (transport_of(transfer)) {
-        visitor(visit, transfer->endpoint->peer);
-    }
-    for (tutti_rank_t rank = 0; !transfer->endpoint && rank < group->size; rank++) {
+    for (tutti_rank_t rank = 0; peer == RANK_NONE && rank < group->size; rank++) {
         if (peer_known(group->peers[rank])->health == TUTTI_PEER_LEFT) {
             left = group->peers[rank];
         } else if (rank != group->rank) {
@@ -160,6 +225,17 @@ static void message_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor
     }
     if (left && !some_stay) {
         visitor(visit, left);
+    }
+}
+
+static void message_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
+{
+    const tutti_transfer_t *transfer = transfer_of(task);
+
+    if (transfer->status == UCC_INPROGRESS && transport_of(transfer)) {
+        visitor(visit, transfer->endpoint->peer);
+    } else if (transfer->status == UCC_INPROGRESS && !transfer->endpoint) {
+        message_visit_peers(task->group, RANK_NONE, visitor, visit);
     }
 }
 

@@ -6,6 +6,7 @@
  */
 #include "core/progress.h"
 
+#include "core/note.h"
 #include "utils/clock.h"
 
 #include <limits.h>
@@ -75,7 +76,8 @@ static tutti_list_t *admit_message(matching_t *matching, const tutti_envelope_t 
 {
     context_t *context = container_of(matching, context_t, matching);
 
-    if (tutti_services->message_is_stale(context, envelope->endpoint->peer, envelope->team_mark,
+    if (note_is_answer(envelope) ||
+        tutti_services->message_is_stale(context, envelope->endpoint->peer, envelope->team_mark,
                                          envelope->operation, envelope->signature)) {
         return NULL;
     }
@@ -180,7 +182,7 @@ static ALWAYS_INLINE bool poll_transports(const context_t *context)
 COLD bool progress_stop(request_t *request, ucc_status_t *status)
 {
     context_t *context = request->team->context;
-    bool stopped = true;
+    bool stopped = !(request->flags & REQUEST_UNLOCKED);
 
     *status =
         tutti_services->task_fail(&request->task, NULL, *status, "%s", ucc_status_string(*status));
@@ -370,6 +372,9 @@ static void poll_notices(context_t *context)
     matching_audit(&context->matching);
     for (unsigned i = 0; i < context->n_pollers; i++) {
         context->pollers[i]->iface->poll_notices(context->pollers[i]);
+    }
+    if (context->idle_watch) {
+        context->idle_watch(context);
     }
 }
 

@@ -1,8 +1,8 @@
 /* UCC_PROGRESS_THREAD: finishes posted collectives while the application does something else. */
 #include "core/progress.h"
+#include "utils/background.h"
 #include "utils/clock.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,7 +54,6 @@ ucc_status_t progress_thread_start(context_t *context)
 {
     progress_thread_t *thread = calloc(1, sizeof *thread);
     pthread_condattr_t monotonic;
-    sigset_t all, previous;
 
     if (!thread) {
         return UCC_ERR_NO_MEMORY;
@@ -65,11 +64,7 @@ ucc_status_t progress_thread_start(context_t *context)
     pthread_condattr_destroy(&monotonic);
     context->thread = thread;
 
-    /* The application's signals are for its own threads. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(&thread->thread, NULL, run, context);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    int error = thread_start(&thread->thread, run, context);
     if (error) {
         log_error("cannot start the progress thread: %s", strerror(error));
         context->thread = NULL;

@@ -15,7 +15,7 @@ enum {
     REQUEST_CHECKED = 1 << 7,
     REQUEST_INTERNAL = 1 << 8,
     REQUEST_WARNED = 1 << 9, /* it has been reported as stuck */
-    /* Device code sets this while it waits for the peers' consent to leave the host path. */
+    /* It does not run by the host's protocol. */
     REQUEST_ON_DEVICE = 1 << 10,
     /* The watchdog then sets this if a peer runs the same operation without REQUEST_ON_DEVICE. */
     REQUEST_PEER_ON_HOST = 1 << 11,
@@ -25,7 +25,8 @@ enum {
     REQUEST_EVENT_DRIVEN = 1 << 15, /* its transport wakes it, so it needs no polling */
     REQUEST_OWN_KIND = 1 << 16,     /* its coll_type is ours, and none of UCC's */
     REQUEST_REPRODUCIBLE = 1 << 19,
-    REQUEST_WATCHED = 1 << 20, /* the context's watcher is told when it ends */
+    REQUEST_WATCHED = 1 << 20,  /* the context's watcher is told when it ends */
+    REQUEST_UNLOCKED = 1 << 21, /* a thread works on it without the lock; it cannot be cancelled */
 };
 
 /* In a label, beside the sequence number or the tag. */
@@ -43,7 +44,7 @@ struct request {
     tutti_block_t *blocks; /* the copied counts and displacements */
     size_t blocks_bytes;
     const tutti_offer_t *chosen; /* for traces and statistics; a wrapper sets it to what it wraps */
-    struct trigger *trigger;     /* during a triggered post */
+    struct placement *placement; /* while an engine's stream is to wait for it */
     tutti_list_t link, polled_link, awake_link;
     tutti_keyed_link_t by_operation;
     ucc_status_t outcome; /* between leaving the pending list and being announced */
@@ -54,6 +55,7 @@ struct request {
     struct {
         tutti_list_t link;   /* in its team's list from its post until a transport has it */
         tutti_offer_t offer; /* names that transport */
+        uint32_t slot;       /* 0 unless an offer went first; see note.h */
         tutti_rank_t source; /* of what was received */
         size_t bytes;
     } message;
@@ -150,7 +152,7 @@ static ALWAYS_INLINE request_t *request_take(team_t *team)
     request->posts = 0;
     request->blocks = NULL;
     request->chosen = NULL;
-    request->trigger = NULL;
+    request->placement = NULL;
     request->task.offer = NULL;
     request->task.group = &team->group->group;
     request->task.request = &request->handle;

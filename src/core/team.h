@@ -33,8 +33,14 @@ struct ucc_team {
 
     struct counter_map *tag_counts;
     struct team_health *health;
-    uint64_t device_state; /* for collectives on device memory */
+    struct team_device *device; /* NULL until it meets device memory */
 };
+
+/* The first member of a team's state for device memory. */
+typedef struct team_device {
+    void (*halt)(team_t *team);    /* after its requests have ended */
+    void (*release)(team_t *team); /* before its group goes */
+} team_device_t;
 
 /* All under the lock. A team starts as zeroed memory. */
 void team_init(team_t *team, context_t *context);

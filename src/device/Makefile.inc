@@ -1,2 +1,3 @@
-libucc_la_SOURCES += src/device/device.c src/device/engine.c src/device/routes.c \
-	src/device/run.c src/device/staging.c src/device/trigger.c
+libucc_la_SOURCES += src/device/agreement.c src/device/device.c src/device/engine.c \
+	src/device/message.c src/device/placement.c src/device/routes.c src/device/staging.c \
+	src/device/trigger.c

@@ -1,17 +1,20 @@
 /* The calls on execution engines. An engine keeps its team, and shares its context's lock. */
 #include "device/engine.h"
 
+#include "core/args.h"
 #include "core/memory.h"
 #include "core/progress.h"
+#include "device/message.h"
+#include "health/history.h"
 #include "membership/membership.h"
-#include "utils/clock.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 /* A stream takes about a thousand entries, and then blocks the thread that should make progress. */
 #define MAX_TRIGGERS_ON_STREAM 128
 #define MAX_EVENTS 4096
-#define DESTROY_WAIT (10 * NS_PER_SECOND)
+#define MATCHED_ON_HOST "a message is matched on the host"
 
 typedef struct {
     ucc_ev_t event;
@@ -179,15 +182,102 @@ static ucc_status_t find_stream(const engine_t *engine, const tutti_coll_t *coll
                                 tutti_mc_stream_t *stream)
 {
     int device = tutti_coll_work_memory(coll).device;
-    ucc_status_t status =
-        engine->mc->streams->adopt(engine->params.ee_context, device < 0 ? 0 : device, stream);
+    return engine->mc->streams->adopt(engine->params.ee_context, device < 0 ? 0 : device, stream);
+}
 
-    return status == UCC_ERR_NOT_SUPPORTED
-               ? log_failure(
-                     status,
-                     "ucc_collective_triggered_post: "
-                     "the stream is being captured, and a CUDA graph cannot replay a collective")
-               : status;
+static COLD ucc_status_t refuse_capture(const request_t *request, const char *why)
+{
+    ucc_coll_args_t args = {.coll_type = (ucc_coll_type_t)(1 << request->task.coll.kind)};
+
+    return args_refuse(UCC_ERR_NOT_SUPPORTED, &args,
+                       "the stream is being captured, and a CUDA graph cannot replay it: %s", why);
+}
+
+/* Sets *refusal if the stream is being captured, and the request has ended without running. */
+static ucc_status_t post_triggered(engine_t *engine, request_t *request, tutti_mc_stream_t stream,
+                                   const char **refusal)
+{
+    context_t *context = engine->team->context;
+    team_t *team = request->team;
+
+    if (engine->mc) {
+        triggers_finish_placing();
+        engine->mc->streams->hold_begin();
+    }
+    context_lock(context);
+    while (engine->mc && (engine->placing || engine->n_triggers >= MAX_TRIGGERS_ON_STREAM)) {
+        context_unlock(context);
+        progress_poll(context);
+        sched_yield();
+        context_lock(context);
+    }
+    trigger_t *trigger = trigger_new(engine, request, stream);
+    if (!trigger) {
+        context_unlock(context);
+        return UCC_ERR_NO_MEMORY;
+    }
+    take_early_event(engine, trigger);
+    team->holds++;
+    context_unlock(context);
+
+    /* From here on the request may end at any time, and its callback may finalize it. */
+    ucc_status_t status = ucc_collective_post(&request->handle);
+    context_lock(context);
+    if (status != UCC_OK) {
+        trigger_end(trigger);
+    }
+    *refusal = trigger_place(trigger);
+    if (status == UCC_OK && engine->mc && !*refusal) {
+        engine_report(engine, UCC_EVENT_COLLECTIVE_POST, request);
+    }
+    team_drop_and_unlock(team);
+    return status;
+}
+
+/* Such a request ends within its post. If it cannot be captured, it is as if it was never posted.
+ */
+static COLD ucc_status_t post_captured(engine_t *engine, request_t *request,
+                                       tutti_mc_stream_t stream)
+{
+    ucc_status_t before = request->handle.status, outcome;
+    unsigned callback = request->flags & REQUEST_CALLBACK;
+    const char *refusal = NULL;
+
+    if (request->flags & REQUEST_MESSAGE) {
+        return refuse_capture(request, MATCHED_ON_HOST);
+    }
+    request->flags &= ~callback;
+    ucc_status_t status = post_triggered(engine, request, stream, &refusal);
+    while ((outcome = ucc_collective_test(&request->handle)) == UCC_INPROGRESS) {
+        progress_poll(engine->team->context);
+    }
+    request->flags |= callback;
+    if (refusal && outcome == UCC_OK) {
+        request->posts--;
+        request_publish(request, before);
+        return refuse_capture(request, refusal);
+    }
+    if (status == UCC_OK) {
+        request_announce(request, outcome);
+    }
+    return status;
+}
+
+/* Finds the stream too, if the engine has one. */
+static ucc_status_t check_post(const engine_t *engine, request_t *request, const char *call,
+                               tutti_mc_stream_t *stream)
+{
+    const context_t *context = engine->team->context;
+
+    if (context->inherited) {
+        return context_refuse_child(call);
+    }
+    if (request->team->context != context ||
+        ucc_collective_test(&request->handle) == UCC_INPROGRESS) {
+        return log_invalid("%s: the request is in progress, or of another context than the engine",
+                           call);
+    }
+    return engine->mc ? find_stream(engine, &request->task.coll, stream) : UCC_OK;
 }
 
 ucc_status_t ucc_collective_triggered_post(ucc_ee_h ee, ucc_ev_t *ee_event)
@@ -200,43 +290,48 @@ ucc_status_t ucc_collective_triggered_post(ucc_ee_h ee, ucc_ev_t *ee_event)
                     "only UCC_EVENT_COMPUTE_COMPLETE can trigger a collective");
     }
     request_t *request = request_of(ee_event->req);
-    context_t *context = ee->team->context;
     tutti_mc_stream_t stream = {0};
+    const char *refusal;
+    ucc_status_t status = check_post(ee, request, __func__, &stream);
 
-    if (context->inherited) {
-        return REFUSE(FORKED_CHILD);
-    }
-    if (request->team->context != context || ucc_collective_test(ee_event->req) == UCC_INPROGRESS) {
-        return REFUSE("the request is in progress, or of another context than the engine");
-    }
-    ucc_status_t status = ee->mc ? find_stream(ee, &request->task.coll, &stream) : UCC_OK;
     if (status != UCC_OK) {
         return status;
     }
-    context_lock(context);
-    while (ee->mc && ee->n_triggers >= MAX_TRIGGERS_ON_STREAM) {
-        make_progress(context);
+    return unlikely(stream.capture) ? post_captured(ee, request, stream)
+                                    : post_triggered(ee, request, stream, &refusal);
+}
+
+#define NEEDS_DEVICE_MESSAGE "it needs a message in GPU memory, and an engine on a stream"
+
+ucc_status_t uccx_message_post_after(ucc_coll_req_h request, ucc_ee_h ee)
+{
+    if (!request || !ee || !ee->mc || !device_message_is(request_of(request))) {
+        return REFUSE(NEEDS_DEVICE_MESSAGE);
     }
-    trigger_t *trigger = trigger_new(ee, request);
-    if (trigger) {
-        trigger->stream = stream;
-        take_early_event(ee, trigger);
+    tutti_mc_stream_t stream = {0};
+    ucc_status_t status = check_post(ee, request_of(request), __func__, &stream);
+
+    if (status == UCC_OK && stream.capture) {
+        return refuse_capture(request_of(request), MATCHED_ON_HOST);
     }
-    context_unlock(context);
-    if (!trigger) {
-        return UCC_ERR_NO_MEMORY;
+    return status == UCC_OK ? device_message_post_after(request_of(request), stream) : status;
+}
+
+ucc_status_t uccx_message_wait_on(ucc_coll_req_h request, ucc_ee_h ee, double seconds)
+{
+    if (!request || !ee || !ee->mc || !device_message_is(request_of(request))) {
+        return REFUSE(NEEDS_DEVICE_MESSAGE);
     }
-    /* From here on the request may end at any time, and its callback may finalize it. */
-    status = ucc_collective_post(&request->handle);
-    context_lock(context);
-    if (status != UCC_OK) {
-        trigger_end(trigger);
-    } else if (ee->mc) {
-        engine_report(ee, UCC_EVENT_COLLECTIVE_POST, request);
+    if (ucc_collective_test(request) != UCC_INPROGRESS || ee->team->context->inherited) {
+        return uccx_wait(request);
     }
-    trigger_place(trigger);
-    context_unlock(context);
-    return status;
+    tutti_mc_stream_t stream;
+    ucc_status_t status = find_stream(ee, &request_of(request)->task.coll, &stream);
+
+    if (status == UCC_OK && stream.capture) {
+        return refuse_capture(request_of(request), MATCHED_ON_HOST);
+    }
+    return status == UCC_OK ? device_message_wait_on(request_of(request), stream, seconds) : status;
 }
 
 /* ---- Making and ending ---- */
@@ -262,7 +357,6 @@ ucc_status_t ucc_ee_create(ucc_team_h team, const ucc_ee_params_t *params, ucc_e
     }
     *engine = (engine_t){.team = team, .params = *params, .mc = mc};
     tutti_list_init(&engine->triggers);
-    tutti_list_init(&engine->retired);
     tutti_list_init(&engine->incoming);
     tutti_list_init(&engine->outgoing);
     context_lock(team->context);
@@ -276,7 +370,7 @@ static bool stream_waits_for(const team_t *team)
 {
     tutti_list_for_each(link, &team->context->pending) {
         const request_t *request = container_of(link, request_t, link);
-        if (request->team == team && request->trigger) {
+        if (request->team == team && request->placement) {
             return true;
         }
     }
@@ -289,6 +383,7 @@ void engines_drain(team_t *team)
     while (stream_waits_for(team)) {
         make_progress(team->context);
     }
+    placements_await(team);
     context_unlock(team->context);
 }
 
@@ -310,17 +405,8 @@ ucc_status_t ucc_ee_destroy(ucc_ee_h ee)
     while (ee->n_triggers) {
         make_progress(context);
     }
-    for (uint64_t end = clock_now() + DESTROY_WAIT; !tutti_list_is_empty(&ee->retired);) {
-        if (clock_now() > end) {
-            log_warn("ucc_ee_destroy: the stream has not passed a failed collective, whose staging "
-                     "buffers are lost");
-            break;
-        }
-        context_unlock(context);
-        nanosleep(&(struct timespec){0, NS_PER_MS}, NULL);
-        context_lock(context);
-        triggers_collect(ee);
-    }
+    placements_await(team);
+    staging_reuse_end(&ee->reuse);
     while (ee->n_incoming) {
         event_free(context, event_take(ee->incoming.next, &ee->n_incoming));
     }

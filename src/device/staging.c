@@ -4,37 +4,105 @@
 #include "utils/clock.h"
 
 #define ABANDON_WAIT NS_PER_SECOND
+#define SIDE_ALIGNMENT 256
 
-staging_t *staging_new(context_t *context, tutti_memory_t device, bool on_host, size_t n_copies)
+struct staging_buffer {
+    void *address;
+    size_t bytes;
+    tutti_memory_t device;
+    bool on_host;
+    unsigned users;
+    bool is_lost;
+    staging_buffer_t **offered; /* where later work finds it; or NULL */
+};
+
+static void withdraw_buffer(staging_buffer_t *buffer)
 {
-    size_t bytes =
-        sizeof(staging_t) + 2 * n_copies * (sizeof(staged_copy_t) + sizeof(tutti_block_t));
-    staging_t *staging = scratch_get(&context->scratch, bytes);
-
-    if (staging) {
-        staged_copy_t *copies = (staged_copy_t *)(staging + 1);
-        *staging = (staging_t){.context = context,
-                               .mc = memory_registry.by_type[device.type],
-                               .device = device,
-                               .on_host = on_host,
-                               .own_bytes = bytes,
-                               .in = {copies, 0},
-                               .out = {copies + n_copies, 0},
-                               .blocks = (tutti_block_t *)(copies + 2 * n_copies)};
+    if (buffer && buffer->offered) {
+        *buffer->offered = NULL;
+        buffer->offered = NULL;
     }
-    return staging;
 }
 
-ucc_status_t staging_add_buffer(staging_t *staging, size_t bytes, char **buffer)
+void staging_reuse_end(staging_reuse_t *reuse)
 {
-    void *address;
-    ucc_status_t status = staging->mc->alloc(staging->device, staging->on_host, bytes, &address);
+    withdraw_buffer(reuse->latest[false]);
+    withdraw_buffer(reuse->latest[true]);
+}
 
-    if (status == UCC_OK) {
-        staging->buffers[staging->n_buffers].address = *buffer = address;
-        staging->buffers[staging->n_buffers++].bytes = bytes;
+void staging_reuse_for(staging_reuse_t *reuse, tutti_mc_stream_t stream)
+{
+    if (stream.device != reuse->stream.device || stream.capture != reuse->stream.capture ||
+        (stream.per_thread && !pthread_equal(reuse->thread, pthread_self()))) {
+        staging_reuse_end(reuse);
     }
-    return status;
+    reuse->stream = stream;
+    reuse->thread = pthread_self();
+}
+
+/* A stream's buffer at least doubles, so those that it has outgrown add up to less than it. */
+static ucc_status_t buffer_get(const staging_place_t *place, size_t bytes,
+                               staging_buffer_t **result)
+{
+    staging_buffer_t **latest = place->reuse ? &place->reuse->latest[place->on_host] : NULL;
+    staging_buffer_t *before = latest ? *latest : NULL;
+
+    if (before && before->bytes >= bytes) {
+        before->users++;
+        *result = before;
+        return UCC_OK;
+    }
+    staging_buffer_t *buffer = scratch_get(&place->context->scratch, sizeof *buffer);
+    if (!buffer) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    *buffer = (staging_buffer_t){NULL,
+                                 size_max(bytes, before ? 2 * before->bytes : 0),
+                                 place->device,
+                                 place->on_host,
+                                 1,
+                                 false,
+                                 latest};
+    ucc_status_t status =
+        memory_component(place->device.type)
+            ->streams->try_alloc(place->device, place->on_host, buffer->bytes, &buffer->address);
+    if (status != UCC_OK) {
+        scratch_put(&place->context->scratch, buffer, sizeof *buffer);
+        return status;
+    }
+    if (latest) {
+        withdraw_buffer(before);
+        *latest = buffer;
+    }
+    *result = buffer;
+    return UCC_OK;
+}
+
+ucc_status_t staging_new(const staging_place_t *place, size_t bytes, size_t n_copies,
+                         staging_t **result)
+{
+    size_t own_bytes =
+        sizeof(staging_t) + 2 * n_copies * (sizeof(staged_copy_t) + sizeof(tutti_block_t));
+    staging_t *staging = scratch_get(&place->context->scratch, own_bytes);
+
+    if (!staging) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    staged_copy_t *copies = (staged_copy_t *)(staging + 1);
+    *staging = (staging_t){.context = place->context,
+                           .mc = memory_component(place->device.type),
+                           .own_bytes = own_bytes,
+                           .in = {copies, 0},
+                           .out = {copies + n_copies, 0},
+                           .blocks = (tutti_block_t *)(copies + 2 * n_copies)};
+    ucc_status_t status = bytes ? buffer_get(place, bytes, &staging->buffer) : UCC_OK;
+    if (status != UCC_OK) {
+        staging_free(staging);
+        return status;
+    }
+    staging->room = bytes ? staging->buffer->address : NULL;
+    *result = staging;
+    return UCC_OK;
 }
 
 void staging_add_copy(staged_copies_t *list, void *dst, const void *src, size_t bytes)
@@ -49,93 +117,106 @@ void staging_free(staging_t *staging)
     if (!staging) {
         return;
     }
-    for (unsigned i = 0; i < staging->n_buffers; i++) {
-        staging->mc->free(staging->device, staging->on_host, staging->buffers[i].bytes,
-                          staging->buffers[i].address);
+    staging_buffer_t *buffer = staging->buffer;
+    if (buffer && --buffer->users == 0) {
+        withdraw_buffer(buffer);
+        if (!buffer->is_lost) {
+            staging->mc->free(buffer->device, buffer->on_host, buffer->bytes, buffer->address);
+        }
+        scratch_put(&staging->context->scratch, buffer, sizeof *buffer);
     }
     scratch_put(&staging->context->scratch, staging, staging->own_bytes);
+}
+
+void staging_abandon(staging_t *staging)
+{
+    if (staging->buffer) {
+        staging->buffer->is_lost = true;
+        withdraw_buffer(staging->buffer);
+    }
+    staging_free(staging);
+}
+
+static size_t packed_bytes(const tutti_coll_t *coll, const tutti_coll_buffer_t *side)
+{
+    size_t bytes = side->blocks ? 0 : tutti_side_extent(coll, side).bytes;
+
+    for (tutti_rank_t i = 0; side->blocks && i < coll->size; i++) {
+        bytes += side->blocks[i].bytes;
+    }
+    return bytes;
 }
 
 /*
  * Blocks of a vector side are packed in rank order. Neighbours are copied one by one all the same,
  * since they may be different allocations.
  */
-static ucc_status_t stage_side(staging_t *staging, const tutti_coll_t *coll,
-                               const tutti_coll_buffer_t *side, tutti_coll_buffer_t *staged)
+static void stage_side(staging_t *staging, const tutti_coll_t *coll, bool is_src, size_t at,
+                       tutti_memory_t memory)
 {
-    bool is_src = side == &coll->src;
+    const tutti_coll_buffer_t *side = is_src ? &coll->src : &coll->dst;
+    tutti_coll_buffer_t *staged = is_src ? &staging->coll.src : &staging->coll.dst;
     tutti_block_t whole = tutti_side_extent(coll, side);
-    tutti_block_t *packed = side->blocks ? staging->blocks + (is_src ? 0 : coll->size) : &whole;
-    tutti_rank_t count = side->blocks ? coll->size : 1;
     const tutti_block_t *blocks = side->blocks ? side->blocks : &whole;
-    size_t bytes = 0;
+    tutti_block_t *packed = staging->blocks + (is_src || !side->blocks ? 0 : coll->size);
+    size_t offset = 0;
 
-    for (tutti_rank_t i = 0; i < count; i++) {
-        packed[i] = (tutti_block_t){bytes, blocks[i].bytes};
-        bytes += blocks[i].bytes;
+    staged->memory = memory;
+    if (whole.bytes == 0) {
+        return;
     }
-    staged->memory = staging->on_host ? TUTTI_MEMORY_HOST : staging->device;
-    if (bytes == 0) {
-        return UCC_OK;
-    }
-    staged->blocks = side->blocks ? packed : NULL;
-    ucc_status_t status = staging_add_buffer(staging, bytes, &staged->base);
-    for (tutti_rank_t i = 0; i < count && status == UCC_OK; i++) {
-        char *real = tutti_coll_address(side, blocks[i].offset);
-        char *copy = staged->base + packed[i].offset;
+    *staged = (tutti_coll_buffer_t){staging->room + at, side->blocks ? packed : NULL, memory};
+    for (tutti_rank_t i = 0; i < (side->blocks ? coll->size : 1); offset += blocks[i++].bytes) {
+        char *real = tutti_coll_address(side, blocks[i].offset), *copy = staged->base + offset;
         staging_add_copy(is_src ? &staging->in : &staging->out, is_src ? copy : real,
                          is_src ? real : copy, blocks[i].bytes);
+        if (side->blocks) {
+            packed[i] = (tutti_block_t){offset, blocks[i].bytes};
+        }
     }
-    return status;
 }
 
-/* Where both sides are one whole buffer, one staging buffer serves. */
-static ucc_status_t stage_both(staging_t *staging, const tutti_coll_t *coll)
+/* Where both sides are one whole buffer, so is their copy. */
+static bool is_one_buffer(const tutti_coll_t *coll)
 {
-    ucc_status_t status = stage_side(staging, coll, &coll->src, &staging->coll.src);
+    return coll->kind == TUTTI_COLL_BCAST ||
+           (coll->in_place &&
+            tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE |
+                                               1 << TUTTI_COLL_RECV));
+}
 
-    staging->coll.dst = staging->coll.src;
-    if (coll->kind == TUTTI_COLL_BCAST && coll->rank == coll->root) {
+ucc_status_t staging_for_coll(const staging_place_t *place, const tutti_coll_t *coll,
+                              unsigned sides, staging_t **result)
+{
+    tutti_memory_t memory = place->on_host ? TUTTI_MEMORY_HOST : place->device;
+    bool is_bcast = coll->kind == TUTTI_COLL_BCAST;
+
+    sides = is_one_buffer(coll) ? STAGE_SRC : sides;
+    size_t src_bytes = sides & STAGE_SRC ? packed_bytes(coll, &coll->src) : 0;
+    size_t dst_bytes = sides & STAGE_DST ? packed_bytes(coll, &coll->dst) : 0;
+    size_t dst_at = size_round_up(src_bytes, SIDE_ALIGNMENT);
+    ucc_status_t status = staging_new(
+        place, dst_at + dst_bytes, coll->src.blocks || coll->dst.blocks ? coll->size : 1, result);
+    if (status != UCC_OK) {
         return status;
     }
-    if (coll->kind == TUTTI_COLL_BCAST) {
-        staging->in.count = 0;
-    }
-    staging_add_copy(&staging->out, coll->dst.base, staging->coll.dst.base, coll->bytes);
-    return status;
-}
-
-ucc_status_t staging_for_coll(context_t *context, const tutti_coll_t *coll, unsigned sides,
-                              tutti_memory_t device, bool on_host, staging_t **result)
-{
-    bool has_blocks = coll->src.blocks || coll->dst.blocks;
-    staging_t *staging = staging_new(context, device, on_host, has_blocks ? coll->size : 1);
-    ucc_status_t status = UCC_OK;
-
-    if (!staging) {
-        return UCC_ERR_NO_MEMORY;
-    }
+    staging_t *staging = *result;
     staging->coll = *coll;
     staging->coll.detours = 0;
-    if (coll->kind == TUTTI_COLL_BCAST ||
-        (coll->in_place &&
-         tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_REDUCE |
-                                            1 << TUTTI_COLL_RECV))) {
-        status = stage_both(staging, coll);
-    } else {
-        staging->coll.in_place = false;
-        if (sides & STAGE_SRC) {
-            status = stage_side(staging, coll, &coll->src, &staging->coll.src);
-        }
-        if (sides & STAGE_DST && status == UCC_OK) {
-            status = stage_side(staging, coll, &coll->dst, &staging->coll.dst);
-        }
+    staging->coll.in_place &= is_one_buffer(coll);
+    if (sides & STAGE_SRC) {
+        stage_side(staging, coll, true, 0, memory);
     }
-    if (status != UCC_OK) {
-        staging_free(staging);
-        return status;
+    if (sides & STAGE_DST) {
+        stage_side(staging, coll, false, dst_at, memory);
     }
-    *result = staging;
+    if (is_one_buffer(coll)) {
+        staging->coll.dst = staging->coll.src;
+    }
+    if (is_one_buffer(coll) && !(is_bcast && coll->rank == coll->root)) {
+        staging->in.count = is_bcast ? 0 : staging->in.count;
+        staging_add_copy(&staging->out, coll->dst.base, staging->room, coll->bytes);
+    }
     return UCC_OK;
 }
 

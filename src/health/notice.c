@@ -217,11 +217,11 @@ bool notice_message_is_stale(ucc_context_h context, const tutti_peer_t *peer, ui
     if (!team) {
         return kind != TUTTI_COLL_SETUP || failed_team_has_mark(context, team_mark);
     }
+    /* Only the host's protocol names its messages after the operation itself. */
     bool is_ahead = operation - team->key - team->sequence <= UINT32_MAX;
     if (kind < TUTTI_COLL_KINDS && !is_ahead && peer && history_find(context, operation, &mine) &&
         mine.team_key == team->key) {
-        compare_calls(team, &mine, peer,
-                      &(history_entry_t){.signature = signature, .label = LABEL_ON_DEVICE});
+        compare_calls(team, &mine, peer, &(history_entry_t){.signature = signature});
     }
     return team->status < 0;
 }

@@ -128,6 +128,11 @@ static bool accept_message(tutti_transfer_t *transfer, const tutti_envelope_t *e
         tutti_services->task_matched(task);
         transfer->bytes =
             task->coll.in_place ? size_min(envelope->bytes, transfer->bytes) : transfer->bytes;
+        transfer->serial = 0;
+        if (unlikely(matching_is_note(envelope))) {
+            transfer->bytes = 0;
+            transfer->serial = envelope->signature;
+        }
     }
     if (unlikely(!is_message && envelope->signature != task->signature)) {
         transfer->status = tutti_services->task_mismatch(task, peer, envelope->signature);

@@ -28,3 +28,9 @@ void matching_cleanup(matching_t *matching);
 void matching_disown(matching_t *matching, tutti_list_t *team_messages);
 /* Admits unexpected messages again, taking turns, until it has kept a few. */
 void matching_audit(matching_t *matching);
+
+/* An empty message that any receive takes. Its signature is left in the transfer's `serial`. */
+static inline bool matching_is_note(const tutti_envelope_t *envelope)
+{
+    return tutti_signature_kind(envelope->signature) == TUTTI_COLL_RECV;
+}

@@ -115,6 +115,9 @@ void team_halt(team_t *team, const char *why, tutti_list_t *ended)
             progress_abandon(request, team->status, ended);
         }
     }
+    if (team->device) {
+        team->device->halt(team);
+    }
     team_settle(team);
     team_tell_peers(team);
 }
@@ -124,6 +127,9 @@ static void team_release_group(team_t *team)
     if (formation_of(team)->wireup) {
         wireup_free(formation_of(team)->wireup);
         formation_of(team)->wireup = NULL;
+    }
+    if (team->device) {
+        team->device->release(team);
     }
     if (team->group) {
         shrink_forget_team(team);

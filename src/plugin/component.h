@@ -7,7 +7,7 @@
 
 #include <stdio.h>
 
-#define TUTTI_COMPONENT_ABI 2
+#define TUTTI_COMPONENT_ABI 3
 #define TUTTI_NOTICE_MAX_BYTES 480
 
 typedef struct tutti_mc_iface tutti_mc_iface_t;

@@ -1,6 +1,7 @@
 /*
- * Offers that take device memory only. Memory type is a local fact, so such a task first finds out
- * whether all ranks have come to it, and otherwise hands the collective back to the core.
+ * Offers that take device memory only. They run ordinary tasks, which find their stream in
+ * tutti_task_t.device. When a group first meets device memory, its ranks connect these transports
+ * together, and so agree which of them it has. After that, every rank picks the same one by itself.
  */
 #pragma once
 
@@ -12,23 +13,72 @@
 #define TUTTI_DEVICE_MEMORY_TYPES (1u << UCC_MEMORY_TYPE_CUDA | 1u << UCC_MEMORY_TYPE_CUDA_MANAGED)
 #define TUTTI_DEVICE_COLLS (TUTTI_COLLS_ALL & ~TUTTI_COLLS_WITHOUT_DATA)
 
-/* From begin or advance, with no buffer touched: no rank runs it here, so stage it on the host. */
-#define TUTTI_DEVICE_TO_HOST UCC_ERR_NOT_SUPPORTED
-/* Likewise, but every rank gets this, and goes on to the next such offer. */
+/*
+ * From start or advance, on all ranks alike, and before any buffer or stream is touched: the
+ * collective goes to the next such offer, or else through the host.
+ */
 #define TUTTI_DEVICE_PASS UCC_ERR_NOT_FOUND
+/* Likewise, straight to the host. */
+#define TUTTI_DEVICE_TO_HOST UCC_ERR_NOT_SUPPORTED
 
 /* One run of a task. It lives as long as the task. */
-typedef struct {
+typedef struct tutti_device_call {
     const tutti_mc_stream_ops_t *streams;
     tutti_mc_stream_t stream; /* on the device that has all the buffers */
-    /* The stream is the application's. Until `placed`, only the posting thread calls the task. */
+    /*
+     * The task must order itself on the stream; during a capture it then ends. Otherwise the input
+     * is ready, and the stream is the library's, which must never wait for another rank.
+     */
     bool triggered;
-    bool placed;   /* set by the task: the stream now waits for the collective */
-    bool in_order; /* all ranks post it at the same place in the team's sequence */
-    bool watched;  /* withdraw will be called if a rank runs it on the host */
-    bool may_pass; /* another such offer follows */
-    bool settled;  /* set by the task: a peer may now finish and leave long before this rank */
+    bool placed;                      /* set by the task: the stream now waits for the collective */
+    bool in_order, watched, may_pass; /* only for `begin` */
+    bool settled;   /* set by the task: a peer may now finish and leave long before this rank */
+    bool withdrawn; /* at cancel: nothing has failed, but a rank runs it in host memory */
+    /*
+     * Until `placed`, if only the posting thread calls the task; see tutti_device_unlock. A
+     * triggered task that starts without it is deferred: progress adds its work to the stream.
+     */
+    void (*set_lock)(const tutti_task_t *task, bool held);
 } tutti_device_call_t;
+
+/*
+ * Work for an application's stream blocks while that is full, so it is added without the context's
+ * lock. Meanwhile the task is not cancelled, but other tasks of its team run.
+ */
+static inline void tutti_device_unlock(const tutti_task_t *task)
+{
+    if (task->device->set_lock) {
+        task->device->set_lock(task, false);
+    }
+}
+
+static inline void tutti_device_lock(const tutti_task_t *task)
+{
+    if (task->device->set_lock) {
+        task->device->set_lock(task, true);
+    }
+}
+
+#define TUTTI_DEVICE_ROUNDS 3
+#define TUTTI_DEVICE_FACTS_BYTES 288
+
+/* One round of connecting. After each, every rank gets the facts that all have written. */
+typedef struct {
+    const tutti_mc_stream_ops_t *streams;
+    int device;
+    tutti_rank_t rank, size;
+    uint64_t key; /* the group's */
+    unsigned round;
+    void *mine;      /* zeroed */
+    const char *all; /* from the round before; see tutti_device_facts */
+    size_t stride;
+    bool last_resort; /* set in the last round, on all ranks alike: try the others first */
+} tutti_device_setup_t;
+
+static inline const void *tutti_device_facts(const tutti_device_setup_t *setup, tutti_rank_t rank)
+{
+    return setup->all + rank * setup->stride;
+}
 
 /* Some buffers of one rank, each on another device. */
 typedef struct {
@@ -42,8 +92,8 @@ typedef struct {
 
 /* What tutti_offer_t.ops points to when memory_types lacks host memory. A task runs only once. */
 typedef struct {
-    tutti_task_ops_t task; /* without prepare and start; release undoes any begin */
-    bool needs_watching;   /* it cannot give up waiting unless withdraw is called */
+    tutti_task_ops_t task; /* without prepare; release undoes any start */
+    bool needs_watching;   /* only for `begin` */
 
     /* Optional; from facts that are equal on all ranks. */
     bool (*accepts)(const tutti_offer_t *offer, const tutti_task_t *task);
@@ -54,13 +104,14 @@ typedef struct {
      */
     bool (*takes)(const tutti_offer_t *offer, const tutti_device_call_t *call,
                   const tutti_coll_t *coll, const tutti_coll_buffer_t *side);
-    ucc_status_t (*begin)(tutti_task_t *task, tutti_device_call_t *call);
-    /* A rank runs the collective on the host: advance will return TUTTI_DEVICE_TO_HOST. */
-    void (*withdraw)(tutti_task_t *task);
+
     /*
-     * TUTTI_DEVICE_TO_HOST after `placed` leaves the stream held, with its earlier work done. This
-     * lets it go on; advance then returns UCC_OK.
+     * In Tutti 0.1 a task found out for itself whether all ranks had come. Such a transport has
+     * `begin` in place of task.start, and returns TUTTI_DEVICE_TO_HOST after `withdraw`. One that
+     * has placed its task by then fails the team, so `resume` is never called.
      */
+    ucc_status_t (*begin)(tutti_task_t *task, tutti_device_call_t *call);
+    void (*withdraw)(tutti_task_t *task);
     void (*resume)(tutti_task_t *task);
 
     /*
@@ -68,6 +119,18 @@ typedef struct {
      * stream.
      */
     ucc_status_t (*local_step)(const tutti_offer_t *offer, const tutti_device_local_t *work);
+
+    /*
+     * Optional; for each round, on a thread of its own and without the lock, so it may block. If it
+     * returns false on any rank, the group does without the transport.
+     */
+    bool (*connect)(void *team, tutti_device_setup_t *setup);
+    /*
+     * Only for a transport whose tasks can be captured. No task follows a graph's replays, so this
+     * is called now and then while the team has graphs. Once it has failed, no replay may wait.
+     * Returns false if it knows of a failure, on any rank.
+     */
+    bool (*watch_graphs)(void *team, bool failed);
 } tutti_device_ops_t;
 
 /* Such a transport's context has only its settings, so that a host-only program pays nothing. */

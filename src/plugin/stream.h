@@ -4,6 +4,9 @@
  * While a stream is held, the driver may keep ANY later work of the process waiting behind it, and
  * calls that release memory wait for it too. So whatever must happen before a hold can end is put
  * on the stream before the hold, and releases are put off until no stream is held.
+ *
+ * Opening a device, allocating and mapping can block. Under a context's lock use the try_ calls,
+ * which leave that to another thread and return UCC_INPROGRESS until a later call finds it done.
  */
 #pragma once
 
@@ -18,6 +21,8 @@
 typedef struct {
     void *handle;
     int device;
+    bool per_thread;  /* on any other thread, the handle names another stream */
+    uint64_t capture; /* not 0 while its work goes into a graph; names that capture */
 } tutti_mc_stream_t;
 
 /*
@@ -46,14 +51,18 @@ typedef struct {
     atomic_uint *word;
     uint32_t value;
     bool wait; /* until the word has a bit of the value; otherwise the value is written */
+    bool pair; /* a wait also ends if the next word has such a bit; the two are aligned to 8 */
 } tutti_mc_signal_t;
 
-/* An allocation, as another process can open it. */
+/* An allocation, or a run of virtual-memory mappings, as another process can open it. */
 typedef struct {
     uint64_t id;    /* never used twice in its process */
     uint64_t block; /* likewise, for the physical memory that it shares with other small ones */
     uint64_t base, bytes;
     char handle[64];
+    uint64_t server, secret; /* for asking its process about it */
+    int32_t device;          /* in that process */
+    uint32_t is_virtual;     /* it has no handle, so only a process that can ask can open it */
 } tutti_mc_share_t;
 
 typedef struct tutti_mc_mapping tutti_mc_mapping_t;
@@ -70,8 +79,8 @@ typedef struct tutti_mc_stream_ops {
      */
     ucc_status_t (*own)(int device, tutti_mc_stream_t *stream);
     /*
-     * An application's stream. UCC_ERR_NOT_SUPPORTED while it is being captured into a graph. A
-     * default stream is on the thread's current device, or else on default_device unless negative.
+     * An application's stream. A default stream is on the thread's current device, or else on
+     * default_device unless that is negative.
      * The handle may be the per-thread stream's, so only the calling thread may use the result.
      */
     ucc_status_t (*adopt)(void *handle, int default_device, tutti_mc_stream_t *stream);
@@ -81,16 +90,22 @@ typedef struct tutti_mc_stream_ops {
     ucc_status_t (*signal)(tutti_mc_stream_t stream, const tutti_mc_signal_t *signals,
                            unsigned count);
 
-    /* A gate also holds the stream until it is opened. Discard it only once a later fence ends. */
+    /*
+     * A gate also holds the stream until it is opened. Discard it only once a later fence ends.
+     * During a capture there are no gates, and a fence ends when its graph can run no more.
+     */
     ucc_status_t (*fence)(tutti_mc_stream_t stream, bool gate, tutti_mc_fence_t **fence);
     ucc_status_t (*peek)(
         tutti_mc_fence_t *fence); /* as tutti_mc_iface_t.test, but the fence stays */
     void (*open)(tutti_mc_fence_t *gate);
     void (*discard)(tutti_mc_fence_t *fence);
-    /* For loops that wait for a signal: UCC_INPROGRESS, or a fault. *since starts as 0. */
+    /* For loops that wait for a signal: UCC_INPROGRESS, or a fault. `since` is not used. */
     ucc_status_t (*check)(int device, uint64_t *since);
 
-    /* Bracket work that may wait on a stream for this process's progress, or for another's. */
+    /*
+     * Bracket work that may wait on a stream for this process's progress, or for another's. The
+     * first waits for a release that is under way.
+     */
     void (*hold_begin)(void);
     void (*hold_end)(void);
 
@@ -100,10 +115,11 @@ typedef struct tutti_mc_stream_ops {
     ucc_status_t (*enter)(int device);
     void (*leave)(void);
 
-    /* False unless the range lies in one allocation that can be shared. `share` may be NULL. */
+    /* False unless one share can cover the range. `share` may be NULL. */
     bool (*share)(int device, const void *address, size_t bytes, tutti_mc_share_t *share);
     ucc_status_t (*map)(int device, uint64_t process, const tutti_mc_share_t *share, void **base,
                         tutti_mc_mapping_t **mapping);
+    /* Once no work needs it. It stays cached until its owner frees it, or `trim` drops it. */
     void (*unmap)(tutti_mc_mapping_t *mapping);
     /* Lets the device use memory that this process has on another one. */
     ucc_status_t (*reach)(int device, const void *address);
@@ -117,6 +133,23 @@ typedef struct tutti_mc_stream_ops {
     void (*destroy)(tutti_mc_stream_t stream);
     /* Makes later work on `then` wait for the work so far on `first`, of the same device. */
     ucc_status_t (*order)(tutti_mc_stream_t first, tutti_mc_stream_t then);
+    /* Makes later work on the stream wait for a fence, which must stay until that has begun. */
+    ucc_status_t (*follow)(tutti_mc_stream_t stream, tutti_mc_fence_t *fence);
+
+    ucc_status_t (*try_open)(int device);
+    ucc_status_t (*try_alloc)(tutti_memory_t memory, bool staging, size_t bytes, void **buffer);
+    ucc_status_t (*try_map)(int device, uint64_t process, const tutti_mc_share_t *share,
+                            void **base, tutti_mc_mapping_t **mapping);
+    bool (*try_hold)(void);
+
+    /* Drops the longest unused mappings while the process has more than this many bytes mapped. */
+    void (*trim)(size_t bytes);
+    /* Whether this process can ask the share's owner about it. It may block. */
+    bool (*can_ask)(const tutti_mc_share_t *share);
+    /* The calling thread's current device, or -1. */
+    int (*current)(void);
+    /* For a thread of the library's: keeps its calls from spoiling another thread's capture. */
+    void (*relax)(void);
 } tutti_mc_stream_ops_t;
 
 static inline bool tutti_mc_next_single_job(void *data, tutti_mc_job_t *job)

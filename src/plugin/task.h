@@ -76,6 +76,7 @@ typedef struct {
      * or everywhere if to is 0, it runs only when a rule asks for it or all else declines.
      */
     size_t from, to;
+    bool has_parts; /* it runs child tasks, which on device memory may take device transports */
 } tutti_offer_t;
 
 typedef struct tutti_offers {
@@ -91,7 +92,8 @@ struct tutti_task {
     int32_t stride;
     uint64_t operation; /* names this run in messages, alike on all ranks; set before each start */
     uint64_t signature; /* the arguments that all ranks must agree on, packed */
-    ucc_coll_req_h request; /* the caller's request that this task works for */
+    ucc_coll_req_h request;           /* the caller's request that this task works for */
+    struct tutti_device_call *device; /* only for an offer that takes no host memory; device.h */
     __attribute__((aligned(16))) char state[TUTTI_TASK_STATE_BYTES]; /* for ops; not initialised */
 };
 

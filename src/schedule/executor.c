@@ -1,50 +1,5 @@
 #include "schedule/lane.h"
 
-/* A small reduction on a device runs on a copy in host memory, which saves a trip every round. */
-typedef struct mirror {
-    bool storing; /* the result is on its way back */
-    mover_t mover;
-    size_t src_bytes, dst_bytes;
-    char data[] __attribute__((aligned(64)));
-} mirror_t;
-
-static size_t input_bytes(const tutti_coll_t *coll)
-{
-    if (tutti_coll_kind_in(coll->kind, COLLS_ONE_VECTOR)) {
-        return coll->bytes;
-    }
-    tutti_block_t last = tutti_coll_block(coll, &coll->src, coll->size - 1);
-    return last.offset + last.bytes;
-}
-
-static size_t mirror_bytes(size_t src_bytes, size_t dst_bytes)
-{
-    return sizeof(mirror_t) + size_round_up(src_bytes, 64) + dst_bytes;
-}
-
-static ucc_status_t mirror_create(executor_t *run)
-{
-    const tutti_coll_t *coll = &run->task->coll;
-    size_t src_bytes = input_bytes(coll);
-    size_t dst_bytes = tutti_coll_gets_result(coll) ? coll->bytes : 0;
-    mover_t mover;
-    mover_init(&mover, run->memory);
-    void *buffer;
-    ucc_status_t status =
-        mover_alloc(&mover, run->task, true, mirror_bytes(src_bytes, dst_bytes), &buffer);
-    if (status != UCC_OK) {
-        return status;
-    }
-    mirror_t *mirror = run->mirror = buffer;
-    mirror->mover = mover;
-    mirror->src_bytes = src_bytes;
-    mirror->dst_bytes = dst_bytes;
-    run->sides[BUFFER_SRC].base = mirror->data;
-    run->sides[BUFFER_DST].base = mirror->data + size_round_up(src_bytes, 64);
-    run->memory = run->sides[BUFFER_SRC].memory = run->sides[BUFFER_DST].memory = TUTTI_MEMORY_HOST;
-    return UCC_OK;
-}
-
 /* One allocation holds the lanes, and behind them each one's messages, steps and host scratch. */
 static ucc_status_t lanes_create(executor_t *run)
 {
@@ -100,7 +55,6 @@ ucc_status_t executor_prepare(tutti_task_t *task, const executor_params_t *param
     run->memory = tutti_coll_work_memory(coll);
     run->lanes = NULL;
     run->device_scratch = NULL;
-    run->mirror = NULL;
 
     shape_t *shape = &run->shape;
     shape->kind = coll->kind;
@@ -113,15 +67,7 @@ ucc_status_t executor_prepare(tutti_task_t *task, const executor_params_t *param
     run->cut = cut_collective(coll, params->algorithm, shape, params->fragment_size);
     run->n_lanes = size_min(cut_window(params->algorithm, params->window), run->cut.n_fragments);
 
-    ucc_status_t status = UCC_OK;
-    if (unlikely(!tutti_memory_is_host(run->memory)) &&
-        tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) &&
-        input_bytes(coll) <= params->host_reduce_size) {
-        status = mirror_create(run);
-    }
-    if (status == UCC_OK) {
-        status = lanes_create(run);
-    }
+    ucc_status_t status = lanes_create(run);
     if (status != UCC_OK) {
         executor_release(task);
     }
@@ -137,12 +83,6 @@ void executor_release(tutti_task_t *task)
     }
     if (run->lanes) {
         tutti_services->scratch_free(run->task->group->context, run->lanes, run->lanes_bytes);
-    }
-    if (unlikely(run->mirror)) {
-        mirror_t *mirror = run->mirror;
-        mover_t mover = mirror->mover;
-        mover_free(&mover, run->task, true, mirror_bytes(mirror->src_bytes, mirror->dst_bytes),
-                   mirror);
     }
 }
 
@@ -164,43 +104,16 @@ static ucc_status_t lanes_advance(executor_t *run)
     return result;
 }
 
-static ucc_status_t mirror_advance(executor_t *run)
-{
-    mirror_t *mirror = run->mirror;
-    ucc_status_t status = mover_test(&mirror->mover);
-    if (status != UCC_OK || mirror->storing) {
-        return status;
-    }
-    status = lanes_advance(run);
-    if (status != UCC_OK) {
-        return status;
-    }
-    mirror->storing = true;
-    const tutti_coll_buffer_t *dst = &run->task->coll.dst;
-    status = mover_copy(&mirror->mover, dst->base, dst->memory, run->sides[BUFFER_DST].base,
-                        TUTTI_MEMORY_HOST, mirror->dst_bytes);
-    return status == UCC_OK ? mover_test(&mirror->mover) : status;
-}
-
 ucc_status_t executor_start(tutti_task_t *task)
 {
     executor_t *run = (executor_t *)task->state;
     run->next_fragment = 0;
-    mirror_t *mirror = run->mirror;
-    if (likely(!mirror)) {
-        return lanes_advance(run);
-    }
-    mirror->storing = false;
-    const tutti_coll_buffer_t *src = &run->task->coll.src;
-    ucc_status_t status = mover_copy(&mirror->mover, mirror->data, TUTTI_MEMORY_HOST, src->base,
-                                     src->memory, mirror->src_bytes);
-    return status == UCC_OK ? mirror_advance(run) : status;
+    return lanes_advance(run);
 }
 
 ucc_status_t executor_advance(tutti_task_t *task)
 {
-    executor_t *run = (executor_t *)task->state;
-    return likely(!run->mirror) ? lanes_advance(run) : mirror_advance(run);
+    return lanes_advance((executor_t *)task->state);
 }
 
 void executor_cancel(tutti_task_t *task)
@@ -208,9 +121,6 @@ void executor_cancel(tutti_task_t *task)
     executor_t *run = (executor_t *)task->state;
     for (unsigned i = 0; i < run->n_lanes; i++) {
         lane_cancel(&run->lanes[i]);
-    }
-    if (run->mirror) {
-        mover_drain(&run->mirror->mover, true);
     }
 }
 

@@ -10,9 +10,8 @@ typedef struct {
     unsigned width;
     unsigned window; /* fragments in flight */
     size_t fragment_size;
-    size_t host_reduce_size; /* a device's input up to this size is reduced on the host */
-    uint32_t first_slot;     /* fragment f uses the slot first_slot + f */
-    bool skips_empty;        /* the sizes of a pairwise kind have been compared already */
+    uint32_t first_slot; /* fragment f uses the slot first_slot + f */
+    bool skips_empty;    /* the sizes of a pairwise kind have been compared already */
 } executor_params_t;
 
 typedef struct {
@@ -20,7 +19,7 @@ typedef struct {
     executor_params_t params;
     shape_t shape;
     cut_t cut;
-    tutti_coll_buffer_t sides[2]; /* by buffer_t: the caller's, or their mirrors on the host */
+    tutti_coll_buffer_t sides[2]; /* by buffer_t */
     tutti_memory_t memory;        /* of the scratch, and so of the reductions */
 
     struct lane *lanes;
@@ -29,7 +28,6 @@ typedef struct {
     size_t lanes_bytes;
     void *device_scratch;
     size_t device_scratch_bytes;
-    struct mirror *mirror;
 } executor_t;
 
 _Static_assert(sizeof(executor_t) <= TUTTI_TASK_STATE_BYTES, "the executor lives in the task");

@@ -25,6 +25,7 @@ typedef struct {
     bool progress_thread;    /* PROGRESS_THREAD, "n" */
     unsigned helper_threads; /* HELPER_THREADS, "auto": process scope */
     double stuck_warning;    /* STUCK_WARNING, "60s": a collective pending this long logs why */
+    double gpu_message_wait; /* GPU_MESSAGE_WAIT, "5ms" */
     double link_timeout;     /* LINK_TIMEOUT, "60s": a link silent this long counts as cut */
     double connect_timeout;  /* CONNECT_TIMEOUT, "10m": for making a context or a team */
     bool shrink_majority;    /* SHRINK_MAJORITY, "y": shared */

@@ -1,2 +1,2 @@
-libutils_la_SOURCES += src/utils/config_problem.c src/utils/config_value.c \
-	src/utils/counter_map.c src/utils/helped.c src/utils/names.c src/utils/table.c
+libutils_la_SOURCES += src/utils/background.c src/utils/config_problem.c \
+	src/utils/config_value.c src/utils/counter_map.c src/utils/helped.c src/utils/names.c src/utils/table.c

@@ -1,7 +1,7 @@
 /* Several buffers on one rank: reducing them locally, and an allreduce over all of them. */
 #include "core/overlap.h"
-#include "device/device.h"
-#include "device/engine.h"
+#include "device/placement.h"
+#include "device/routes.h"
 #include "health/failure.h"
 #include "utils/helped.h"
 #include "wrappers/wrapper.h"
@@ -91,13 +91,14 @@ static ucc_status_t helper_run(tutti_task_t *task, const tutti_offer_t *helper, 
 static ucc_status_t combine_by_helper(tutti_task_t *task)
 {
     multi_t *multi = multi_of(task);
-    routes_t routes = {0};
+    route_list_t routes = {0};
+    routes_t *known;
     ucc_status_t status = UCC_ERR_NOT_SUPPORTED;
 
     if (multi->inputs->memories[0].device !=
             multi->inputs->memories[multi->inputs->count - 1].device &&
-        multi->divisor == 1) {
-        routes_find(task, UCC_MEMORY_TYPE_CUDA, true, &routes);
+        multi->divisor == 1 && (known = routes_of_task(task))) {
+        routes_list(known, task, UCC_MEMORY_TYPE_CUDA, &routes);
     }
     for (unsigned i = 0; i < routes.count && status == UCC_ERR_NOT_SUPPORTED; i++) {
         status = helper_run(task, routes.offers[i], false);
@@ -107,7 +108,7 @@ static ucc_status_t combine_by_helper(tutti_task_t *task)
 }
 
 /* Buffers on other GPUs are copied to the first one's. The staging also spreads the result. */
-static ucc_status_t combine_on_device(tutti_task_t *task, trigger_t *trigger,
+static ucc_status_t combine_on_device(tutti_task_t *task, placement_t *placement,
                                       tutti_mc_stream_t stream)
 {
     multi_t *multi = multi_of(task);
@@ -115,23 +116,19 @@ static ucc_status_t combine_on_device(tutti_task_t *task, trigger_t *trigger,
     const tutti_memory_t home = inputs->memories[0];
     const size_t bytes = task->coll.bytes, stride = size_round_up(bytes, 256);
     const void *sources[TUTTI_REDUCE_MAX_SOURCES] = {inputs->buffers[0]};
-    staging_t *staging = staging_new(task->group->context, home, false, inputs->count);
+    staging_place_t place = {task->group->context, home, false, placement_reuse(placement)};
+    staging_t *staging;
     size_t foreign = 0;
-    char *room = NULL;
 
-    if (!staging) {
-        return UCC_ERR_NO_MEMORY;
-    }
-    if (trigger) {
-        trigger_keep(trigger, staging);
-    } else {
-        multi->staging = staging;
-    }
     for (unsigned i = 1; i < inputs->count; i++) {
         foreign += inputs->memories[i].device != home.device;
     }
-    ucc_status_t status = foreign ? staging_add_buffer(staging, foreign * stride, &room) : UCC_OK;
-    for (unsigned i = 1; i < inputs->count && status == UCC_OK; i++) {
+    ucc_status_t status = staging_new(&place, foreign * stride, inputs->count, &staging);
+    if (status != UCC_OK) {
+        return status;
+    }
+    char *room = staging->room;
+    for (unsigned i = 1; i < inputs->count; i++) {
         sources[i] = inputs->buffers[i];
         if (inputs->memories[i].device != home.device) {
             staging_add_copy(&staging->in, room, inputs->buffers[i], bytes);
@@ -140,9 +137,6 @@ static ucc_status_t combine_on_device(tutti_task_t *task, trigger_t *trigger,
         }
         staging_add_copy(&staging->out, inputs->buffers[i], inputs->buffers[0], bytes);
     }
-    if (status == UCC_OK) {
-        status = staging_enqueue(staging, &staging->in, stream);
-    }
     tutti_mc_reduce_t work = {inputs->buffers[0],
                               sources,
                               inputs->count,
@@ -150,6 +144,11 @@ static ucc_status_t combine_on_device(tutti_task_t *task, trigger_t *trigger,
                               multi->divisor,
                               &task->coll.reduction,
                               home};
+    if (placement) {
+        return placement_fill(placement, task, staging, &work);
+    }
+    multi->staging = staging;
+    status = staging_enqueue(staging, &staging->in, stream);
     return status == UCC_OK ? tutti_mc_reduce_on(multi->mc->streams, stream, &work) : status;
 }
 
@@ -166,7 +165,7 @@ static ucc_status_t combine(tutti_task_t *task)
     multi_t *multi = multi_of(task);
     const inputs_t *inputs = multi->inputs;
     const tutti_coll_t *coll = &task->coll;
-    trigger_t *trigger = request_of(task->request)->trigger;
+    placement_t *placement = request_of(task->request)->placement;
     tutti_mc_stream_t stream;
 
     multi->helper = NULL;
@@ -175,14 +174,22 @@ static ucc_status_t combine(tutti_task_t *task)
             inputs->buffers[0], (const void *const *)inputs->buffers, inputs->count,
             coll->bytes / coll->element_size, multi->divisor, &coll->reduction);
     }
-    if (trigger && trigger->stream.device != inputs->memories[0].device) {
+    if (placement && placement->stream.device != inputs->memories[0].device) {
         return task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
                          "the engine's stream is not on the first buffer's GPU");
     }
-    if (trigger) {
-        return combine_on_device(task, trigger, trigger->stream);
+    if (placement && placement->stream.capture) {
+        placement->refusal = "it has several buffers";
+        return UCC_OK;
     }
-    ucc_status_t status = combine_by_helper(task);
+    if (placement) {
+        return combine_on_device(task, placement, placement->stream);
+    }
+    ucc_status_t status = UCC_OK;
+    for (unsigned i = 0; i < inputs->count && status == UCC_OK; i++) {
+        status = multi->mc->streams->try_open(inputs->memories[i].device);
+    }
+    status = status == UCC_OK ? combine_by_helper(task) : status;
     if (status == UCC_ERR_NOT_SUPPORTED &&
         (status = multi->mc->streams->own(inputs->memories[0].device, &stream)) == UCC_OK) {
         status = combine_on_device(task, NULL, stream);
@@ -234,6 +241,9 @@ static ucc_status_t step_locally(tutti_task_t *task)
     bool combines = multi->wrapper.stage == WRAPPER_BEFORE;
     ucc_status_t status = multi->stepping ? UCC_OK : (combines ? combine : spread)(task);
 
+    if (status == UCC_INPROGRESS) {
+        return status; /* it has yet to begin */
+    }
     if (status == UCC_OK) {
         status = combines ? fence_test(multi->mc, &multi->fence) : await_spreading(multi);
     }

@@ -1,6 +1,7 @@
 #include "wrappers/prepare.h"
 
 #include "device/device.h"
+#include "device/message.h"
 #include "wrappers/wrapper.h"
 
 static ucc_status_t empty_start(tutti_task_t *task)
@@ -27,7 +28,8 @@ ucc_status_t task_prepare(tutti_task_t *task)
         return bounce_prepare(task);
     }
     if (!task_is_on_host(task)) {
-        return device_prepare(task);
+        return tutti_coll_kind_is_message(task->coll.kind) ? device_message_prepare(task)
+                                                           : device_prepare(task);
     }
     /* Two terms have no order. */
     if (task_needs_fixed_order(task) && task->coll.size > 2) {

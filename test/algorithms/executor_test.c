@@ -84,7 +84,7 @@ static void random_cases(sim_case_t spec)
         set_fragments(sim_random(2) ? 256 : 64 * KIB, 1 + sim_random(4));
         sim_set(BASIC, "KN_RADIX", 2 + sim_random(7));
         sim_set(BASIC, "PAIRWISE_WINDOW", 1 + sim_random(8));
-        sim_set(BASIC, "HOST_REDUCE_SIZE", sim_random(2) * 100);
+        sim_set(BASIC, "HOST_REDUCE_SIZE", 0);
         random_team_create(spec.size);
 
         sim.transcript = 0;
@@ -124,7 +124,9 @@ static void bounded_scratch(sim_case_t spec)
     spec.in_place = 0x15;
     spec.src_on_device = spec.dst_on_device = 0x0f;
     sim.longest_message = 0;
+    uint64_t timing = sim.random;
     size_t small = peak_bytes(spec, 8 * KIB);
+    sim.random = timing;
     CHECK(peak_bytes(spec, 64 * KIB) < small + small / 2);
     CHECK(sim.longest_message <= KIB + 64);
     sim_team_destroy();
@@ -160,7 +162,7 @@ static void interruptions(sim_case_t spec)
 TEST(executor, leaves_nothing_behind_when_cancelled_or_out_of_memory)
 {
     set_fragments(256, 3);
-    sim_set(BASIC, "HOST_REDUCE_SIZE", 300);
+    sim_set(BASIC, "HOST_REDUCE_SIZE", 0);
     for_each_method(interruptions);
 }
 
@@ -207,7 +209,8 @@ TEST(executor, reduces_on_the_device_above_a_size)
                        .count = 4 * KIB,
                        .src_on_device = ALL_RANKS,
                        .dst_on_device = ALL_RANKS};
-    CHECK_OK(sim_case_run(&spec));
+    sim.takes_device = true;
+    CHECK_STATUS(sim_case_run(&spec), UCC_ERR_NOT_SUPPORTED);
     CHECK_EQ(sim.n_device_reductions, 0);
     spec.count++;
     CHECK_OK(sim_case_run(&spec));

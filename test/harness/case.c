@@ -94,6 +94,13 @@ void test_skip_without_gpu(void)
     _exit(EXIT_SKIPPED);
 }
 
+void test_skip_gpu_without(const char *component)
+{
+    snprintf(current_case->skip_reason, NOTE_BYTES, "it needs %s, which is missing here",
+             component);
+    _exit(EXIT_SKIPPED);
+}
+
 void test_check_equal(const char *file, int line, const char *what, int64_t got, int64_t want)
 {
     if (got != want) {

@@ -51,6 +51,8 @@ void test_register(const char *group, const char *name, const char *file, int li
 /* With TUTTI_TEST_STRICT=1, as in CI, only a missing GPU excuses a test: other skips fail. */
 TEST_NORETURN TEST_PRINTF(1) void test_skip(const char *reason, ...);
 TEST_NORETURN void test_skip_without_gpu(void);
+/* For a GPU test, which is excused likewise if the build or the host lacks this component. */
+TEST_NORETURN void test_skip_gpu_without(const char *component);
 
 void test_set_timeout(double seconds); /* From now. A test starts with 120. */
 bool test_is_long(void);               /* TUTTI_TEST_LONG=1 asks for the long versions. */

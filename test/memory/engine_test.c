@@ -181,3 +181,10 @@ TEST(engine, a_compute_thread_sets_the_events)
     test_team(&(test_job_t){.ranks = 2, .thread_mode = UCC_THREAD_MULTIPLE},
               signal_from_another_thread);
 }
+
+#if !HAVE_CUDA
+TEST(gpu, collectives_and_messages)
+{
+    test_skip_gpu_without("mc/cuda");
+}
+#endif

@@ -32,6 +32,16 @@ void gpu_require_devices(int count)
     }
 }
 
+void gpu_require_nccl(void)
+{
+#if HAVE_NCCL
+    if (is_simulated || dlopen("libnccl.so.2", RTLD_LAZY)) {
+        return;
+    }
+#endif
+    test_skip_gpu_without("tl/nccl");
+}
+
 void gpu_load(bool simulated)
 {
     const char *simulator = test_build_path("test/memory/.libs/libcuda.so.1");
@@ -61,11 +71,17 @@ bool gpu_is_brief(void)
 void gpu_use(int device)
 {
     CUcontext context;
-    CUmodule module;
 
     CHECK_CUDA(cuInit, 0);
     CHECK_CUDA(cuDevicePrimaryCtxRetain, &context, device);
     CHECK_CUDA(cuCtxPushCurrent, context);
+    gpu_load_kernels();
+}
+
+void gpu_load_kernels(void)
+{
+    CUmodule module;
+
     CHECK_CUDA(cuModuleLoad, &module, test_build_path("test/memory/kernels.fatbin"));
     CHECK_CUDA(cuModuleGetFunction, &ramp_write, module, "ramp_write");
     CHECK_CUDA(cuModuleGetFunction, &ramp_check, module, "ramp_check");
@@ -114,6 +130,94 @@ static void copy(void *to, const void *from, size_t bytes)
 const suite_memory_t gpu_plain = {UCC_MEMORY_TYPE_CUDA, plain_alloc, release, copy};
 const suite_memory_t gpu_managed = {UCC_MEMORY_TYPE_CUDA_MANAGED, managed_alloc, release, copy};
 const suite_memory_t gpu_pooled = {UCC_MEMORY_TYPE_CUDA, pooled_alloc, release, copy};
+
+typedef struct {
+    CUdeviceptr base;
+    size_t piece, n_pieces;
+} reservation_t;
+
+static reservation_t reservations[256];
+
+static reservation_t *reservation_at(const void *base)
+{
+    for (size_t i = 0; i < TEST_LENGTH(reservations); i++) {
+        if (reservations[i].base == (CUdeviceptr)base) {
+            return &reservations[i];
+        }
+    }
+    FAIL_TEST("no such reservation, or too many");
+}
+
+static CUmemAllocationProp virtual_properties(void)
+{
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                      .requestedHandleTypes =
+                                          CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                      .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+
+    CHECK_CUDA(cuCtxGetDevice, &properties.location.id);
+    return properties;
+}
+
+static void map_pieces(const reservation_t *range)
+{
+    CUmemAllocationProp properties = virtual_properties();
+    CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemGenericAllocationHandle handle;
+
+    for (size_t i = 0; i < range->n_pieces; i++) {
+        CHECK_CUDA(cuMemCreate, &handle, range->piece, &properties, 0);
+        CHECK_CUDA(cuMemMap, range->base + i * range->piece, range->piece, 0, handle, 0);
+        CHECK_CUDA(cuMemRelease, handle);
+    }
+    CHECK_CUDA(cuMemSetAccess, range->base, range->n_pieces * range->piece, &access, 1);
+}
+
+static void unmap_pieces(const reservation_t *range)
+{
+    for (size_t i = 0; i < range->n_pieces; i++) {
+        CHECK_CUDA(cuMemUnmap, range->base + i * range->piece, range->piece);
+    }
+}
+
+static void *virtual_alloc(size_t bytes)
+{
+    CUmemAllocationProp properties = virtual_properties();
+    reservation_t *range = reservation_at(NULL);
+    size_t unit;
+
+    CHECK_CUDA(cuMemGetAllocationGranularity, &unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    range->piece = (bytes / 4 / unit + 1) * unit;
+    range->n_pieces = bytes / range->piece + 1;
+    CHECK_CUDA(cuMemAddressReserve, &range->base, range->n_pieces * range->piece, 0, 0, 0);
+    map_pieces(range);
+    return (void *)range->base;
+}
+
+static void virtual_release(void *buffer)
+{
+    reservation_t *range = reservation_at(buffer);
+
+    unmap_pieces(range);
+    CHECK_CUDA(cuMemAddressFree, range->base, range->n_pieces * range->piece);
+    range->base = 0;
+}
+
+const suite_memory_t gpu_virtual = {UCC_MEMORY_TYPE_CUDA, virtual_alloc, virtual_release, copy};
+
+void gpu_remap(void *buffer)
+{
+    unmap_pieces(reservation_at(buffer));
+    map_pieces(reservation_at(buffer));
+}
+
+size_t gpu_bytes_in_use(void)
+{
+    size_t unused, total;
+
+    CHECK_CUDA(cuMemGetInfo, &unused, &total);
+    return total - unused;
+}
 
 /* ---- Streams ---- */
 

@@ -33,6 +33,7 @@ void gpu_load(bool simulated);
 bool gpu_is_simulated(void);
 bool gpu_is_brief(void); /* simulated, and not asked for the long version */
 void gpu_require_devices(int count);
+void gpu_require_nccl(void);
 
 /* In a rank. */
 void gpu_use(int device);
@@ -40,6 +41,14 @@ void gpu_use(int device);
 void gpu_disguise(int rank);
 
 extern const suite_memory_t gpu_plain, gpu_managed, gpu_pooled;
+/* Mapped piece by piece, as PyTorch's expandable segments are. */
+extern const suite_memory_t gpu_virtual;
+/* Puts other memory at the addresses of such a buffer. */
+void gpu_remap(void *buffer);
+/* On the whole of a real GPU. The simulator counts what this process has or keeps alive. */
+size_t gpu_bytes_in_use(void);
+/* As a kernel's first launch, it may wait for all streams and block other threads' calls. */
+void gpu_load_kernels(void);
 
 /* An engine on a stream of its own. */
 typedef struct {

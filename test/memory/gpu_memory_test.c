@@ -5,6 +5,8 @@
 #include "memory/overlap.h"
 
 #include <glob.h>
+#include <pthread.h>
+#include <stdatomic.h>
 
 static void compare_with_host(ucc_datatype_t datatype, ucc_reduction_op_t op, unsigned variant,
                               char *device)
@@ -129,38 +131,40 @@ GPU_TEST(a_host_program_never_starts_cuda)
     test_team(&(test_job_t){.ranks = 2}, stay_on_the_host);
 }
 
-static void count_lock(void *data)
+static pthread_mutex_t device_lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+
+static void count_lock(void *count)
 {
-    int *counts = data;
-    CHECK_EQ(counts[0]++, counts[1]);
+    CHECK_EQ(pthread_mutex_lock(&device_lock), 0);
+    ++*(atomic_int *)count;
 }
 
-static void count_unlock(void *data)
+static void count_unlock(void *count)
 {
-    int *counts = data;
-    CHECK_EQ(counts[0], ++counts[1]);
+    CHECK_EQ(pthread_mutex_unlock(&device_lock), 0);
 }
 
 static void sum_under_a_lock(test_rank_t *self)
 {
-    static int counts[2];
+    static atomic_int count;
 
     gpu_use(0);
     gpu_disguise(self->rank);
-    uccx_set_device_lock(count_lock, count_unlock, counts);
+    uccx_set_device_lock(count_lock, count_unlock, &count);
     uint32_t *data = ramp_new(&gpu_plain, 10, self->rank, 1);
     ucc_coll_args_t args = sum_args(data, data, 10);
     CHECK_OK(test_collective(self, &args));
-    int after_first = counts[0];
+    int after_first = count;
     CHECK_OK(test_collective(self, &args));
     ramp_expect(data, 10, 2, 4);
     CHECK(after_first > 0);
-    CHECK_EQ(counts[0] - after_first, self->arg != NULL);
+    CHECK_EQ(count - after_first, self->arg != NULL);
 }
 
 GPU_TEST(the_device_lock_covers_allocations_and_nccl_launches)
 {
     test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TLS=^cuda,nccl"}}, sum_under_a_lock);
+    gpu_require_nccl();
     test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TLS=^cuda"}, .arg = "nccl"}, sum_under_a_lock);
 }
 
@@ -185,6 +189,9 @@ static void disagree(test_rank_t *self)
 GPU_TEST(different_counts_are_an_error)
 {
     for (int i = 0; i < 4; i++) {
+        if (i == 2) {
+            gpu_require_nccl();
+        }
         test_job_t job = {
             .ranks = 2, .env = {i < 2 ? NULL : "UCC_TLS=^cuda"}, .arg = i % 2 ? "v" : NULL};
         test_team(&job, disagree);
@@ -241,42 +248,8 @@ GPU_TEST(a_rank_has_buffers_on_several_gpus)
 {
     gpu_require_devices(3);
     CHECK_LACKS(test_team(&(test_job_t){.ranks = 2}, reduce_across_gpus), "NCCL joins");
+    gpu_require_nccl();
     const char *log =
         test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TL_NCCL_LOCAL=y"}}, reduce_across_gpus);
     CHECK_EQ(test_count(log, "NCCL joins 3 GPUs"), gpu_is_simulated() ? 2 : 0);
-}
-
-/* Host and GPU buffers take turns under one tag, and each receive has more room than it needs. */
-static void pass_mixed_messages(test_rank_t *self)
-{
-    enum { COUNT = 12, LENGTH = 30000, ROOM = 40000, UNTOUCHED = 77 };
-    uint32_t *buffers[COUNT];
-    ucc_coll_req_h requests[COUNT];
-
-    gpu_use(0);
-    for (uint32_t i = 0; i < COUNT; i++) {
-        bool on_gpu = self->rank ? i % 3 != 1 : i % 2 == 0;
-        buffers[i] = ramp_new(on_gpu ? &gpu_plain : NULL, ROOM, self->rank ? UNTOUCHED : i, 3);
-        uccx_message_t message = {
-            {buffers[i], self->rank ? ROOM : LENGTH + i, UCC_DT_UINT32, UCC_MEMORY_TYPE_UNKNOWN},
-            self->rank && i % 4 == 0 ? UCCX_ANY_SOURCE : !self->rank};
-        CHECK_OK((self->rank ? uccx_message_recv_init
-                             : uccx_message_send_init)(&message, &requests[i], self->team));
-    }
-    for (uint32_t i = 0; i < COUNT; i++) {
-        CHECK_OK(ucc_collective_post(requests[i]));
-    }
-    for (uint32_t i = 0; i < COUNT; i++) {
-        CHECK_OK(uccx_wait(requests[i]));
-        CHECK_OK(ucc_collective_finalize(requests[i]));
-        uint32_t length = LENGTH + i;
-        ramp_expect(buffers[i], length, i, 3);
-        ramp_expect(buffers[i] + length, ROOM - length, (self->rank ? UNTOUCHED : i) + 3 * length,
-                    3);
-    }
-}
-
-GPU_TEST(messages_keep_their_order_and_the_rest_of_their_buffer)
-{
-    test_team(&(test_job_t){.ranks = 2}, pass_mixed_messages);
 }

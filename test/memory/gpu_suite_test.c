@@ -62,6 +62,9 @@ static const char *run(scenario_t scenario)
                       .arg = &scenario,
                       .timeout = 300};
 
+    if (scenario.disguised) {
+        gpu_require_nccl();
+    }
     test_set_timeout(300);
     const char *log = test_team(&job, scenario_rank);
     CHECK_LACKS(log, " warn: ");
@@ -241,6 +244,13 @@ GPU_TEST(suite_on_memory_without_handles)
     expect_most_by(run((scenario_t){.ranks = 2, .triggered = 2, .suite = pooled}), "tl/cuda");
 }
 
+GPU_TEST(suite_on_virtual_memory)
+{
+    test_suite_t suite = {.parts = SUITE_RANDOM, .memory = &gpu_virtual};
+
+    expect_most_by(run((scenario_t){.ranks = 2, .triggered = 1, .suite = suite}), "tl/cuda");
+}
+
 GPU_TEST(suite_with_a_rank_on_the_host)
 {
     test_suite_t suite = {.parts = SUITE_SIZES, .max_bytes = 40000, .host_ranks = 2};
@@ -287,6 +297,7 @@ GPU_TEST(suite_with_sides_in_different_memory)
 GPU_TEST(suite_on_several_gpus)
 {
     gpu_require_devices(3);
+    gpu_require_nccl();
     test_suite_t large = {.parts = SUITE_SIZES,
                           .collectives = UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_BCAST};
     const char *log = run((scenario_t){.ranks = 3, .gpus = 3, .suite = random_part});
@@ -318,5 +329,5 @@ TEST(simulated_gpu, suite_where_memory_cannot_be_mapped)
 
     scenario_t closed = {.ranks = 2, .triggered = 3, .suite = random_part};
     test_job_t job = {.ranks = 2, .env = {"SIMULATOR_NO_IPC=1"}, .arg = &closed};
-    CHECK_EQ(test_count(test_team(&job, scenario_rank), "go through the host"), 1);
+    CHECK_EQ(test_count(test_team(&job, scenario_rank), "does without tl/cuda"), 2);
 }

@@ -4,7 +4,7 @@ check_PROGRAMS += test/mpi/tests test/mpi_peers/tests
 test_mpi_tests_SOURCES = $(MPI_TEST_FILES) test/mpi/loading_test.c test/mpi/system_test.c
 test_mpi_tests_CPPFLAGS = $(TEST_CPPFLAGS)
 test_mpi_tests_LDADD = $(TEST_LIBS)
-if HAVE_NCCL
+if HAVE_CUDA
 test_mpi_tests_SOURCES += test/mpi/gpu_test.c
 EXTRA_test_mpi_tests_DEPENDENCIES = test/memory/libcuda.la
 endif

@@ -173,7 +173,7 @@ TEST_EACH_LIBRARY(hosts, reports_with_evidence)
 /* On one host, since a machine with a GPU may not allow namespaces. */
 static void cuda_buffers_are_staged(const char *transport)
 {
-    require_gpu();
+    require_gpu_with(transport);
     test_suite_t suite = suite_of(3, 0);
     suite.memory = &gpu_memory;
     suite.job.env[0] = only(transport);
@@ -181,12 +181,25 @@ static void cuda_buffers_are_staged(const char *transport)
     suite.job.timeout = 110;
     CHECK_STREQ(test_suite(&suite), "");
 }
-TEST_EACH_WIRE(gpu, cuda_buffers_are_staged)
 
-#if HAVE_UCX
+TEST(gpu_tcp, cuda_buffers_are_staged)
+{
+    cuda_buffers_are_staged("tcp");
+}
+
+TEST(gpu_ucp, cuda_buffers_are_staged)
+{
+    cuda_buffers_are_staged("ucp");
+}
+
+TEST(gpu_ofi, cuda_buffers_are_staged)
+{
+    cuda_buffers_are_staged("ofi");
+}
+
 TEST(gpu_ucp, cuda_buffers_go_direct)
 {
-    require_gpu();
+    require_gpu_with("ucp");
     setenv("UCC_GPU_DIRECT", "y", 1);
     if (!strstr(TEST_RUN("ucc_info", "--env").out, "GPU-direct: yes")) {
         test_skip("this UCX or this GPU cannot go direct");
@@ -199,6 +212,7 @@ TEST(gpu_ucp, cuda_buffers_go_direct)
     CHECK_STREQ(test_suite(&suite), "");
 }
 
+#if HAVE_UCX
 /* As on an RDMA network, where UCX fetches large packets. */
 TEST(hosts_ucp, rendezvous_packets)
 {

@@ -121,7 +121,6 @@ TEST(mpi, survivors_name_the_dead_under_mpich)
     survive_a_death("mpich", "-disable-auto-cleanup", "-genvall");
 }
 
-#if HAVE_MPI
 static void suite_under_this_builds_mpi(const char *how)
 {
     if (TEST_RUN("mpicc", "--version").status != 0) {
@@ -131,15 +130,16 @@ static void suite_under_this_builds_mpi(const char *how)
     CHECK_LACKS(launch("mpiexec", 2, how), "tl/mpi");
 }
 
+#if HAVE_MPI
 TEST(mpi, suite_under_this_builds_mpi)
 {
     suite_under_this_builds_mpi("suite");
 }
+#endif
 
 TEST(gpu_mpi, cuda_buffers_are_staged)
 {
-    require_gpu();
+    require_gpu_with("mpi");
     setenv("UCC_GPU_DIRECT", "n", 1);
     suite_under_this_builds_mpi("gpu");
 }
-#endif

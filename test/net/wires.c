@@ -86,3 +86,15 @@ const char *shell(const char *format, ...)
     CHECKF(output.status == 0, "%s: %s", command, output.err);
     return output.out;
 }
+
+void require_gpu_with(const char *transport)
+{
+    const char *components[] = {"mc_cuda", test_format("tl_%s", transport)};
+
+    for (size_t i = 0; i < TEST_LENGTH(components); i++) {
+        if (access(test_build_path(test_format("lib/tutti/libtutti_%s.so", components[i])), F_OK)) {
+            test_skip_gpu_without(test_format("%.2s/%s", components[i], components[i] + 3));
+        }
+    }
+    require_gpu();
+}

@@ -63,5 +63,7 @@ ucc_coll_args_t sum_of(int32_t *buffer, size_t count);
 /* CUDA memory for the collective suite, and a skip where there is none. */
 extern const suite_memory_t gpu_memory;
 void require_gpu(void);
+/* Also where the build lacks mc/cuda or this transport. */
+void require_gpu_with(const char *transport);
 
 #endif

@@ -214,6 +214,9 @@ TEST(perftest, refuses_bad_input_once)
 
 TEST(perftest, checks_gpu_memory)
 {
+#if !HAVE_CUDA
+    test_skip_gpu_without("mc/cuda");
+#endif
     test_output_t probe = shell("ucc_perftest -m cuda -c memcpy --check " BRIEFLY);
 
     if (probe.status != 0) {

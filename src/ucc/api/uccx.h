@@ -99,7 +99,8 @@ ucc_context_h uccx_team_context(ucc_team_h team);
 /** Why the team failed, or NULL while it has not. Valid until the team is destroyed. */
 const char *uccx_team_error(ucc_team_h team);
 
-/** Why this thread's last ucc_collective_init() was refused. Never NULL. */
+/** Why this thread's last ucc_collective_init(), or post during a capture, was refused. Never NULL.
+ */
 const char *uccx_last_error(void);
 
 /** Fails the team on every rank, and with it all its pending requests. @p reason may be NULL. */
@@ -175,6 +176,19 @@ ucc_status_t uccx_recv_result(ucc_coll_req_h request, uint32_t *source, size_t *
  * it.
  */
 ucc_status_t uccx_recv_cancel(ucc_coll_req_h request);
+
+/**
+ * Posts a message in GPU memory behind the work that is on the engine's stream. Unlike a triggered
+ * post it returns at once, and does not hold back the stream's later work.
+ */
+ucc_status_t uccx_message_post_after(ucc_coll_req_h request, ucc_ee_h ee);
+
+/**
+ * For such a message: returns UCC_OK once later work on the engine's stream will come after it, for
+ * which the other end must have been posted. It makes progress until then, and returns
+ * UCC_INPROGRESS after @p seconds. The request itself may end later.
+ */
+ucc_status_t uccx_message_wait_on(ucc_coll_req_h request, ucc_ee_h ee, double seconds);
 
 /** uccx_message_send_init() with no options. */
 ucc_status_t uccx_send_init(const ucc_coll_buffer_info_t *buffer, uint32_t peer, ucc_coll_id_t tag,

@@ -10,11 +10,13 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* NOLINTBEGIN(performance-no-int-to-ptr): the driver's addresses are integers. */
@@ -22,7 +24,7 @@
 #define RANGE_BYTES ((size_t)16 << 30)
 #define PAGE_BYTES 4096
 
-typedef enum { PLAIN, MANAGED, POOLED, IMPORTED } kind_t;
+typedef enum { PLAIN, MANAGED, POOLED, IMPORTED, RESERVED, MAPPED } kind_t;
 
 typedef struct allocation {
     struct allocation *next; /* by address */
@@ -36,7 +38,8 @@ typedef struct allocation {
 _Static_assert(sizeof(allocation_t) <= sizeof(CUipcMemHandle), "a handle is a copy of the record");
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static allocation_t *allocations;
+static allocation_t *allocations, *mappings; /* the latter lie in reserved ranges */
+static atomic_bool stalls;
 static char *range;
 static unsigned long long n_allocations;
 
@@ -57,12 +60,36 @@ static size_t with_guard(size_t bytes)
     return (bytes + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES + PAGE_BYTES;
 }
 
+/* A negative file makes the range fault. */
+static CUresult back(char *base, size_t bytes, int file)
+{
+    void *memory = mmap(base + RANGE_BYTES, bytes, file < 0 ? PROT_NONE : PROT_READ | PROT_WRITE,
+                        MAP_FIXED | (file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED), file, 0);
+    return memory == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+/* From now on allocations do not return, as on a full GPU. */
+__attribute__((visibility("default"))) void simulator_stall(bool on);
+void simulator_stall(bool on)
+{
+    stalls = on;
+}
+
+static void await_allocation(void)
+{
+    simulator_await_loading();
+    while (stalls) {
+        usleep(1000);
+    }
+}
+
 static CUresult place(kind_t kind, int file, size_t bytes, CUdeviceptr *address)
 {
     allocation_t *made = malloc(sizeof *made), **link = &allocations;
     char *base = range;
 
-    if (!made || file < 0 || simulator_device() < 0 || bytes == 0 || bytes > RANGE_BYTES / 4) {
+    if (!made || (file < 0 && kind != RESERVED) || simulator_device() < 0 || bytes == 0 ||
+        bytes > RANGE_BYTES / 4) {
         free(made);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -75,14 +102,12 @@ static CUresult place(kind_t kind, int file, size_t bytes, CUdeviceptr *address)
     *link = made;
     pthread_mutex_unlock(&lock);
     *address = (CUdeviceptr)base;
-    return mmap(base + RANGE_BYTES, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
-                0) == MAP_FAILED
-               ? CUDA_ERROR_OUT_OF_MEMORY
-               : CUDA_SUCCESS;
+    return back(base, bytes, file);
 }
 
 static CUresult allocate(kind_t kind, size_t bytes, CUdeviceptr *address)
 {
+    await_allocation();
     int file = memfd_create("simulated-gpu", MFD_CLOEXEC);
     return ftruncate(file, (off_t)bytes) == 0 ? place(kind, file, bytes, address)
                                               : CUDA_ERROR_OUT_OF_MEMORY;
@@ -94,8 +119,11 @@ static allocation_t find(CUdeviceptr address)
     allocation_t found = {0};
 
     pthread_mutex_lock(&lock);
-    for (const allocation_t *each = allocations; each && !found.base; each = each->next) {
-        found = address - (CUdeviceptr)each->base < each->bytes ? *each : found;
+    for (int i = 0; i < 2; i++) {
+        for (const allocation_t *each = i ? mappings : allocations; each; each = each->next) {
+            bool is_in = each->kind != RESERVED && address - (CUdeviceptr)each->base < each->bytes;
+            found = is_in ? *each : found;
+        }
     }
     pthread_mutex_unlock(&lock);
     return found;
@@ -116,24 +144,40 @@ CUresult cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
     return allocate(POOLED, bytesize, dptr);
 }
 
-CUresult cuMemFree(CUdeviceptr dptr)
+static CUresult release(allocation_t **link, CUdeviceptr dptr)
 {
-    allocation_t **link = &allocations;
-
     simulator_synchronize();
     pthread_mutex_lock(&lock);
     while (*link && (*link)->base != (char *)dptr) {
         link = &(*link)->next;
     }
     allocation_t *found = *link;
-    if (!found || mmap(found->base + RANGE_BYTES, found->bytes, PROT_NONE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
+    if (!found || back(found->base, found->bytes, -1) != CUDA_SUCCESS) {
         abort();
     }
     *link = found->next;
     pthread_mutex_unlock(&lock);
     close(found->file);
     free(found);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr dptr)
+{
+    return release(&allocations, dptr);
+}
+
+/* In use is what this process has allocated, or keeps alive for another. */
+CUresult cuMemGetInfo(size_t *free, size_t *total)
+{
+    *free = *total = RANGE_BYTES;
+    pthread_mutex_lock(&lock);
+    for (int i = 0; i < 2; i++) {
+        for (const allocation_t *each = i ? mappings : allocations; each; each = each->next) {
+            *free -= each->kind == RESERVED ? 0 : each->bytes;
+        }
+    }
+    pthread_mutex_unlock(&lock);
     return CUDA_SUCCESS;
 }
 
@@ -187,9 +231,17 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdevi
     case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
         *(unsigned long long *)data = found.id;
         break;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        *(unsigned *)data = found.kind == MAPPED ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0;
+        break;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        *(void **)data = found.kind == POOLED ? range : NULL;
+        break;
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
         *(void **)data = found.base;
         break;
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
         *(size_t *)data = found.bytes;
         break;
@@ -213,10 +265,97 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *att
     return result;
 }
 
+/* ---- Virtual memory. A handle is a descriptor. ---- */
+
+CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *prop,
+                                       CUmemAllocationGranularity_flags option)
+{
+    *granularity = (size_t)16 * PAGE_BYTES;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
+                             unsigned long long flags)
+{
+    return place(RESERVED, -1, size, ptr);
+}
+
+CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size)
+{
+    return cuMemFree(ptr);
+}
+
+static CUresult handle_from(int file, CUmemGenericAllocationHandle *handle)
+{
+    *handle = (CUmemGenericAllocationHandle)file;
+    return file < 0 ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
+                     const CUmemAllocationProp *prop, unsigned long long flags)
+{
+    int file = memfd_create("simulated-virtual", MFD_CLOEXEC);
+    return handle_from(ftruncate(file, (off_t)size) == 0 ? file : -1, handle);
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
+{
+    return close((int)handle) == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
+                  unsigned long long flags)
+{
+    allocation_t *made = malloc(sizeof *made);
+    struct stat file;
+
+    if (!made || fstat((int)handle, &file) != 0 || (size_t)file.st_size != size) {
+        abort();
+    }
+    pthread_mutex_lock(&lock);
+    *made = (allocation_t){mappings,           (char *)ptr,      size,     MAPPED,
+                           simulator_device(), dup((int)handle), getpid(), ++n_allocations};
+    mappings = made;
+    pthread_mutex_unlock(&lock);
+    return back((char *)ptr, size, (int)handle);
+}
+
+CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
+{
+    return release(&mappings, ptr);
+}
+
+CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr)
+{
+    allocation_t found = find((CUdeviceptr)addr);
+    return handle_from(found.kind == MAPPED ? dup(found.file) : -1, handle);
+}
+
+CUresult cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType handleType,
+                                      unsigned long long flags)
+{
+    simulator_await_loading();
+    *(int *)shareableHandle = dup((int)handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *osHandle,
+                                        CUmemAllocationHandleType shHandleType)
+{
+    return handle_from(dup((int)(uintptr_t)osHandle), handle);
+}
+
 /* ---- Host memory and copies ---- */
 
 CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned Flags)
 {
+    await_allocation();
     return simulator_device() >= 0 && posix_memalign(pp, PAGE_BYTES, bytesize) == 0
                ? CUDA_SUCCESS
                : CUDA_ERROR_OUT_OF_MEMORY;

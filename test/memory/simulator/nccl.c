@@ -25,9 +25,8 @@ enum { MAX_RANKS = 8, MAX_STEPS = 128, EVERYONE = -1 };
 
 struct ncclComm {
     ncclUniqueId id;
-    int rank, size, busy_polls;
+    int rank, size;
     atomic_bool aborted;
-    cudaStream_t thread_stream;
     unsigned sent[MAX_RANKS], received[MAX_RANKS];
 };
 
@@ -42,6 +41,7 @@ typedef struct {
     ncclDataType_t type;
     ncclRedOp_t op;
     unsigned numbers[MAX_RANKS];
+    unsigned *replays; /* so far, if it is captured */
 } step_t;
 
 static const struct {
@@ -60,9 +60,9 @@ static _Thread_local int n_steps, group_depth;
 
 static void message_name(const step_t *step, int peer, char name[80])
 {
-    snprintf(name, 80, "nccl-%.30s-%d-%d-%u", step->comm->id.internal,
+    snprintf(name, 80, "nccl-%.24s-%d-%d-%u-%u", step->comm->id.internal,
              step->sends ? step->comm->rank : peer, step->sends ? peer : step->comm->rank,
-             step->numbers[peer]);
+             step->numbers[peer], step->replays ? *step->replays : 0);
 }
 
 static void message_write(const step_t *step)
@@ -90,11 +90,12 @@ static bool message_read(const step_t *step, int peer, void *buffer)
         }
         usleep(50);
     }
-    if (fread(buffer, types[step->type].size, step->count, file) != step->count ||
-        fgetc(file) != EOF) {
-        abort();
-    }
+    bool fits = fread(buffer, types[step->type].size, step->count, file) == step->count &&
+                fgetc(file) == EOF;
     fclose(file);
+    while (!fits && !step->comm->aborted) {
+        usleep(50);
+    }
     return unlink(name) == 0;
 }
 
@@ -109,6 +110,9 @@ static void run_step(void *argument)
     void *parts[MAX_RANKS] = {0};
     bool complete = true;
 
+    if (step->replays) {
+        ++*step->replays;
+    }
     if (step->peer != EVERYONE) {
         step->sends ? message_write(step) : (void)message_read(step, step->peer, step->buffer);
         return;
@@ -131,18 +135,12 @@ static void run_step(void *argument)
 static ncclResult_t add(ncclComm_t comm, cudaStream_t stream, bool sends, int peer,
                         const void *buffer, size_t count, ncclDataType_t type, ncclRedOp_t op)
 {
-    if (group_depth == 0 || n_steps == MAX_STEPS || comm->busy_polls > 0) {
+    if (group_depth == 0 || n_steps == MAX_STEPS) {
         abort();
-    }
-    /* A nonblocking communicator launches from another thread, whose stream this then names. */
-    if (stream == cudaStreamPerThread) {
-        if (!comm->thread_stream) {
-            cuStreamCreateWithPriority(&comm->thread_stream, 0, 0);
-        }
-        stream = comm->thread_stream;
     }
     step_t *step = &steps[n_steps++];
     *step = (step_t){comm, stream, sends, peer, simulator_resolve(buffer), count, type, op, {0}};
+    step->replays = simulator_capture_of(stream) ? calloc(1, sizeof *step->replays) : NULL;
     for (int each = 0; each < comm->size; each++) {
         if (peer == each || peer == EVERYONE) {
             step->numbers[each] = (sends ? comm->sent : comm->received)[each]++;
@@ -253,9 +251,13 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     if (!*comm || nranks > MAX_RANKS) {
         abort();
     }
-    **comm =
-        (struct ncclComm){.id = commId, .rank = rank, .size = nranks, .busy_polls = config ? 5 : 0};
-    return config ? ncclInProgress : ncclSuccess;
+    **comm = (struct ncclComm){.id = commId, .rank = rank, .size = nranks};
+    for (int i = 0; config && i < 2 * nranks; i++) { /* it waits for all ranks */
+        char byte = 0;
+        run_step(&(step_t){*comm, NULL, i < nranks, i % nranks, &byte, 1, ncclUint8});
+        (*comm)->sent[i % nranks] = (*comm)->received[i % nranks] = 1;
+    }
+    return ncclSuccess;
 }
 
 ncclResult_t ncclCommInitAll(ncclComm_t *comm, int ndev, const int *devlist)
@@ -272,13 +274,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comm, int ndev, const int *devlist)
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
 {
-    comm->busy_polls -= comm->busy_polls > 0;
-    *asyncError = comm->busy_polls > 0 ? ncclInProgress : ncclSuccess;
-    return ncclSuccess;
-}
-
-ncclResult_t ncclCommFinalize(ncclComm_t comm)
-{
+    *asyncError = ncclSuccess;
     return ncclSuccess;
 }
 

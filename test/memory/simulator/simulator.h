@@ -19,6 +19,12 @@ void *simulator_resolve(const void *address);
 int simulator_enqueue(void *handle, void (*work)(void *argument), const void *argument,
                       size_t bytes);
 void simulator_synchronize(void);
+/* Waits while another thread loads a module, as the driver's calls do. */
+void simulator_await_loading(void);
+/* The graph that the stream's work goes into, or NULL. */
+void *simulator_capture_of(void *handle);
+void simulator_graph_add(void *graph, void (*work)(void *argument), const void *argument,
+                         size_t bytes);
 int simulator_device(void); /* The current one, or -1. */
 
 /* A kernel's one parameter has this size, or 0 if there is no such kernel. */

@@ -14,7 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { DEVICES = 4, MAX_STREAMS = 64, QUEUE_LENGTH = 1024, ARGUMENT_BYTES = 1280 };
+enum { DEVICES = 4, MAX_STREAMS = 512, QUEUE_LENGTH = 1024, ARGUMENT_BYTES = 1280 };
 
 struct CUctx_st {
     int device;
@@ -22,7 +22,7 @@ struct CUctx_st {
 
 struct CUstream_st {
     int device;
-    bool capturing;
+    CUgraph capture;
     pthread_cond_t changed;
     unsigned long added, done;
     struct {
@@ -216,8 +216,13 @@ int simulator_enqueue(void *handle, void (*work)(void *argument), const void *ar
 {
     CUstream stream = stream_of(handle);
 
-    if (!stream || stream->capturing || bytes > ARGUMENT_BYTES) {
+    if (!stream || bytes > ARGUMENT_BYTES) {
         return CUDA_ERROR_INVALID_VALUE;
+    }
+    simulator_await_loading();
+    if (stream->capture) {
+        simulator_graph_add(stream->capture, work, argument, bytes);
+        return CUDA_SUCCESS;
     }
     pthread_mutex_lock(&lock);
     while (stream->added - stream->done == QUEUE_LENGTH) {
@@ -273,21 +278,19 @@ CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx)
 
 CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
 {
-    hStream->capturing = true;
-    return CUDA_SUCCESS;
+    return cuGraphCreate(&stream_of(hStream)->capture, 0);
 }
 
 CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
 {
-    hStream->capturing = false;
+    *phGraph = stream_of(hStream)->capture;
+    stream_of(hStream)->capture = NULL;
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus)
+void *simulator_capture_of(void *handle)
 {
-    *captureStatus = !is_default(hStream) && hStream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
-                                                                : CU_STREAM_CAPTURE_STATUS_NONE;
-    return CUDA_SUCCESS;
+    return stream_of(handle)->capture;
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
@@ -299,12 +302,14 @@ static void run_signal(void *argument)
 {
     const CUstreamBatchMemOpParams *step = argument;
     atomic_uint *word = (atomic_uint *)step->waitValue.address; // NOLINT(performance-no-int-to-ptr)
+    bool is_wide = step->operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
 
     if (step->operation == CU_STREAM_MEM_OP_WRITE_VALUE_32) {
         *word = step->writeValue.value;
+        return;
     }
-    for (int polls = 0;
-         step->operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 && !(*word & step->waitValue.value);
+    for (int polls = 0; !(word[0] & step->waitValue.value) &&
+                        !(is_wide && word[1] & step->waitValue.value64 >> 32);
          polls++) {
         polls < 100 ? sched_yield() : usleep(100);
     }
@@ -379,8 +384,21 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     return depth ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
 
+static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
+
+void simulator_await_loading(void)
+{
+    pthread_mutex_lock(&loading);
+    pthread_mutex_unlock(&loading);
+}
+
+/* As a kernel's first launch does, this waits for all streams and blocks other threads meanwhile.
+ */
 CUresult cuModuleLoad(CUmodule *module, const char *fname)
 {
+    pthread_mutex_lock(&loading);
+    simulator_synchronize();
+    pthread_mutex_unlock(&loading);
     return cuModuleLoadData(module, fname);
 }
 

@@ -30,8 +30,17 @@ static executor_params_t task_params(const tutti_task_t *task, const algorithm_t
         .width = basic_width(config, algorithm, &task->coll),
         .window = config->fragment_window,
         .fragment_size = config->fragment_size,
-        .host_reduce_size = config->host_reduce_size,
     };
+}
+
+/* Even where the network takes device memory, a small reduction would launch in every round. */
+static bool prefers_staging(const tutti_task_t *task)
+{
+    const route_t *route = task->offer->owner;
+
+    return route->transport->context->memory_types &&
+           tutti_coll_kind_in(task->coll.kind, TUTTI_COLLS_REDUCING) &&
+           task->coll.total_bytes <= route->config->host_reduce_size;
 }
 
 static ucc_status_t rounds_prepare(tutti_task_t *task)
@@ -39,6 +48,10 @@ static ucc_status_t rounds_prepare(tutti_task_t *task)
     const algorithm_t *algorithm = task->offer->detail;
     if (unlikely(algorithm->reorders) && task->coll.reduction.generic) {
         return UCC_ERR_NOT_SUPPORTED; /* a user's operation need not commute */
+    }
+    if (unlikely(!tutti_memory_is_host(tutti_coll_work_memory(&task->coll))) &&
+        prefers_staging(task)) {
+        return UCC_ERR_NOT_SUPPORTED; /* the core asks again, with a copy in host memory */
     }
     executor_params_t params = task_params(task, algorithm);
     return executor_prepare(task, &params);
@@ -77,8 +90,11 @@ static void offer_algorithms(route_t *route, tutti_rank_t size, tutti_coll_kind_
                              tutti_offers_t *offers)
 {
     const tutti_component_t *provider = &route->transport->context->iface->component;
-    tutti_offer_t offer = {
-        .ops = &rounds_ops, .provider = provider, .owner = route, .memory_types = ~0U};
+    tutti_offer_t offer = {.ops = &rounds_ops,
+                           .provider = provider,
+                           .owner = route,
+                           .memory_types = 1U << UCC_MEMORY_TYPE_HOST |
+                                           route->transport->context->memory_types};
     basic_default_t defaults[BASIC_MAX_DEFAULTS];
     unsigned n_defaults =
         basic_defaults(kind, size, provider->flags & TUTTI_COMPONENT_FLAG_NETWORK, defaults);

@@ -31,7 +31,8 @@ const tutti_config_field_t basic_config_fields[] = {
           TUTTI_CONFIG_SIZE, fragment_size, TUTTI_CONFIG_SHARED, 64, 1024 * MIB),
     FIELD("FRAGMENT_WINDOW", "4", "How many fragments of a collective are in flight at once.",
           TUTTI_CONFIG_UINT, fragment_window, TUTTI_CONFIG_SHARED, 1, 64),
-    FIELD("HOST_REDUCE_SIZE", "16K", "Device buffers up to this size are reduced on the host.",
+    FIELD("HOST_REDUCE_SIZE", "16K",
+          "With GPU-direct, device buffers up to this size are still reduced on the host.",
           TUTTI_CONFIG_SIZE, host_reduce_size, 0, 0, 1024 * MIB),
     {0},
 };

@@ -134,8 +134,9 @@ static void hier_offer(void *state, tutti_coll_kind_t kind, tutti_offers_t *offe
         if (!tutti_coll_kind_in(kind, row->method.kinds)) {
             continue;
         }
-        tutti_offer_t offer = {&row->method, &hier_ops, &hier_iface.component, team, row, ~0U,
-                               row->from,    SIZE_MAX};
+        tutti_offer_t offer = {&row->method, &hier_ops, &hier_iface.component,
+                               team,         row,       ~0U,
+                               row->from,    SIZE_MAX,  true};
         if (row->planner == plan_blocks && group->size > 4 && hosts_are_runs(group)) {
             offer.to = 8 * KIB * group->size;
         }

@@ -1,6 +1,8 @@
 /* mc/cuda: device and managed memory. Nothing here starts CUDA in a program that has not. */
 #include "components/mc/cuda/gpu.h"
 
+#include <unistd.h>
+
 typedef struct {
     size_t pool_size;
 } cuda_config_t;
@@ -8,7 +10,8 @@ typedef struct {
 static const tutti_config_field_t cuda_fields[] = {
     {.name = "POOL_SIZE",
      .fallback = "2G",
-     .doc = "The most bytes of idle staging buffers, device and pinned together, kept for reuse.",
+     .doc = "The most bytes of idle staging buffers, device and pinned together, kept for reuse. "
+            "Large device buffers are kept for half a second.",
      .type = TUTTI_CONFIG_SIZE,
      .offset = offsetof(cuda_config_t, pool_size)},
     {0},
@@ -22,8 +25,16 @@ static ucc_status_t cuda_open(const void *config)
 
 static void cuda_close(void)
 {
+    gpus_await_opening();
+    housekeeper_stop();
+    server_stop();
+    exports_lock();
+    exports_clear();
+    exports_unlock();
+    mappings_trim(0);
     fences_close();
     pool_close();
+    releases_run(true);
     gpus_close();
 }
 
@@ -80,20 +91,10 @@ static ucc_status_t stream_own(int device, tutti_mc_stream_t *stream)
     return status;
 }
 
-static ucc_status_t stream_find_device(CUstream handle, int default_device, int *device)
+static ucc_status_t context_find_device(CUcontext context, int *device)
 {
-    CUcontext context = NULL;
-    bool is_default = !handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
-    ucc_status_t status = is_default ? DRIVER(cuInit, 0) : DRIVER(cuStreamGetCtx, handle, &context);
+    ucc_status_t status = DRIVER(cuCtxPushCurrent, context);
 
-    *device = default_device;
-    if (status == UCC_OK && is_default) {
-        status = DRIVER(cuCtxGetCurrent, &context);
-    }
-    if (status != UCC_OK || !context) {
-        return status == UCC_OK && default_device < 0 ? UCC_ERR_NOT_FOUND : status;
-    }
-    status = DRIVER(cuCtxPushCurrent, context);
     if (status == UCC_OK) {
         status = DRIVER(cuCtxGetDevice, device);
         gpu_leave();
@@ -101,22 +102,46 @@ static ucc_status_t stream_find_device(CUstream handle, int default_device, int 
     return status;
 }
 
+static bool is_open_as(int device, CUcontext context)
+{
+    return (unsigned)device < GPU_MAX && atomic_load(&gpus[device].ready) &&
+           gpus[device].context == context;
+}
+
 static ucc_status_t stream_adopt(void *handle, int default_device, tutti_mc_stream_t *stream)
 {
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    int device;
-    ucc_status_t status = stream_find_device(handle, default_device, &device);
+    CUcontext context = NULL;
+    bool is_default = !handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+    CUresult result = is_default ? cuCtxGetCurrent(&context) : cuStreamGetCtx(handle, &context);
 
-    /* Before opening the GPU, which would spoil the capture. */
-    if (status == UCC_OK && cuStreamIsCapturing(handle, &capture) == CUDA_SUCCESS &&
-        capture != CU_STREAM_CAPTURE_STATUS_NONE) {
-        return UCC_ERR_NOT_SUPPORTED;
+    *stream = (tutti_mc_stream_t){handle, default_device, handle == CU_STREAM_PER_THREAD};
+    if (likely(result == CUDA_SUCCESS && is_open_as(default_device, context))) {
+        return capture_find(handle, &stream->capture, NULL);
     }
+    ucc_status_t status = is_default ? DRIVER(cuInit, 0) : driver_status(result, "cuStreamGetCtx");
+    if (status == UCC_OK && context) {
+        status = context_find_device(context, &stream->device);
+    }
+    if (status != UCC_OK || stream->device < 0) {
+        return status == UCC_OK ? UCC_ERR_NOT_FOUND : status;
+    }
+    status = gpu_enter(stream->device);
     if (status == UCC_OK) {
-        status = stream_own(device, stream);
-        stream->handle = handle;
+        status = capture_find(handle, &stream->capture, NULL);
+        gpu_leave();
     }
     return status;
+}
+
+static int cuda_current(void)
+{
+    CUdevice device;
+    return cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : -1;
+}
+
+static void cuda_relax(void)
+{
+    capture_relax();
 }
 
 static ucc_status_t stream_create(int device, tutti_mc_stream_t *stream)
@@ -238,6 +263,28 @@ static ucc_status_t cuda_reach(int device, const void *address)
                : driver_status(result, "cuCtxEnablePeerAccess");
 }
 
+static ucc_status_t cuda_map(int device, uint64_t process, const tutti_mc_share_t *share,
+                             void **base, tutti_mc_mapping_t **mapping)
+{
+    uint64_t end = clock_coarse() + JOB_WAIT;
+    ucc_status_t status;
+
+    do {
+        status = mapping_try_get(device, process, share, base, mapping);
+    } while (status == UCC_INPROGRESS && clock_coarse() < end);
+    return status == UCC_INPROGRESS ? UCC_ERR_NO_RESOURCE : status;
+}
+
+static bool cuda_can_ask(const tutti_mc_share_t *share)
+{
+    int connection = server_connect(share);
+
+    if (connection >= 0) {
+        close(connection);
+    }
+    return connection >= 0;
+}
+
 static ucc_status_t cuda_pin(int device, void *address, size_t bytes)
 {
     CUdeviceptr seen_as = 0;
@@ -281,15 +328,24 @@ static const tutti_mc_stream_ops_t stream_ops = {
     .identity = cuda_identity,
     .enter = gpu_enter,
     .leave = gpu_leave,
-    .share = share_describe,
-    .map = share_map,
-    .unmap = share_unmap,
+    .share = export_range,
+    .map = cuda_map,
+    .unmap = mapping_put,
     .reach = cuda_reach,
     .pin = cuda_pin,
     .unpin = cuda_unpin,
     .create = stream_create,
     .destroy = stream_destroy,
     .order = stream_order,
+    .follow = fence_follow,
+    .try_open = gpu_try_open,
+    .try_alloc = pool_try_alloc,
+    .try_map = mapping_try_get,
+    .try_hold = hold_try,
+    .trim = mappings_trim,
+    .can_ask = cuda_can_ask,
+    .current = cuda_current,
+    .relax = cuda_relax,
 };
 
 static const tutti_mc_iface_t cuda_iface = {

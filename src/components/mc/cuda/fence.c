@@ -4,16 +4,16 @@
  */
 #include "components/mc/cuda/gpu.h"
 
-#include "utils/clock.h"
+#include <stdlib.h>
 
-#define SLAB_FENCES 256
-#define FAULT_CHECK_PERIOD NS_PER_SECOND
+#define SLAB_FENCES 1023
 
 struct tutti_mc_fence {
     _Alignas(64) atomic_uint reached;
     atomic_uint opened;
     int device;
-    uint64_t since;
+    bool of_graph;
+    atomic_uint holders; /* of a graph's: the graph and the caller */
     tutti_mc_fence_t *next;
 };
 
@@ -37,7 +37,13 @@ ucc_status_t signal_enqueue(tutti_mc_stream_t stream, const tutti_mc_signal_t *s
     }
     for (unsigned i = 0; i < count; i++) {
         CUdeviceptr word = (CUdeviceptr)signals[i].word;
-        if (signals[i].wait) {
+        if (signals[i].pair) {
+            steps[i] = (CUstreamBatchMemOpParams){
+                .waitValue = {.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64,
+                              .address = word,
+                              .value64 = (uint64_t)signals[i].value << 32 | signals[i].value,
+                              .flags = CU_STREAM_WAIT_VALUE_AND}};
+        } else if (signals[i].wait) {
             steps[i] = (CUstreamBatchMemOpParams){
                 .waitValue = {.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32,
                               .address = word,
@@ -60,43 +66,105 @@ ucc_status_t signal_enqueue(tutti_mc_stream_t stream, const tutti_mc_signal_t *s
 
 void fence_discard(tutti_mc_fence_t *fence)
 {
+    if (unlikely(fence->of_graph)) {
+        if (atomic_fetch_sub(&fence->holders, 1) == 1) {
+            free(fence);
+        }
+        return;
+    }
     pthread_mutex_lock(&lock);
     fence->next = spare;
     spare = fence;
     pthread_mutex_unlock(&lock);
 }
 
-/* Keeps the first fence for the caller. */
-static ucc_status_t slab_add(int device, tutti_mc_fence_t **fence)
+static void slab_add(int device, slab_t *slab)
 {
-    void *memory;
-    ucc_status_t status =
-        pool_alloc((tutti_memory_t){UCC_MEMORY_TYPE_CUDA, device}, true, sizeof(slab_t), &memory);
-    if (status != UCC_OK) {
-        return status;
-    }
-    slab_t *slab = memory;
-    slab->device = device;
+    *slab = (slab_t){.device = device};
     pthread_mutex_lock(&lock);
     slab->next = slabs;
     slabs = slab;
     pthread_mutex_unlock(&lock);
-    for (unsigned i = 1; i < SLAB_FENCES; i++) {
+    for (unsigned i = 0; i < SLAB_FENCES; i++) {
         fence_discard(&slab->fences[i]);
     }
-    *fence = slab->fences;
-    return UCC_OK;
+}
+
+void fences_open(int device)
+{
+    void *slab;
+
+    if (pool_alloc_here((tutti_memory_t){UCC_MEMORY_TYPE_CUDA, device}, true, sizeof(slab_t),
+                        &slab) == UCC_OK) {
+        slab_add(device, slab);
+    }
+}
+
+static ucc_status_t fence_take(int device, tutti_mc_fence_t **fence)
+{
+    for (;;) {
+        void *slab;
+        pthread_mutex_lock(&lock);
+        *fence = spare;
+        spare = spare ? spare->next : NULL;
+        pthread_mutex_unlock(&lock);
+        if (likely(*fence)) {
+            return UCC_OK;
+        }
+        ucc_status_t status =
+            pool_alloc((tutti_memory_t){UCC_MEMORY_TYPE_CUDA, device}, true, sizeof(slab_t), &slab);
+        if (status != UCC_OK) {
+            return status;
+        }
+        slab_add(device, slab);
+    }
+}
+
+/* The driver calls this once the graph, and all that was made from it, is destroyed and idle. */
+static void graph_has_ended(void *data)
+{
+    tutti_mc_fence_t *fence = data;
+
+    atomic_store(&fence->reached, 1);
+    fence_discard(fence);
+}
+
+/* It is not in a slab, since a graph may outlive the library. The context is current. */
+static ucc_status_t fence_graph(tutti_mc_stream_t stream, tutti_mc_fence_t **result)
+{
+    CUgraph graph;
+    CUuserObject object;
+    uint64_t capture;
+    ucc_status_t status = capture_find(stream.handle, &capture, &graph);
+    tutti_mc_fence_t *fence = aligned_alloc(_Alignof(tutti_mc_fence_t), sizeof *fence);
+
+    if (status == UCC_OK && fence) {
+        *fence = (tutti_mc_fence_t){.device = stream.device, .of_graph = true, .holders = 2};
+        status = DRIVER(cuUserObjectCreate, &object, fence, graph_has_ended, 1,
+                        CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    }
+    if (status != UCC_OK || !fence) {
+        free(fence);
+        return fence ? status : UCC_ERR_NO_MEMORY;
+    }
+    status = DRIVER(cuGraphRetainUserObject, graph, object, 1, 0);
+    cuUserObjectRelease(object, 1);
+    *result = fence;
+    return status;
 }
 
 ucc_status_t fence_enqueue(tutti_mc_stream_t stream, bool gate, tutti_mc_fence_t **result)
 {
-    pthread_mutex_lock(&lock);
-    tutti_mc_fence_t *fence = spare;
-    spare = fence ? fence->next : NULL;
-    pthread_mutex_unlock(&lock);
+    tutti_mc_fence_t *fence;
+    ucc_status_t status =
+        unlikely(stream.capture) ? gpu_enter(stream.device) : fence_take(stream.device, &fence);
 
-    ucc_status_t status = fence ? UCC_OK : slab_add(stream.device, &fence);
     if (status != UCC_OK) {
+        return status;
+    }
+    if (unlikely(stream.capture)) {
+        status = fence_graph(stream, result);
+        gpu_leave();
         return status;
     }
     *fence = (tutti_mc_fence_t){.device = stream.device};
@@ -110,32 +178,21 @@ ucc_status_t fence_enqueue(tutti_mc_stream_t stream, bool gate, tutti_mc_fence_t
     return UCC_OK;
 }
 
-/* A fault stops every stream of the context, and any of them reports it. */
+ucc_status_t fence_follow(tutti_mc_stream_t stream, tutti_mc_fence_t *fence)
+{
+    return signal_enqueue(stream, &(tutti_mc_signal_t){&fence->reached, 1, true}, 1);
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the interface has it so
 ucc_status_t fault_check(int device, uint64_t *since)
 {
-    uint64_t now = clock_coarse();
-
-    if (*since == 0) {
-        *since = now;
-    }
-    if (likely(now - *since < FAULT_CHECK_PERIOD)) {
-        return UCC_INPROGRESS;
-    }
-    ucc_status_t status = gpu_enter(device);
-    if (status != UCC_OK) {
-        return status;
-    }
-    CUresult result = cuStreamQuery(gpus[device].stream);
-    gpu_leave();
-    *since = now;
-    return result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY
-               ? UCC_INPROGRESS
-               : driver_failure(result, "work on the GPU");
+    return likely(atomic_load(&gpus[device].fault) == CUDA_SUCCESS) ? UCC_INPROGRESS
+                                                                    : UCC_ERR_NO_MESSAGE;
 }
 
 ucc_status_t fence_peek(tutti_mc_fence_t *fence)
 {
-    return atomic_load(&fence->reached) ? UCC_OK : fault_check(fence->device, &fence->since);
+    return atomic_load(&fence->reached) ? UCC_OK : fault_check(fence->device, NULL);
 }
 
 void fence_open(tutti_mc_fence_t *gate)

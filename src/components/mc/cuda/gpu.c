@@ -56,6 +56,9 @@ static ucc_status_t kernels_load(gpu_t *gpu)
     if (status == UCC_OK) {
         status = kernel_load(gpu, "copy_bytes", &gpu->copy);
     }
+    if (status == UCC_OK) {
+        status = kernel_load(gpu, "forget_veto", &gpu->forget_veto);
+    }
     for (unsigned type = 0; type < TUTTI_DATATYPE_COUNT && status == UCC_OK; type++) {
         if (gpu_has_type(type)) {
             char name[40];
@@ -138,24 +141,109 @@ static ucc_status_t gpu_open(gpu_t *gpu, int device)
     return UCC_OK;
 }
 
-ucc_status_t gpu_enter(int device)
+CUstreamCaptureMode capture_relax(void)
 {
-    if (unlikely(device < 0 || device >= GPU_MAX)) {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+
+    cuThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+}
+
+ucc_status_t capture_find(CUstream stream, uint64_t *capture, CUgraph *graph)
+{
+    CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+#if CUDA_VERSION >= 13000
+    CUresult result = cuStreamGetCaptureInfo(stream, &state, &id, graph, NULL, NULL, NULL);
+#else
+    CUresult result = cuStreamGetCaptureInfo_v2(stream, &state, &id, graph, NULL, NULL);
+#endif
+
+    *capture = state == CU_STREAM_CAPTURE_STATUS_NONE ? 0 : id + 1;
+    return driver_status(state == CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                             ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+                             : result,
+                         "cuStreamGetCaptureInfo");
+}
+
+static COLD ucc_status_t open_once(int device)
+{
+    if (device < 0 || device >= GPU_MAX) {
         log_error("GPU %d is beyond the %d that a process can use", device, GPU_MAX);
         return UCC_ERR_INVALID_PARAM;
     }
-    gpu_t *gpu = &gpus[device];
-    if (unlikely(!atomic_load(&gpu->ready))) {
-        tutti_services->device_lock();
-        pthread_mutex_lock(&opening);
-        ucc_status_t status = atomic_load(&gpu->ready) ? UCC_OK : gpu_open(gpu, device);
-        pthread_mutex_unlock(&opening);
-        tutti_services->device_unlock();
-        if (status != UCC_OK) {
-            return status;
-        }
+    CUstreamCaptureMode mode = capture_relax();
+    tutti_services->device_lock();
+    pthread_mutex_lock(&opening);
+    bool opens = !atomic_load(&gpus[device].ready);
+    if (opens) {
+        server_start();
     }
-    return DRIVER(cuCtxPushCurrent, gpu->context);
+    ucc_status_t status = opens ? gpu_open(&gpus[device], device) : UCC_OK;
+    if (status == UCC_OK) {
+        housekeeper_start();
+    }
+    pthread_mutex_unlock(&opening);
+    tutti_services->device_unlock();
+    cuThreadExchangeStreamCaptureMode(&mode);
+    if (opens && status == UCC_OK) {
+        fences_open(device);
+    }
+    return status;
+}
+
+static bool is_open(int device)
+{
+    return (unsigned)device < GPU_MAX && atomic_load(&gpus[device].ready);
+}
+
+ucc_status_t gpu_enter(int device)
+{
+    ucc_status_t status = likely(is_open(device)) ? UCC_OK : open_once(device);
+    return status == UCC_OK ? DRIVER(cuCtxPushCurrent, gpus[device].context) : status;
+}
+
+typedef struct {
+    int device;
+    ucc_status_t status;
+} open_job_t;
+
+static pthread_mutex_t open_job_lock = PTHREAD_MUTEX_INITIALIZER;
+static open_job_t *open_job; /* devices are opened one at a time */
+
+static void run_open(void *data)
+{
+    open_job_t *job = data;
+    job->status = open_once(job->device);
+}
+
+void gpus_await_opening(void)
+{
+    if (open_job) {
+        background_wait(open_job, JOB_WAIT);
+    }
+}
+
+ucc_status_t gpu_try_open(int device)
+{
+    ucc_status_t status = UCC_INPROGRESS;
+
+    if (likely(is_open(device))) {
+        return UCC_OK;
+    }
+    pthread_mutex_lock(&open_job_lock);
+    if (open_job && background_is_done(open_job)) {
+        status = open_job->device == device ? open_job->status : status;
+        background_drop(open_job);
+        open_job = NULL;
+    } else if (!open_job && (open_job = background_new(sizeof *open_job))) {
+        open_job->device = device;
+        background_start(open_job, run_open);
+    } else if (!open_job) {
+        status = UCC_ERR_NO_MEMORY;
+    }
+    pthread_mutex_unlock(&open_job_lock);
+    return status;
 }
 
 void gpu_leave(void)
@@ -166,6 +254,8 @@ void gpu_leave(void)
 
 void gpus_close(void)
 {
+    background_drop(open_job);
+    open_job = NULL;
     for (gpu_t *gpu = gpus; gpu < gpus + GPU_MAX; gpu++) {
         /* This fails if the driver has shut down already, as in a handler that runs at exit. */
         if (atomic_load(&gpu->ready) && cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS) {

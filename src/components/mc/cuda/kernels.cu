@@ -352,6 +352,12 @@ using uint128_t = unsigned __int128;
         run<__VA_ARGS__>(launch);                                                                  \
     }
 
+/* A graph repeats a launch under one number, so this comes first, and the veto is read afresh. */
+extern "C" __global__ void forget_veto(const __grid_constant__ launch_t launch)
+{
+    decisions[launch.number % 256] = 0;
+}
+
 /* The C side finds these by the names in datatype_info. */
 KERNEL(copy_bytes, Copy)
 KERNEL(reduce_int8, Reduce<Integer<int8_t, int32_t, uint32_t>>)

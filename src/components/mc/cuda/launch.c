@@ -11,6 +11,7 @@ _Static_assert(TUTTI_REDUCE_MAX_SOURCES + TUTTI_MC_MAX_TARGETS <= LAUNCH_MAX_POI
 typedef struct {
     launch_t launch;
     const gpu_kernel_t *kernel;
+    CUfunction before; /* optional: one thread of it runs first */
     CUstream stream;
     unsigned n_jobs, n_pointers;
     size_t longest, total;
@@ -33,8 +34,12 @@ static ucc_status_t batch_flush(batch_t *batch)
     batch->launch.number = atomic_fetch_add(&n_launches, 1) + 1;
     batch->n_jobs = batch->n_pointers = 0;
     batch->longest = batch->total = 0;
-    return DRIVER(cuLaunchKernel, batch->kernel->function, columns, rows, 1, LAUNCH_THREADS, 1, 1,
-                  0, batch->stream, parameters, NULL);
+    ucc_status_t status = batch->before ? DRIVER(cuLaunchKernel, batch->before, 1, 1, 1, 1, 1, 1, 0,
+                                                 batch->stream, parameters, NULL)
+                                        : UCC_OK;
+    return status == UCC_OK ? DRIVER(cuLaunchKernel, batch->kernel->function, columns, rows, 1,
+                                     LAUNCH_THREADS, 1, 1, 0, batch->stream, parameters, NULL)
+                            : status;
 }
 
 static ucc_status_t batch_add(batch_t *batch, const tutti_mc_job_t *job, size_t offset,
@@ -84,6 +89,7 @@ ucc_status_t launch_jobs(tutti_mc_stream_t stream, const tutti_mc_jobs_t *jobs)
     const tutti_reduction_t *reduction = jobs->reduction;
     batch_t batch = {.launch = {.veto = (const volatile uint32_t *)jobs->veto},
                      .kernel = &gpu->copy,
+                     .before = stream.capture && jobs->veto ? gpu->forget_veto.function : NULL,
                      .stream = stream.handle};
     size_t element_size = 1;
     tutti_mc_job_t job;

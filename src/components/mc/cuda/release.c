@@ -1,21 +1,32 @@
-/* Giving memory back waits for the whole device, so it is put off while any stream is held. */
+/*
+ * Giving memory back waits for the whole device, and meanwhile blocks every thread that has work
+ * for it. So it is done in batches, off the callers' threads, and never while a stream is held.
+ */
 #include "components/mc/cuda/gpu.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
 
-/* The lock is held throughout a release, so that no hold begins during one. */
+/* A batch is due when it has this much, or this many. */
+#define BATCH_BYTES (4 * MIB)
+#define BATCH_COUNT 32
+
 static struct {
     pthread_mutex_t lock;
+    pthread_cond_t changed;
     tutti_list_t waiting;
+    size_t bytes, count;
     unsigned holds;
-} releases = {PTHREAD_MUTEX_INITIALIZER, {&releases.waiting, &releases.waiting}, 0};
+    /* No hold begins while either is set. */
+    unsigned n_running;
+    bool promised; /* to the housekeeper, which would otherwise miss a short gap between holds */
+} releases = {
+    PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, {&releases.waiting, &releases.waiting}};
 
 /* Failures are not logged: after a fault or a reset of the device nothing is left to release. */
 static void release_now(const holding_t *holding)
 {
     if (cuCtxPushCurrent(gpus[holding->device].context) == CUDA_SUCCESS) {
-        cuCtxSynchronize();
         if (holding->kind == RELEASE_DEVICE) {
             cuMemFree((CUdeviceptr)holding->address);
         } else if (holding->kind == RELEASE_PINNED) {
@@ -32,23 +43,44 @@ static void release_now(const holding_t *holding)
     }
 }
 
-void releases_run(holding_t *another)
+static bool batch_is_due(void)
 {
-    tutti_services->device_lock();
+    return releases.bytes >= BATCH_BYTES || releases.count >= BATCH_COUNT;
+}
+
+void releases_run(bool all)
+{
     pthread_mutex_lock(&releases.lock);
-    if (another) {
-        tutti_list_append(&releases.waiting, &another->link);
+    bool runs = releases.holds == 0 && (all || batch_is_due());
+    releases.promised = false;
+    releases.n_running++;
+    while (runs && !tutti_list_is_empty(&releases.waiting)) {
+        holding_t *holding = container_of(releases.waiting.next, holding_t, link);
+        tutti_list_remove(&holding->link);
+        releases.bytes -= holding->bytes;
+        releases.count--;
+        pthread_mutex_unlock(&releases.lock);
+
+        tutti_services->device_lock();
+        CUstreamCaptureMode mode = capture_relax();
+        release_now(holding);
+        cuThreadExchangeStreamCaptureMode(&mode);
+        tutti_services->device_unlock();
+        free(holding);
+        pthread_mutex_lock(&releases.lock);
     }
-    if (releases.holds == 0) {
-        tutti_list_for_each_safe(link, &releases.waiting) {
-            holding_t *holding = container_of(link, holding_t, link);
-            release_now(holding);
-            free(holding);
-        }
-        tutti_list_init(&releases.waiting);
-    }
+    releases.n_running--;
+    pthread_cond_broadcast(&releases.changed);
     pthread_mutex_unlock(&releases.lock);
-    tutti_services->device_unlock();
+}
+
+void release_add(holding_t *holding)
+{
+    pthread_mutex_lock(&releases.lock);
+    tutti_list_append(&releases.waiting, &holding->link);
+    releases.bytes += holding->bytes;
+    releases.count++;
+    pthread_mutex_unlock(&releases.lock);
 }
 
 void release_when_idle(int device, release_t kind, void *address, size_t bytes)
@@ -60,22 +92,33 @@ void release_when_idle(int device, release_t kind, void *address, size_t bytes)
         return;
     }
     *holding = (holding_t){.address = address, .bytes = bytes, .device = device, .kind = kind};
-    releases_run(holding);
+    release_add(holding);
 }
 
 void hold_begin(void)
 {
     pthread_mutex_lock(&releases.lock);
+    while (unlikely(releases.n_running || releases.promised)) {
+        pthread_cond_wait(&releases.changed, &releases.lock);
+    }
     releases.holds++;
     pthread_mutex_unlock(&releases.lock);
+}
+
+bool hold_try(void)
+{
+    pthread_mutex_lock(&releases.lock);
+    bool holds = !releases.n_running && !releases.promised;
+    releases.holds += holds;
+    pthread_mutex_unlock(&releases.lock);
+    return holds;
 }
 
 void hold_end(void)
 {
     pthread_mutex_lock(&releases.lock);
-    bool due = --releases.holds == 0 && !tutti_list_is_empty(&releases.waiting);
-    pthread_mutex_unlock(&releases.lock);
-    if (due) {
-        releases_run(NULL);
+    if (--releases.holds == 0 && unlikely(batch_is_due())) {
+        releases.promised = housekeeper_wake();
     }
+    pthread_mutex_unlock(&releases.lock);
 }

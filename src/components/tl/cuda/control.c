@@ -12,14 +12,10 @@
 #define NAME_BYTES 40
 #define LOCK_TRIES 2000
 
-/*
- * The ranks find the control block by name, with no message, so that even a team's first collective
- * can be put on a stream without waiting. The name goes when all have attached, or when the last
- * one leaves.
- */
-static const char *control_name(const tutti_group_t *group, char name[NAME_BYTES])
+/* The name goes when all ranks have attached, or when the last one leaves. */
+static const char *control_name(uint64_t key, char name[NAME_BYTES])
 {
-    snprintf(name, NAME_BYTES, "/tutti-cuda-%016" PRIx64, group->key);
+    snprintf(name, NAME_BYTES, "/tutti-cuda-%016" PRIx64, key);
     return name;
 }
 
@@ -44,14 +40,14 @@ static int file_open(const char *name, size_t bytes, int *result)
     }
 }
 
-static void file_close(const tutti_group_t *group, int file)
+static void file_close(uint64_t key, int file)
 {
     char name[NAME_BYTES];
 
     if (file >= 0) {
         flock(file, LOCK_UN);
         if (flock(file, LOCK_EX | LOCK_NB) == 0) {
-            shm_unlink(control_name(group, name));
+            shm_unlink(control_name(key, name));
         }
         close(file);
     }
@@ -67,47 +63,57 @@ static slot_t *slot_at(const control_t *control, unsigned index)
     return (slot_t *)((char *)control->header + slots_offset() + index * control->slot_bytes);
 }
 
-ucc_status_t control_attach(control_t *control, const tutti_group_t *group,
-                            const tutti_device_call_t *call)
+cell_t *control_cell(const control_t *control, tutti_rank_t rank, uint32_t index)
+{
+    return (cell_t *)slot_at(control, CONTROL_SLOTS) + (size_t)rank * CONTROL_CELLS + index;
+}
+
+bool control_attach(control_t *control, const tutti_device_setup_t *setup)
 {
     char name[NAME_BYTES];
-    size_t member_bytes = size_round_up(
-        sizeof(member_t) + SIDES * group->size * sizeof(tutti_block_t), _Alignof(slot_t));
-    size_t slot_bytes = sizeof(slot_t) + group->size * member_bytes;
-    size_t bytes = size_round_up(slots_offset() + CONTROL_SLOTS * slot_bytes, 64 * KIB);
+    size_t size = setup->size;
+    size_t member_bytes =
+        size_round_up(sizeof(member_t) + SIDES * size * sizeof(tutti_block_t), _Alignof(slot_t));
+    size_t slot_bytes = sizeof(slot_t) + size * member_bytes;
+    size_t bytes = size_round_up(slots_offset() + CONTROL_SLOTS * slot_bytes +
+                                     size * CONTROL_CELLS * sizeof(cell_t),
+                                 64 * KIB);
     int file = -1;
-    int error = file_open(control_name(group, name), bytes, &file);
+    int error = file_open(control_name(setup->key, name), bytes, &file);
     void *memory =
         error ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
 
     if (memory == MAP_FAILED) {
-        log_warn("cannot get %zu bytes of /dev/shm: %s; GPU buffers go through the host", bytes,
+        log_warn("cannot get %zu bytes of /dev/shm: %s; this team does without tl/cuda", bytes,
                  strerror(error ? error : errno));
-        goto close_file;
+    } else if (setup->streams->pin(setup->device, memory, bytes) != UCC_OK) {
+        munmap(memory, bytes);
+        memory = MAP_FAILED;
     }
-    if (call->streams->pin(call->stream.device, memory, bytes) != UCC_OK) {
-        goto unmap;
+    if (memory == MAP_FAILED) {
+        file_close(setup->key, file);
+        return false;
     }
-    *control = (control_t){memory,       group, bytes,         slot_bytes,
-                           member_bytes, file,  call->streams, call->stream.device};
-    log_debug("a group of %u ranks uses GPU %d", group->size, call->stream.device);
-    unsigned mine = 1u << group->rank;
-    if ((atomic_fetch_or(&control->header->attached, mine) | mine) == ~0u >> (32 - group->size)) {
+    *control = (control_t){memory,     setup->key,   setup->rank, setup->size,    bytes,
+                           slot_bytes, member_bytes, file,        setup->streams, setup->device};
+    log_debug("a group of %u ranks uses GPU %d", setup->size, setup->device);
+    unsigned mine = 1u << setup->rank;
+    if ((atomic_fetch_or(&control->header->attached, mine) | mine) == ~0u >> (32 - size)) {
         shm_unlink(name);
     }
-    return UCC_OK;
+    return true;
+}
 
-unmap:
-    munmap(memory, bytes);
-close_file:
-    file_close(group, file);
-    return UCC_ERR_NO_RESOURCE;
+void control_close_file(control_t *control)
+{
+    file_close(control->key, control->file);
+    control->file = -1;
 }
 
 void control_detach(control_t *control)
 {
     if (control->header) {
-        file_close(control->group, control->file);
+        control_close_file(control);
         control->streams->unpin(control->device, control->header, control->bytes);
     }
 }
@@ -132,7 +138,7 @@ static slot_t *slot_find(const control_t *control, uint64_t operation)
             atomic_load(&control->header->index[i].users) > 0) {
             slot_t *slot = slot_at(control, i);
             /* A full one is an earlier try at the same collective. */
-            if ((atomic_load(&slot->state) & STATE_ARRIVALS) < slot->size) {
+            if ((atomic_load(&slot->state) & STATE_ARRIVALS) < control->size) {
                 atomic_fetch_add(&control->header->index[i].users, 1);
                 return slot;
             }
@@ -144,12 +150,12 @@ static slot_t *slot_find(const control_t *control, uint64_t operation)
 /* Each rank opens slots from its own share, so one that runs far ahead cannot starve the others. */
 static slot_t *slot_open(const control_t *control, const tutti_task_t *task)
 {
-    unsigned share = CONTROL_SLOTS / control->group->size;
+    unsigned share = CONTROL_SLOTS / control->size;
 
-    for (unsigned i = control->group->rank * share; i < (control->group->rank + 1) * share; i++) {
+    for (unsigned i = control->rank * share; i < (control->rank + 1) * share; i++) {
         if (atomic_load(&control->header->index[i].users) == 0) {
             slot_t *slot = slot_at(control, i);
-            *slot = (slot_t){.signature = task->signature, .size = task->coll.size};
+            *slot = (slot_t){.signature = task->signature};
             control->header->index[i].operation = task->operation;
             atomic_store(&control->header->index[i].users, 1);
             return slot;
@@ -158,27 +164,15 @@ static slot_t *slot_open(const control_t *control, const tutti_task_t *task)
     return NULL;
 }
 
-ucc_status_t control_join(control_t *control, const tutti_task_t *task, bool may_pass,
-                          slot_t **slot)
+ucc_status_t control_join(control_t *control, const tutti_task_t *task, slot_t **slot)
 {
     if (!control_try_lock(control->header)) {
         return UCC_INPROGRESS;
     }
-    ucc_status_t status = UCC_OK;
-    unsigned gpu_facts = atomic_load(&control->header->gpu_facts);
-
-    /* These facts apply only where no rank has opened a slot, so that all decide alike. */
     *slot = slot_find(control, task->operation);
-    if (!*slot && may_pass && (gpu_facts & GPUS_ONE_EACH)) {
-        status = TUTTI_DEVICE_PASS;
-    } else if (!*slot && (gpu_facts & GPUS_UNREACHABLE)) {
-        status = TUTTI_DEVICE_TO_HOST;
-    } else if (!*slot) {
-        *slot = slot_open(control, task);
-        status = *slot ? UCC_OK : UCC_INPROGRESS;
-    }
+    *slot = *slot ? *slot : slot_open(control, task);
     atomic_store(&control->header->locked, false);
-    return status;
+    return *slot ? UCC_OK : UCC_INPROGRESS;
 }
 
 void control_leave(control_t *control, slot_t *slot)

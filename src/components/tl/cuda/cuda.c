@@ -1,12 +1,11 @@
-#include "components/tl/cuda/cuda.h"
+#include "components/tl/cuda/graph.h"
 
 #include <stdlib.h>
 
 static const tutti_config_field_t cuda_fields[] = {
     {.name = "CACHE_SIZE",
      .fallback = "16G",
-     .doc = "The most bytes of other ranks' allocations that a team keeps mapped. Memory that its "
-            "owner has freed returns to the GPU only once it is unmapped.",
+     .doc = "The most bytes of other ranks' memory that a process keeps mapped while it is idle.",
      .type = TUTTI_CONFIG_SIZE,
      .offset = offsetof(cuda_config_t, cache_size)},
     {.name = "LEADER_WAIT",
@@ -17,11 +16,9 @@ static const tutti_config_field_t cuda_fields[] = {
      .offset = offsetof(cuda_config_t, leader_wait)},
     {.name = "PATIENCE",
      .fallback = "1s",
-     .doc =
-         "How long to wait for ranks that may have finished in host memory and gone away, before "
-         "staging through the host.",
+     .doc = "Has no effect.",
      .type = TUTTI_CONFIG_SECONDS,
-     .offset = offsetof(cuda_config_t, patience),
+     .offset = offsetof(cuda_config_t, unused),
      .flags = TUTTI_CONFIG_HIDDEN},
     {0},
 };
@@ -52,7 +49,7 @@ static ucc_status_t cuda_team_create(tutti_tl_context_t *context, const tutti_gr
     }
     team->config = tutti_device_context_config(context);
     team->led_last = group->rank == 0;
-    mappings_init(&team->mappings);
+    tutti_list_init(&team->graphs);
     *result = team;
     return UCC_OK;
 }
@@ -61,7 +58,8 @@ static void cuda_team_destroy(void *data)
 {
     cuda_team_t *team = data;
 
-    mappings_trim(&team->mappings, 0);
+    graphs_close(team);
+    probe_free(team);
     control_detach(&team->control);
     free(team);
 }

@@ -6,54 +6,33 @@
      UCC_COLL_TYPE_ALLGATHERV)
 #define CUT_BYTES (64 * KIB) /* a job that leaders share is cut at multiples of this */
 
-static bool gpu_reaches(const tutti_mc_identity_t *gpu, uint64_t other)
-{
-    for (unsigned i = 0; i < TUTTI_MC_MAX_REACH; i++) {
-        if (gpu->reach[i] == other) {
-            return true;
-        }
-    }
-    return gpu->id == other;
-}
-
 static tutti_rank_t leader_on_gpu_of(const plan_t *plan, tutti_rank_t rank)
 {
     tutti_rank_t index = 0;
 
-    while (index < plan->n_leaders &&
-           plan->members[plan->leaders[index]]->gpu.id != plan->members[rank]->gpu.id) {
+    while (index < plan->n_leaders && plan->gpus[plan->leaders[index]] != plan->gpus[rank]) {
         index++;
     }
     return index;
 }
 
-void plan_init(plan_t *plan, const tutti_coll_t *coll, const control_t *control, const slot_t *slot)
+void plan_init(plan_t *plan, const tutti_coll_t *coll, const cuda_team_t *team, const slot_t *slot)
 {
     uint64_t state = atomic_load(&slot->state);
-    uint64_t gpus[CONTROL_MAX_RANKS];
 
     plan->coll = coll;
-    plan->n_gpus = plan->n_leaders = plan->next_job = 0;
+    plan->gpus = team->gpus;
+    plan->n_leaders = plan->next_job = 0;
     plan->own_index = ANY_RANK;
     for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
-        tutti_rank_t known = 0;
-        plan->members[rank] = control_member(control, slot, rank);
-        gpus[plan->n_gpus] = plan->members[rank]->gpu.id;
-        while (gpus[known] != gpus[plan->n_gpus]) {
-            known++;
-        }
-        plan->n_gpus += known == plan->n_gpus;
-    }
-    for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
-        bool leads =
-            (state & STATE_CANDIDATE(rank)) && leader_on_gpu_of(plan, rank) == plan->n_leaders;
-        for (tutti_rank_t i = 0; i < plan->n_gpus && leads; i++) {
-            leads = gpu_reaches(&plan->members[rank]->gpu, gpus[i]);
-        }
-        if (leads) {
+        plan->members[rank] = control_member(&team->control, slot, rank);
+        if ((state & STATE_CANDIDATE(rank)) && leader_on_gpu_of(plan, rank) == plan->n_leaders) {
             plan->own_index = rank == coll->rank ? plan->n_leaders : plan->own_index;
             plan->leaders[plan->n_leaders++] = rank;
         }
+    }
+    for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
+        plan->n_leaders = plan->members[rank]->deferred ? 1 : plan->n_leaders;
     }
     plan->own_index = size_min(plan->own_index, plan->n_leaders);
 }

@@ -126,6 +126,26 @@ static ncclResult_t enqueue_messages(const tutti_coll_t *coll, ncclComm_t comm, 
     return result;
 }
 
+/* NCCL picks an algorithm by the size and the type; sends and receives need only their peers. */
+uint64_t calls_pattern(const tutti_coll_t *coll)
+{
+    bool reduces = tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING);
+    bool is_native =
+        reduces || coll->kind == TUTTI_COLL_BCAST || coll->kind == TUTTI_COLL_ALLGATHER;
+    uint64_t pattern = tutti_hash_mix(coll->kind, coll->root);
+
+    if (is_native) {
+        pattern = tutti_hash_mix(tutti_hash_mix(pattern, coll->bytes),
+                                 coll->reduction.datatype * UCC_OP_LAST + coll->reduction.op);
+    }
+    for (tutti_rank_t peer = 0; (!is_native || coll->src.blocks) && peer < coll->size; peer++) {
+        size_t out = calls_block(coll, &coll->src, peer).bytes;
+        size_t in = calls_block(coll, &coll->dst, peer).bytes;
+        pattern = tutti_hash_mix(pattern, reduces ? out : (size_t)(out > 0) * 2 + (in > 0));
+    }
+    return pattern | 1;
+}
+
 ncclResult_t calls_enqueue(const tutti_coll_t *coll, ncclComm_t comm, cudaStream_t stream)
 {
     ncclResult_t result = nccl.GroupStart();

@@ -1,29 +1,26 @@
 /*
- * One collective. NCCL needs every rank, in the same order, so the ranks first vote on the host:
- * whether all have come, after the same collectives, with counts that match. A triggered collective
- * that is bound to be in order does not wait for the vote, which can then only fail it.
+ * One collective. NCCL needs every rank, in the same order, and notices no mismatch. So the ranks
+ * compare their calls on the host: whether all have come, after the same collectives, with counts
+ * that match. A triggered collective is launched at once, and is compared later, during progress;
+ * its request ends only after both. Any other is launched once it has been compared.
  */
 #include "components/tl/nccl/team.h"
 #include "utils/clock.h"
 
-#define VOTE_LABEL UINT64_C(0x6e63636c766f)
-/* NCCL launches from a thread of its own, which the application's lock should cover. */
-#define LAUNCH_WAIT (2 * NS_PER_MS)
+#define CHECK_LABEL UINT64_C(0x6e63636c766f)
 #define ABORT_WAIT (2 * NS_PER_SECOND)
 
 typedef struct {
     uint64_t order, balance;
-} vote_t;
+} summary_t;
 
 typedef struct {
-    tutti_device_call_t *call;
     nccl_team_t *team;
     tutti_list_t link;
-    enum { RUN_QUEUED, RUN_LAUNCHING, RUN_LAUNCHED } stage;
-    tutti_task_t *voting; /* NULL once the vote is in */
-    vote_t vote, tally;
-    bool withdrawn;
+    bool holds, begun, launched;
     tutti_mc_fence_t *fence;
+    tutti_task_t *check; /* while it runs; the call is `settled` once it has passed */
+    summary_t own, sum;
 } run_t;
 
 _Static_assert(sizeof(run_t) <= TUTTI_TASK_STATE_BYTES, "a run must fit in its task");
@@ -32,6 +29,8 @@ static run_t *run_of(tutti_task_t *task)
 {
     return (run_t *)task->state;
 }
+
+/* ---- Comparing ---- */
 
 /* Over all ranks this sums to 0 if both ends of every message agree on its length. */
 static uint64_t length_balance(const tutti_coll_t *coll)
@@ -48,111 +47,72 @@ static uint64_t length_balance(const tutti_coll_t *coll)
     return balance;
 }
 
-static ucc_status_t vote_start(tutti_task_t *task)
+/* Its messages carry the collective's signature, so a mismatch there fails it. */
+static ucc_status_t check_start(tutti_task_t *task)
 {
     const unsigned type = TUTTI_DATATYPE_INDEX(UCC_DT_UINT64);
     run_t *run = run_of(task);
     tutti_coll_t allreduce = {
         .kind = TUTTI_COLL_ALLREDUCE,
-        .bytes = sizeof(vote_t),
-        .total_bytes = sizeof(vote_t),
+        .rank = task->coll.rank,
+        .size = task->coll.size,
+        .bytes = sizeof(summary_t),
+        .total_bytes = sizeof(summary_t),
         .element_size = sizeof(uint64_t),
-        .src = {.base = (char *)&run->vote},
-        .dst = {.base = (char *)&run->tally},
+        .src = {.base = (char *)&run->own},
+        .dst = {.base = (char *)&run->sum},
         .reduction = {tutti_services->mc_find(UCC_MEMORY_TYPE_HOST)->host_kernel(type, UCC_OP_SUM),
                       NULL, 1, type, UCC_OP_SUM}};
 
-    run->team->order += tutti_hash_mix(task->operation, VOTE_LABEL);
-    run->vote = (vote_t){tutti_hash_mix(run->team->order, VOTE_LABEL), length_balance(&task->coll)};
-    return exchange_start(task, allreduce, VOTE_LABEL, &run->voting);
-}
-
-static ucc_status_t go_to_host(tutti_task_t *task, const char *why)
-{
-    run_t *run = run_of(task);
-
-    run->team->disagreed = true;
-    if (run->stage != RUN_QUEUED) {
-        return tutti_services->task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
-                                         "%s, and it is on NCCL's stream already", why);
-    }
-    tutti_list_remove(&run->link);
-    return TUTTI_DEVICE_TO_HOST;
-}
-
-/* Takes the outcome of a step of the vote. UCC_OK unless the collective cannot run here. */
-static ucc_status_t vote_count(tutti_task_t *task, ucc_status_t status)
-{
-    run_t *run = run_of(task);
-
-    if (status == UCC_INPROGRESS && run->withdrawn) {
-        exchange_drop(&run->voting, true);
-        run->team->order -= tutti_hash_mix(task->operation, VOTE_LABEL);
-        return go_to_host(task, "a rank runs it in host memory");
-    }
+    run->own.balance = length_balance(&task->coll);
+    ucc_status_t status = tutti_services->task_create(task, task->group, &allreduce, &run->check);
     if (status != UCC_OK) {
-        return status == UCC_INPROGRESS ? UCC_OK : status;
+        return tutti_services->task_fail(
+            task, NULL, status == UCC_ERR_NO_MEMORY ? status : UCC_ERR_NO_RESOURCE,
+            "tl/nccl needs a transport for host memory too; see UCC_TLS");
     }
-    exchange_drop(&run->voting, false);
-    run->call->settled = true;
-    if (run->tally.balance != 0) {
+    return tutti_task_start(run->check, tutti_hash_mix(task->operation, CHECK_LABEL));
+}
+
+static ucc_status_t check_advance(tutti_task_t *task)
+{
+    run_t *run = run_of(task);
+    ucc_status_t status = run->check ? tutti_task_advance(run->check) : check_start(task);
+
+    if (status != UCC_OK) {
+        return status;
+    }
+    tutti_services->task_destroy(run->check);
+    run->check = NULL;
+    if (run->sum.balance != 0) {
         return tutti_services->task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
                                          "the count differs between a sender and its receiver");
     }
-    return run->tally.order == run->vote.order * task->coll.size
-               ? UCC_OK
-               : go_to_host(task, "the ranks posted their collectives in different orders");
-}
-
-/* On NCCL's thread this handle would name another stream, so the team's side stream is used. */
-static bool needs_side_stream(const tutti_device_call_t *call)
-{
-    return call->stream.handle == cudaStreamPerThread;
-}
-
-static ucc_status_t side_stream_follow(nccl_team_t *team, const tutti_device_call_t *call)
-{
-    ucc_status_t status =
-        team->side_stream.handle ? UCC_OK : call->streams->create(team->device, &team->side_stream);
-    return status == UCC_OK ? call->streams->order(call->stream, team->side_stream) : status;
-}
-
-static ucc_status_t launch(tutti_task_t *task)
-{
-    run_t *run = run_of(task);
-    const tutti_device_call_t *call = run->call;
-
-    if ((needs_side_stream(call) && side_stream_follow(run->team, call) != UCC_OK) ||
-        call->streams->enter(call->stream.device) != UCC_OK) {
-        return UCC_ERR_NO_MESSAGE;
+    task->device->settled = run->sum.order == run->own.order * task->coll.size;
+    if (!task->device->settled && run->begun) {
+        return tutti_services->task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
+                                         "the ranks posted their collectives in different orders, "
+                                         "and it is on NCCL's stream already");
     }
-    cudaStream_t stream =
-        needs_side_stream(call) ? run->team->side_stream.handle : call->stream.handle;
-    uint64_t end = clock_now() + LAUNCH_WAIT;
-    run->stage = RUN_LAUNCHING;
-    call->streams->hold_begin();
-    tutti_services->device_lock();
-    ucc_status_t status =
-        comm_status(run->team, task, calls_enqueue(&task->coll, run->team->comm, stream));
-    while (status == UCC_INPROGRESS && clock_now() < end) {
-        status = comm_status(run->team, task, ncclSuccess);
-    }
-    tutti_services->device_unlock();
-    call->streams->leave();
-    return status;
+    return task->device->settled ? UCC_OK : TUTTI_DEVICE_PASS;
 }
 
-static ucc_status_t finish_launch(tutti_task_t *task)
+/* ---- Launching ---- */
+
+static bool is_eager(const tutti_device_call_t *call)
 {
-    run_t *run = run_of(task);
+    return call->triggered && !call->stream.capture;
+}
+
+static ucc_status_t add_last_steps(tutti_task_t *task, tutti_mc_stream_t stream)
+{
     const tutti_coll_t *coll = &task->coll;
-    tutti_device_call_t *call = run->call;
-    ucc_status_t status = needs_side_stream(call)
-                              ? call->streams->order(run->team->side_stream, call->stream)
-                              : UCC_OK;
+    const tutti_mc_stream_ops_t *streams = task->device->streams;
+    const void *sum = coll->dst.base;
+    ucc_status_t status = UCC_OK;
 
-    if (status == UCC_OK && calls_leave_division(coll) && coll->dst.base) {
-        const void *sum = coll->dst.base;
+    tutti_device_unlock(task);
+    if (calls_leave_division(coll) && sum) {
         tutti_mc_reduce_t divide = {coll->dst.base,
                                     &sum,
                                     1,
@@ -160,78 +120,73 @@ static ucc_status_t finish_launch(tutti_task_t *task)
                                     coll->reduction.divisor,
                                     &coll->reduction,
                                     coll->dst.memory};
-        status = tutti_mc_reduce_on(call->streams, call->stream, &divide);
+        status = tutti_mc_reduce_on(streams, stream, &divide);
     }
-    run->stage = RUN_LAUNCHED;
-    call->placed = call->triggered;
-    tutti_list_remove(&run->link);
-    return status == UCC_OK ? call->streams->fence(call->stream, false, &run->fence) : status;
+    if (status == UCC_OK && !stream.capture) {
+        status = streams->fence(stream, false, &run_of(task)->fence);
+    }
+    tutti_device_lock(task);
+    return status;
 }
 
-static ucc_status_t run_continue(tutti_task_t *task)
+/* A team has its own stream, so that two teams' collectives never wait behind each other. */
+static ucc_status_t launch(tutti_task_t *task)
 {
     run_t *run = run_of(task);
-    nccl_team_t *team = run->team;
-    ucc_status_t status = UCC_OK;
+    tutti_device_call_t *call = task->device;
+    tutti_mc_stream_t stream = call->triggered ? call->stream : run->team->stream;
 
-    if (team->stage == COMM_UNUSABLE || team->stage == COMM_BROKEN) {
-        return team->stage == COMM_UNUSABLE ? TUTTI_DEVICE_PASS : UCC_ERR_NO_MESSAGE;
+    if (run->team->queue.next != &run->link || !(call->settled || is_eager(call)) ||
+        !(call->triggered || run->holds || (run->holds = call->streams->try_hold()))) {
+        return UCC_INPROGRESS;
     }
-    if (run->stage == RUN_QUEUED) {
-        bool eager = run->call->triggered && run->call->in_order && !team->disagreed &&
-                     team->stage == COMM_READY;
-        if (team->queue.next != &run->link || (run->voting && !eager)) {
-            return UCC_INPROGRESS;
-        }
-        status = comm_advance(team, task, run->call);
-        if (status == UCC_OK && run->call->stream.device != team->device) {
-            return tutti_services->task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
-                                             "NCCL serves this team on GPU %d, not on GPU %d",
-                                             team->device, run->call->stream.device);
-        }
-        status = status == UCC_OK ? launch(task) : status;
-    } else {
-        status = comm_status(team, task, ncclSuccess);
+    ucc_status_t status = comm_launch(run->team, task, stream, &run->begun);
+    status = status == UCC_OK ? add_last_steps(task, stream) : status;
+    if (status == UCC_OK) {
+        run->launched = true;
+        call->placed = call->triggered;
+        tutti_list_remove(&run->link);
     }
-    if (status == UCC_OK && run->stage == RUN_LAUNCHING) {
-        status = finish_launch(task);
-    }
-    if (status < UCC_OK || run->stage != RUN_LAUNCHED) {
-        return status;
-    }
-    status = run->call->streams->peek(run->fence);
-    if (status < UCC_OK) {
-        return tutti_services->task_fail(task, NULL, status, "CUDA failed on this rank's GPU");
-    }
-    return run->voting ? UCC_INPROGRESS : status;
+    return status;
 }
 
 static ucc_status_t nccl_advance(tutti_task_t *task)
 {
-    tutti_task_t *voting = run_of(task)->voting;
-    ucc_status_t status = voting ? vote_count(task, tutti_task_advance(voting)) : UCC_OK;
+    run_t *run = run_of(task);
+    const tutti_device_call_t *call = task->device;
 
-    return status == UCC_OK ? run_continue(task) : status;
+    if (run->team->is_broken) {
+        return UCC_ERR_NO_MESSAGE;
+    }
+    ucc_status_t status = call->settled ? UCC_OK : check_advance(task);
+    if (status >= UCC_OK) {
+        status = run->launched ? UCC_OK : launch(task);
+    }
+    if (status != UCC_OK || !run->fence) {
+        return status;
+    }
+    status = call->streams->peek(run->fence);
+    const char *problem = status < UCC_OK ? "CUDA failed on its GPU" : comm_problem(run->team);
+    if (problem) {
+        return tutti_services->task_fail(task, NULL, UCC_ERR_NO_MESSAGE,
+                                         "NCCL failed: %s; NCCL_DEBUG=WARN says more", problem);
+    }
+    return call->settled ? status : UCC_INPROGRESS;
 }
 
-static ucc_status_t nccl_begin(tutti_task_t *task, tutti_device_call_t *call)
+static ucc_status_t nccl_start(tutti_task_t *task)
 {
     nccl_team_t *team = task->offer->owner;
     run_t *run = run_of(task);
 
-    *run = (run_t){.call = call, .team = team};
-    tutti_list_init(&run->link);
-    if (team->stage != COMM_NONE && call->stream.device != team->device) {
-        return TUTTI_DEVICE_TO_HOST;
-    }
+    team->order += tutti_hash_mix(task->operation, CHECK_LABEL);
+    *run = (run_t){.team = team, .own.order = tutti_hash_mix(team->order, CHECK_LABEL)};
     tutti_list_append(&team->queue, &run->link);
-    ucc_status_t status = vote_count(task, vote_start(task));
-    return status == UCC_OK ? run_continue(task) : status;
-}
-
-static void nccl_withdraw(tutti_task_t *task)
-{
-    run_of(task)->withdrawn = true;
+    if (!is_eager(task->device) || team->is_broken) {
+        return nccl_advance(task);
+    }
+    ucc_status_t status = launch(task);
+    return status == UCC_OK ? UCC_INPROGRESS : status;
 }
 
 /* Aborting makes NCCL's kernels return, and with that the stream goes on. */
@@ -239,10 +194,15 @@ static void nccl_cancel(tutti_task_t *task)
 {
     run_t *run = run_of(task);
     uint64_t end = clock_now() + ABORT_WAIT;
-    bool waits = run->team->stage != COMM_BROKEN;
+    bool waits = !run->team->is_broken;
 
+    if (task->device->withdrawn) {
+        /* The rank on the host has not counted it; after a check that has ended, all have. */
+        run->team->order -= tutti_hash_mix(task->operation, CHECK_LABEL);
+        return;
+    }
     comm_abort(run->team);
-    while (waits && run->fence && run->call->streams->peek(run->fence) == UCC_INPROGRESS &&
+    while (waits && run->fence && task->device->streams->peek(run->fence) == UCC_INPROGRESS &&
            clock_now() < end) {
     }
 }
@@ -250,25 +210,25 @@ static void nccl_cancel(tutti_task_t *task)
 static void nccl_release(tutti_task_t *task)
 {
     run_t *run = run_of(task);
-    const tutti_mc_stream_ops_t *streams = run->call->streams;
+    const tutti_mc_stream_ops_t *streams = task->device->streams;
 
-    exchange_drop(&run->voting, true);
+    if (run->check) {
+        tutti_task_cancel(run->check);
+        tutti_services->task_destroy(run->check);
+    }
     tutti_list_remove(&run->link);
     if (run->fence && streams->peek(run->fence) != UCC_INPROGRESS) {
         streams->discard(run->fence);
     }
-    if (run->stage != RUN_QUEUED) {
+    if (run->holds) {
         streams->hold_end();
     }
 }
 
 static bool nccl_accepts(const tutti_offer_t *offer, const tutti_task_t *task)
 {
-    const tutti_coll_t *coll = &task->coll;
-
-    return coll->size == task->group->size && task->first == 0 && task->stride == 1 &&
-           (!tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) ||
-            calls_can_reduce(&coll->reduction));
+    return !tutti_coll_kind_in(task->coll.kind, TUTTI_COLLS_REDUCING) ||
+           calls_can_reduce(&task->coll.reduction);
 }
 
 /* NCCL faults on a misaligned element, and cannot exchange blocks in place. */
@@ -280,18 +240,22 @@ static bool nccl_takes(const tutti_offer_t *offer, const tutti_device_call_t *ca
              tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV));
 }
 
-static bool nccl_usable(const tutti_offer_t *offer)
+static bool nccl_watch_graphs(void *team, bool failed)
 {
-    return ((const nccl_team_t *)offer->owner)->stage != COMM_UNUSABLE;
+    if (failed) {
+        comm_abort(team);
+    }
+    return !comm_problem(team);
 }
 
 const tutti_device_ops_t nccl_ops = {
-    .task = {.advance = nccl_advance, .cancel = nccl_cancel, .release = nccl_release},
-    .needs_watching = true,
-    .takes = nccl_takes,
+    .task = {.start = nccl_start,
+             .advance = nccl_advance,
+             .cancel = nccl_cancel,
+             .release = nccl_release},
     .accepts = nccl_accepts,
-    .usable = nccl_usable,
-    .begin = nccl_begin,
-    .withdraw = nccl_withdraw,
+    .takes = nccl_takes,
     .local_step = local_step,
+    .connect = comm_connect,
+    .watch_graphs = nccl_watch_graphs,
 };

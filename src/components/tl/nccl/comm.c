@@ -1,217 +1,314 @@
-/* A team's communicator. It is nonblocking, so that no call waits for a rank that may be dead. */
+/*
+ * A team's communicator. It is a blocking one, since NCCL starts a thread for every call on any
+ * other. But making it, and a call that has to connect, wait for ranks that may be dead. So only a
+ * call that has been made before is made by the posting thread; any other is a job for another.
+ */
 #include "components/tl/nccl/team.h"
 #include "utils/clock.h"
 
 #include <stdlib.h>
 
-#define FACTS_LABEL UINT64_C(0x6e63636c6661)
-#define NAME_LABEL UINT64_C(0x6e63636c6964)
 #define CLOSE_SECONDS 10
+/* For a call to return by itself, before an abort frees the communicator under it. */
+#define CALL_WAIT (100 * NS_PER_MS)
+/* How long the application's lock covers a launch on another thread. */
+#define LAUNCH_WAIT (2 * NS_PER_MS)
 
-ucc_status_t exchange_start(const tutti_task_t *task, tutti_coll_t coll, uint64_t label,
-                            tutti_task_t **exchange)
-{
-    coll.rank = task->coll.rank;
-    coll.size = task->coll.size;
-    ucc_status_t status = tutti_services->task_create(task, task->group, &coll, exchange);
-    if (status != UCC_OK) {
-        return tutti_services->task_fail(
-            task, NULL, status == UCC_ERR_NO_MEMORY ? status : UCC_ERR_NO_RESOURCE,
-            "tl/nccl needs a transport for host memory too; see UCC_TLS");
-    }
-    return tutti_task_start(*exchange, tutti_hash_mix(task->operation, label));
-}
+/* ---- Connecting ---- */
 
-void exchange_drop(tutti_task_t **exchange, bool cancel)
+typedef union {
+    uint64_t gpu; /* equal for ranks that NCCL would find on one GPU */
+    ncclUniqueId id;
+} facts_t;
+
+_Static_assert(sizeof(facts_t) <= TUTTI_DEVICE_FACTS_BYTES, "the facts must fit");
+
+static const char *find_obstacle(const nccl_team_t *team, const tutti_device_setup_t *setup)
 {
-    if (*exchange) {
-        if (cancel) {
-            tutti_task_cancel(*exchange);
+    const facts_t *own = tutti_device_facts(setup, setup->rank);
+
+    for (tutti_rank_t rank = 0; rank < setup->size; rank++) {
+        const facts_t *facts = tutti_device_facts(setup, rank);
+        if (rank != setup->rank && facts->gpu == own->gpu) {
+            return "two ranks share a GPU";
         }
-        tutti_services->task_destroy(*exchange);
-        *exchange = NULL;
     }
-}
-
-ucc_status_t comm_status(const nccl_team_t *team, const tutti_task_t *task, ncclResult_t result)
-{
-    ncclResult_t state = result;
-
-    if (result == ncclSuccess || result == ncclInProgress) {
-        result = nccl.CommGetAsyncError(team->comm, &state);
-        state = result == ncclSuccess ? state : result;
-    }
-    if (state == ncclSuccess || state == ncclInProgress) {
-        return state == ncclSuccess ? UCC_OK : UCC_INPROGRESS;
-    }
-    return tutti_services->task_fail(task, NULL, UCC_ERR_NO_MESSAGE,
-                                     "NCCL failed: %s; NCCL_DEBUG=WARN says more",
-                                     nccl.GetErrorString(state));
-}
-
-static ucc_status_t compare_start(nccl_team_t *team, const tutti_task_t *task,
-                                  const tutti_device_call_t *call)
-{
-    const tutti_group_t *group = task->group;
-    const char *host_id = getenv("NCCL_HOSTID");
     const char *problem = library_open(team->config->library);
-
-    if (problem) {
-        log_info("cannot use NCCL: %s", problem);
+    if (!problem && setup->rank == 0 &&
+        nccl.GetUniqueId(&((facts_t *)setup->mine)->id) != ncclSuccess) {
+        return "ncclGetUniqueId failed";
     }
-    team->facts = calloc(group->size, sizeof *team->facts);
-    if (!team->facts) {
-        return UCC_ERR_NO_MEMORY;
-    }
-    team->device = call->stream.device;
-    team->facts[group->rank] = (nccl_facts_t){
-        tutti_hash_text(call->streams->identity(team->device)->id, host_id ? host_id : ""),
-        !problem};
-    team->stage = COMM_COMPARING;
-    tutti_coll_t allgather = {.kind = TUTTI_COLL_ALLGATHER,
-                              .in_place = true,
-                              .bytes = sizeof(nccl_facts_t),
-                              .total_bytes = group->size * sizeof(nccl_facts_t),
-                              .element_size = 1,
-                              .src = {.base = (char *)&team->facts[group->rank]},
-                              .dst = {.base = (char *)team->facts}};
-    return exchange_start(task, allgather, FACTS_LABEL, &team->exchange);
+    return problem;
 }
 
-static int compare_gpus(const void *a, const void *b)
+bool comm_connect(void *data, tutti_device_setup_t *setup)
 {
-    uint64_t first = ((const nccl_facts_t *)a)->gpu, second = ((const nccl_facts_t *)b)->gpu;
-    return (first > second) - (first < second);
-}
+    nccl_team_t *team = data;
 
-static ucc_status_t give_up(nccl_team_t *team, const tutti_task_t *task, const char *why)
-{
-    if (task->group->rank == 0) {
-        log_info("a team of %u ranks cannot use NCCL: %s", task->group->size, why);
+    if (setup->round == 0) {
+        const char *host_id = getenv("NCCL_HOSTID");
+        ((facts_t *)setup->mine)->gpu =
+            tutti_hash_text(setup->streams->identity(setup->device)->id, host_id ? host_id : "");
+        return true;
     }
-    team->stage = COMM_UNUSABLE;
-    return TUTTI_DEVICE_PASS;
-}
-
-static ucc_status_t naming_start(nccl_team_t *team, const tutti_task_t *task)
-{
-    qsort(team->facts, task->group->size, sizeof *team->facts, compare_gpus);
-    for (tutti_rank_t i = 0; i < task->group->size; i++) {
-        if (!team->facts[i].has_library) {
-            return give_up(team, task, "a rank cannot load it");
+    if (setup->round == 1) {
+        const char *obstacle = find_obstacle(team, setup);
+        if (obstacle) {
+            log_info("a team of %u ranks cannot use NCCL: %s", setup->size, obstacle);
         }
-        if (i > 0 && team->facts[i].gpu == team->facts[i - 1].gpu) {
-            return give_up(team, task, "two ranks share a GPU");
-        }
+        return !obstacle;
     }
-    team->name.valid = task->group->rank == 0 && nccl.GetUniqueId(&team->name.id) == ncclSuccess;
-    team->stage = COMM_NAMING;
-    tutti_coll_t bcast = {.kind = TUTTI_COLL_BCAST,
-                          .bytes = sizeof team->name,
-                          .total_bytes = sizeof team->name,
-                          .element_size = 1,
-                          .src = {.base = (char *)&team->name},
-                          .dst = {.base = (char *)&team->name}};
-    return exchange_start(task, bcast, NAME_LABEL, &team->exchange);
+    team->id = ((const facts_t *)tutti_device_facts(setup, 0))->id;
+    team->streams = setup->streams;
+    return setup->streams->create(setup->device, &team->stream) == UCC_OK;
 }
 
-static ucc_status_t init_start(nccl_team_t *team, const tutti_task_t *task,
-                               const tutti_device_call_t *call)
+/* ---- Calls on another thread ---- */
+
+typedef struct nccl_job {
+    const tutti_mc_stream_ops_t *streams;
+    tutti_mc_stream_t stream;
+    bool makes_comm, is_known;
+    ncclUniqueId id;
+    ncclComm_t comm;
+    ncclResult_t result;
+    tutti_coll_t coll;
+    tutti_block_t blocks[]; /* src's, and then dst's */
+} job_t;
+
+static ncclResult_t call(const tutti_mc_stream_ops_t *streams, tutti_mc_stream_t stream,
+                         const tutti_coll_t *coll, ncclComm_t comm)
 {
+    if (streams->enter(stream.device) != UCC_OK) {
+        return ncclUnhandledCudaError;
+    }
+    ncclResult_t result = calls_enqueue(coll, comm, stream.handle);
+    streams->leave();
+    return result;
+}
+
+static void run_job(void *data)
+{
+    job_t *job = data;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
 
-    if (!team->name.valid) {
-        return give_up(team, task, "ncclGetUniqueId failed");
+    job->streams->relax();
+    if (!job->makes_comm) {
+        job->result = call(job->streams, job->stream, &job->coll, job->comm);
+    } else if (job->streams->enter(job->stream.device) == UCC_OK) {
+        config.blocking = 1;
+        job->result = nccl.CommInitRankConfig(&job->comm, (int)job->coll.size, job->id,
+                                              (int)job->coll.rank, &config);
+        job->streams->leave();
     }
-    if (call->streams->enter(team->device) != UCC_OK) {
+}
+
+typedef struct {
+    job_t *job; /* which lasts until this has ended */
+} launcher_t;
+
+static void run_launcher(void *data)
+{
+    run_job(((launcher_t *)data)->job);
+}
+
+/* A call that may connect waits for other ranks, so the lock covers only its beginning. */
+static void run_job_locked(void *data)
+{
+    job_t *job = data;
+    launcher_t *launcher = job->is_known ? NULL : background_new(sizeof *launcher);
+
+    tutti_services->device_lock();
+    if (launcher) {
+        launcher->job = job;
+        background_start(launcher, run_launcher);
+        background_wait(launcher, LAUNCH_WAIT);
+    } else {
+        run_job(job);
+    }
+    tutti_services->device_unlock();
+    if (launcher) {
+        background_wait(launcher, TIME_NEVER);
+        background_drop(launcher);
+    }
+}
+
+static const tutti_block_t *copy_blocks(tutti_block_t *copy, const tutti_coll_t *coll,
+                                        const tutti_coll_buffer_t *side)
+{
+    return side->blocks ? memcpy(copy, side->blocks, coll->size * sizeof *copy) : NULL;
+}
+
+static ucc_status_t job_start(nccl_team_t *team, const tutti_coll_t *coll, tutti_mc_stream_t stream,
+                              bool is_known)
+{
+    job_t *job = background_new(sizeof *job + (size_t)2 * coll->size * sizeof(tutti_block_t));
+
+    if (!job) {
+        return UCC_ERR_NO_MEMORY;
+    }
+    *job = (job_t){team->streams,          stream, !team->comm, is_known, team->id, team->comm,
+                   ncclUnhandledCudaError, *coll};
+    job->coll.src.blocks = copy_blocks(job->blocks, coll, &coll->src);
+    job->coll.dst.blocks = copy_blocks(job->blocks + coll->size, coll, &coll->dst);
+    team->job = job;
+    background_start(job, run_job_locked);
+    return UCC_OK;
+}
+
+static ucc_status_t call_status(const tutti_task_t *task, ncclResult_t result)
+{
+    return result == ncclSuccess
+               ? UCC_OK
+               : tutti_services->task_fail(task, NULL, UCC_ERR_NO_MESSAGE,
+                                           "NCCL failed: %s; NCCL_DEBUG=WARN says more",
+                                           nccl.GetErrorString(result));
+}
+
+static ucc_status_t job_test(nccl_team_t *team, const tutti_task_t *task)
+{
+    job_t *job = team->job;
+
+    if (!job || !background_is_done(job)) {
+        return job ? UCC_INPROGRESS : UCC_ERR_NO_MESSAGE;
+    }
+    ncclResult_t result = job->result;
+    team->comm = job->makes_comm && result == ncclSuccess ? job->comm : team->comm;
+    team->job = NULL;
+    background_drop(job);
+    return call_status(task, result);
+}
+
+/* ---- Launching ---- */
+
+static ucc_status_t launch_here(nccl_team_t *team, const tutti_task_t *task)
+{
+    ncclComm_t comm = team->comm;
+
+    team->is_calling = true;
+    tutti_device_unlock(task);
+    tutti_services->device_lock();
+    ncclResult_t result = call(team->streams, task->device->stream, &task->coll, comm);
+    tutti_services->device_unlock();
+    tutti_device_lock(task);
+    team->is_calling = false;
+    return call_status(task, result);
+}
+
+/* For a per-thread stream, which the job cannot name. */
+static ucc_status_t order_streams(const nccl_team_t *team, const tutti_task_t *task,
+                                  tutti_mc_stream_t first, tutti_mc_stream_t then)
+{
+    tutti_device_unlock(task);
+    ucc_status_t status = team->streams->order(first, then);
+    tutti_device_lock(task);
+    return status;
+}
+
+static ucc_status_t launch_elsewhere(nccl_team_t *team, const tutti_task_t *task,
+                                     tutti_mc_stream_t stream, bool is_known)
+{
+    ucc_status_t status =
+        stream.per_thread ? order_streams(team, task, stream, team->stream) : UCC_OK;
+
+    if (status != UCC_OK || team->is_broken) {
         return UCC_ERR_NO_MESSAGE;
     }
-    config.blocking = 0;
-    team->stage = COMM_STARTING;
-    tutti_services->device_lock();
-    ncclResult_t result = nccl.CommInitRankConfig(&team->comm, (int)task->group->size,
-                                                  team->name.id, (int)task->group->rank, &config);
-    tutti_services->device_unlock();
-    call->streams->leave();
-    return comm_status(team, task, result);
+    return job_start(team, &task->coll, stream.per_thread ? team->stream : stream, is_known);
 }
 
-ucc_status_t comm_advance(nccl_team_t *team, const tutti_task_t *task,
-                          const tutti_device_call_t *call)
+ucc_status_t comm_launch(nccl_team_t *team, const tutti_task_t *task, tutti_mc_stream_t stream,
+                         bool *begun)
 {
+    uint64_t pattern = calls_pattern(&task->coll);
+    uint64_t *known = &team->known_calls[(pattern >> 1) % KNOWN_CALLS];
     ucc_status_t status = UCC_OK;
 
-    if (team->stage == COMM_NONE) {
-        status = compare_start(team, task, call);
-    } else if (team->exchange) {
-        status = tutti_task_advance(team->exchange);
-    } else if (team->stage == COMM_STARTING) {
-        status = comm_status(team, task, ncclSuccess);
-    }
-    while (status == UCC_OK && team->exchange) {
-        exchange_drop(&team->exchange, false);
-        status =
-            team->stage == COMM_COMPARING ? naming_start(team, task) : init_start(team, task, call);
-    }
-    if (status == UCC_OK && team->stage == COMM_STARTING) {
-        team->stage = COMM_READY;
-    }
-    return status == UCC_OK && team->stage != COMM_READY ? UCC_ERR_NO_MESSAGE : status;
-}
-
-/* ---- Closing frees device memory, which waits for held streams; so it has a thread. ---- */
-
-static void *run_abort(void *comm)
-{
-    nccl.CommAbort(comm);
-    return NULL;
-}
-
-/* Finalizing lets NCCL's proxy deliver what this rank has sent. */
-static void *run_close(void *comm)
-{
-    uint64_t end = clock_now() + CLOSE_SECONDS * NS_PER_SECOND / 2;
-    ncclResult_t state = nccl.CommFinalize(comm);
-
-    while (state == ncclInProgress && clock_now() < end &&
-           nccl.CommGetAsyncError(comm, &state) == ncclSuccess) {
-        nanosleep(&(struct timespec){0, NS_PER_MS}, NULL);
-    }
-    (state == ncclSuccess ? nccl.CommDestroy : nccl.CommAbort)(comm);
-    return NULL;
-}
-
-static void close_with(nccl_team_t *team, void *(*run)(void *comm))
-{
-    exchange_drop(&team->exchange, true);
-    if (team->comm) {
-        team->closing = pthread_create(&team->closer, NULL, run, team->comm) == 0;
-        if (!team->closing) {
-            run(team->comm);
+    if (unlikely(!team->comm)) {
+        status = team->job ? UCC_OK : job_start(team, &task->coll, stream, false);
+        if (status != UCC_OK || (status = job_test(team, task)) != UCC_OK) {
+            return status;
         }
     }
+    if (!*begun) {
+        *begun = true;
+        if (*known == pattern && task->device->set_lock) {
+            return launch_here(team, task);
+        }
+        status = launch_elsewhere(team, task, stream, *known == pattern);
+    }
+    if (status != UCC_OK || (status = job_test(team, task)) != UCC_OK) {
+        return status;
+    }
+    *known = pattern;
+    return stream.per_thread ? order_streams(team, task, team->stream, stream) : UCC_OK;
+}
+
+const char *comm_problem(const nccl_team_t *team)
+{
+    ncclResult_t state = ncclSuccess;
+    ncclResult_t result = team->comm ? nccl.CommGetAsyncError(team->comm, &state) : ncclSuccess;
+
+    result = result == ncclSuccess ? state : result;
+    return result == ncclSuccess || result == ncclInProgress ? NULL : nccl.GetErrorString(result);
+}
+
+/* ---- Closing frees device memory, which waits for held streams; so it is a job too. ---- */
+
+typedef struct {
+    ncclComm_t comm;
+    job_t *job;
+    bool is_calling, aborts;
+} closer_t;
+
+/* A call that waits for a dead rank returns only by an abort. Making the communicator never does.
+ */
+static void run_closer(void *data)
+{
+    closer_t *closer = data;
+    job_t *job = closer->job;
+
+    if (closer->is_calling) {
+        nanosleep(&(struct timespec){0, CALL_WAIT}, NULL);
+    }
+    if (job && background_wait(job, job->makes_comm ? TIME_NEVER : CALL_WAIT) && job->makes_comm) {
+        closer->comm = job->result == ncclSuccess ? job->comm : NULL;
+    }
+    if (closer->comm) {
+        (closer->aborts ? nccl.CommAbort : nccl.CommDestroy)(closer->comm);
+    }
+    background_drop(job);
+}
+
+static void close_with(nccl_team_t *team, bool aborts)
+{
+    closer_t *closer = team->comm || team->job ? background_new(sizeof *closer) : NULL;
+
+    if (closer) {
+        *closer = (closer_t){team->comm, team->job, team->is_calling, aborts || team->job};
+        team->may_never_close = !team->comm;
+        team->closer = closer;
+        background_start(closer, run_closer);
+    }
     team->comm = NULL;
-    team->stage = COMM_BROKEN;
+    team->job = NULL;
+    team->is_broken = true;
 }
 
 void comm_abort(nccl_team_t *team)
 {
-    close_with(team, run_abort);
+    close_with(team, true);
 }
 
 void comm_close(nccl_team_t *team)
 {
-    struct timespec end;
-
-    close_with(team, run_close);
-    clock_gettime(CLOCK_REALTIME, &end);
-    end.tv_sec += CLOSE_SECONDS;
-    if (team->closing && pthread_timedjoin_np(team->closer, NULL, &end) != 0) {
+    close_with(team, false);
+    if (team->closer && !team->may_never_close &&
+        !background_wait(team->closer, CLOSE_SECONDS * NS_PER_SECOND)) {
         log_warn("NCCL has not closed a communicator in %d s, and is left to it", CLOSE_SECONDS);
-        pthread_detach(team->closer);
     }
-    if (team->side_stream.handle) {
-        tutti_services->mc_find(UCC_MEMORY_TYPE_CUDA)->streams->destroy(team->side_stream);
+    background_drop(team->closer);
+    if (team->stream.handle) {
+        team->streams->destroy(team->stream);
     }
-    free(team->facts);
 }

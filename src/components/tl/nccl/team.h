@@ -2,7 +2,7 @@
 #pragma once
 
 #include "plugin/device.h"
-#include "utils/common.h"
+#include "utils/background.h"
 
 #include <nccl.h>
 #include <pthread.h>
@@ -13,7 +13,6 @@
     X(CommInitRankConfig)                                                                          \
     X(CommInitAll)                                                                                 \
     X(CommGetAsyncError)                                                                           \
-    X(CommFinalize)                                                                                \
     X(CommDestroy)                                                                                 \
     X(CommAbort)                                                                                   \
     X(GroupStart)                                                                                  \
@@ -40,37 +39,24 @@ typedef struct {
     bool local;
 } nccl_config_t;
 
-typedef struct {
-    uint64_t gpu; /* equal for ranks that NCCL would find on one GPU */
-    uint64_t has_library;
-} nccl_facts_t;
+#define KNOWN_CALLS 256
 
 typedef struct {
     const nccl_config_t *config;
-    enum {
-        COMM_NONE,
-        COMM_COMPARING, /* the ranks' facts */
-        COMM_NAMING,    /* rank 0 sends the id */
-        COMM_STARTING,
-        COMM_READY,
-        COMM_UNUSABLE, /* on all ranks alike */
-        COMM_BROKEN,   /* with the team */
-    } stage;
-    ncclComm_t comm;
-    int device;
-    tutti_mc_stream_t side_stream; /* for cudaStreamPerThread; made on first use */
-    tutti_task_t *exchange;
-    nccl_facts_t *facts; /* by rank */
-    struct {
-        ncclUniqueId id;
-        bool valid;
-    } name;
-    pthread_t closer;
-    bool closing;
+    const tutti_mc_stream_ops_t *streams;
+    ncclUniqueId id;
+    /* For what is not triggered, and for what another thread launches on a per-thread stream. */
+    tutti_mc_stream_t stream;
+
+    ncclComm_t comm;            /* NULL until the first launch, and after a failure */
+    struct nccl_job *job;       /* the call that another thread is making */
+    bool is_calling, is_broken; /* a posting thread is inside NCCL; it has been aborted */
+    void *closer;               /* a job too */
+    bool may_never_close;
+    uint64_t known_calls[KNOWN_CALLS]; /* that have been made before, and so will not connect */
 
     tutti_list_t queue; /* runs that have not been launched, in the order of posting */
     uint64_t order;     /* a sum over the collectives that have come here */
-    bool disagreed;     /* in an earlier vote, so every launch now waits for its own */
 
     ncclComm_t *local_comms;
     int *local_devices;
@@ -82,16 +68,16 @@ extern TUTTI_HIDDEN const tutti_device_ops_t nccl_ops;
 /* NULL, or why the library cannot be used. */
 const char *library_open(const char *name);
 
-/* Starts a collective on host memory as a part of the task. */
-ucc_status_t exchange_start(const tutti_task_t *task, tutti_coll_t coll, uint64_t label,
-                            tutti_task_t **exchange);
-void exchange_drop(tutti_task_t **exchange, bool cancel);
-
-/* Makes the communicator, step by step. TUTTI_DEVICE_PASS if the team cannot have one. */
-ucc_status_t comm_advance(nccl_team_t *team, const tutti_task_t *task,
-                          const tutti_device_call_t *call);
-/* UCC_INPROGRESS while NCCL is busy with the last call. An error fails the task. */
-ucc_status_t comm_status(const nccl_team_t *team, const tutti_task_t *task, ncclResult_t result);
+bool comm_connect(void *data, tutti_device_setup_t *setup);
+/*
+ * Puts the task's collective on a stream, and is called again while it returns UCC_INPROGRESS. One
+ * task at a time does this. *begun turns true once it cannot be taken back. An error fails the
+ * task.
+ */
+ucc_status_t comm_launch(nccl_team_t *team, const tutti_task_t *task, tutti_mc_stream_t stream,
+                         bool *begun);
+/* NULL, or what has gone wrong since a launch. */
+const char *comm_problem(const nccl_team_t *team);
 void comm_abort(nccl_team_t *team);
 void comm_close(nccl_team_t *team);
 
@@ -99,6 +85,8 @@ bool calls_can_reduce(const tutti_reduction_t *reduction);
 /* What this rank sends to a peer from src, or receives from it into dst. */
 tutti_block_t calls_block(const tutti_coll_t *coll, const tutti_coll_buffer_t *side,
                           tutti_rank_t peer);
+/* Equal for collectives that use the same of NCCL's connections. Never 0. */
+uint64_t calls_pattern(const tutti_coll_t *coll);
 /* Whether calls_enqueue gives an average's sum, which is yet to be divided. */
 bool calls_leave_division(const tutti_coll_t *coll);
 ncclResult_t calls_enqueue(const tutti_coll_t *coll, ncclComm_t comm, cudaStream_t stream);
@@ -108,7 +96,7 @@ void local_close(nccl_team_t *team);
 
 static inline bool succeeded(ncclResult_t result)
 {
-    return result == ncclSuccess || result == ncclInProgress;
+    return result == ncclSuccess;
 }
 
 static inline ncclResult_t group_end(ncclResult_t result)

@@ -1,0 +1,179 @@
+/* Situations in which a GPU job must end, with its results or with an error. */
+#include "memory/bench.h"
+
+#include <signal.h>
+
+/* A program's first collective, with a rank that is late, and then a kernel's first launch. */
+static void start_on_own_gpus(test_rank_t *self)
+{
+    gpu_use(self->rank);
+    bench_t bench = {gpu_lane_create(self->team), ramp_new(&gpu_plain, COUNT, 7, 7),
+                     ramp_new(&gpu_plain, COUNT, 9, 9), ramp_new(&gpu_plain, 1, 0, 0)};
+
+    test_sleep(0.1 * self->rank);
+    ucc_coll_req_h request = bench_post(self, &bench, 0, 100);
+    gpu_load_kernels();
+    finish(self, request);
+    bench_close(&bench);
+}
+
+static const char *run_on_own_gpus(const char *setting, const char *other)
+{
+    test_job_t job = {.ranks = 2, .env = {"UCC_PROGRESS_THREAD=y", setting, other}, .timeout = 30};
+    return test_team(&job, start_on_own_gpus);
+}
+
+TEST(simulated_gpu, gpus_that_cannot_reach_each_other)
+{
+    gpu_load(true);
+    CHECK_CONTAINS(run_on_own_gpus("SIMULATOR_NO_PEERS=1", "UCC_TLS=^nccl"),
+                   "tl/shm allreduce ran");
+    gpu_require_nccl();
+    CHECK_CONTAINS(run_on_own_gpus("SIMULATOR_NO_PEERS=1", NULL), "tl/nccl allreduce ran");
+}
+
+TEST(simulated_gpu, peer_access_obeys_nccl_p2p_disable)
+{
+    gpu_load(true);
+    CHECK_CONTAINS(run_on_own_gpus("UCC_TLS=^nccl", "NCCL_P2P_DISABLE=0"), "tl/cuda allreduce ran");
+    CHECK_CONTAINS(run_on_own_gpus("UCC_TLS=^nccl", "NCCL_P2P_DISABLE=1"), "tl/shm allreduce ran");
+}
+
+/* The rank that comes first has to share new memory while it is inside the driver. */
+static void launch_behind_a_held_stream(test_rank_t *self)
+{
+    bench_t bench = bench_open_warm(self);
+
+    for (uint32_t round = 0; round < 2; round++) {
+        gpu_await_idle(bench.lane.stream);
+        gpu_remap(bench.src);
+        test_barrier();
+        test_sleep(self->rank == (int)round ? 0.1 : 0);
+        ucc_coll_req_h request = bench_post(self, &bench, 2 * round, 100);
+        gpu_load_kernels();
+        finish(self, request);
+    }
+    bench_close(&bench);
+}
+
+GPU_TEST(a_first_launch_does_not_keep_a_peer_from_mapping_memory)
+{
+    run_way((test_job_t){.ranks = 2}, BY_CUDA_VIRTUAL, launch_behind_a_held_stream);
+}
+
+static void post_on_two_teams(test_rank_t *self)
+{
+    gpu_use(0);
+    gpu_disguise(self->rank);
+    ucc_team_h teams[] = {self->team, test_team_from_oob(self->context, self->oob)};
+
+    for (uint32_t round = 0; round < 4; round++) {
+        uint32_t *data[2];
+        ucc_coll_req_h requests[2];
+        for (uint32_t t = 0; t < 2; t++) {
+            data[t] = ramp_new(&gpu_plain, COUNT, round + self->rank, 1 + t);
+            ucc_coll_args_t args = sum_args(data[t], data[t], COUNT);
+            CHECK_OK(ucc_collective_init(&args, &requests[t], teams[t]));
+        }
+        test_sleep(0.03 * self->rank);
+        CHECK_OK(ucc_collective_post(requests[self->rank]));
+        CHECK_OK(ucc_collective_post(requests[!self->rank]));
+        test_sleep(0.06 * !self->rank);
+        finish(self, requests[0]);
+        finish(self, requests[1]);
+        for (uint32_t t = 0; t < 2; t++) {
+            ramp_expect(data[t], COUNT, 2 * round + 1, 2 + 2 * t);
+        }
+    }
+    test_team_destroy(self->context, teams[1]);
+}
+
+GPU_TEST(two_teams_may_be_posted_in_different_orders)
+{
+    CHECK_CONTAINS(run_way((test_job_t){.ranks = 2}, BY_NCCL, post_on_two_teams),
+                   "tl/nccl allreduce ran 8 ");
+}
+
+static void allocate_while_a_peer_dies(test_rank_t *self)
+{
+    enum { LARGE = 300000 };
+    void (*stall)(bool) = (void (*)(bool))gpu_symbol("simulator_stall");
+    bench_t bench = bench_open_warm(self);
+    uint32_t *data = ramp_new(&gpu_pooled, LARGE, 1, 1);
+    ucc_coll_args_t args = sum_args(data, data, LARGE);
+    ucc_coll_req_h request;
+
+    test_barrier();
+    if (self->rank == 1) {
+        raise(SIGKILL);
+    }
+    stall(true);
+    CHECK_OK(ucc_collective_init(&args, &request, self->team));
+    CHECK_OK(ucc_collective_post(request));
+    CHECK(test_wait(self->context, request) < UCC_OK);
+    CHECK_CONTAINS(uccx_team_error(self->team), "rank 1");
+    stall(false);
+    CHECK_OK(ucc_collective_finalize(request));
+    bench_close(&bench);
+}
+
+TEST(simulated_gpu, a_death_is_seen_while_an_allocation_blocks)
+{
+    gpu_load(true);
+    run_way((test_job_t){.ranks = 2, .killed = 2}, BY_CUDA, allocate_while_a_peer_dies);
+    run_way((test_job_t){.ranks = 2, .killed = 2}, BY_HOST, allocate_while_a_peer_dies);
+}
+
+static void die_before_the_first(test_rank_t *self)
+{
+    bench_t bench = bench_open(self);
+
+    test_barrier();
+    if (self->rank == 1) {
+        raise(SIGKILL);
+    }
+    ucc_coll_req_h request = bench_post(self, &bench, 0, 100);
+    CHECK(test_wait(self->context, request) < UCC_OK);
+    CHECK_CONTAINS(uccx_team_error(self->team), "rank 1");
+    CHECK_OK(ucc_collective_finalize(request));
+    CHECK_OK(ucc_ee_destroy(bench.lane.engine));
+}
+
+GPU_TEST(a_death_ends_the_agreement)
+{
+    run_way((test_job_t){.ranks = 2, .killed = 2}, BY_CUDA, die_before_the_first);
+}
+
+static void expect_failure(test_rank_t *self, bool on_host, size_t count, const char *reason)
+{
+    bench_t bench = bench_open_warm(self);
+    uint32_t *data = on_host ? ramp_new(NULL, COUNT, 1, 1) : bench.src;
+    ucc_coll_args_t args = sum_args(data, data, count);
+    ucc_coll_req_h request;
+
+    CHECK_OK(ucc_collective_init(&args, &request, self->team));
+    test_barrier();
+    CHECK_OK(on_host ? ucc_collective_post(request) : gpu_trigger(&bench.lane, request));
+    CHECK_STATUS(test_wait(self->context, request), UCC_ERR_INVALID_PARAM);
+    CHECK_CONTAINS(uccx_team_error(self->team), reason);
+    CHECK_OK(ucc_collective_finalize(request));
+    bench_close(&bench);
+}
+
+static void differ_in_memory(test_rank_t *self)
+{
+    expect_failure(self, self->rank == 1, COUNT, "the memory type differs");
+}
+
+static void differ_in_count(test_rank_t *self)
+{
+    expect_failure(self, false, COUNT - self->rank, "the count differs");
+}
+
+GPU_TEST(a_mismatch_on_a_stream_is_named_and_releases_it)
+{
+    for (int way = BY_CUDA; way < WAYS; way += BY_NCCL) {
+        run_way((test_job_t){.ranks = 2}, way, differ_in_memory);
+        run_way((test_job_t){.ranks = 2}, way, differ_in_count);
+    }
+}
