@@ -110,10 +110,10 @@ PyObject *team_run(team_t *team, PyObject *const *given, Py_ssize_t count)
     Py_RETURN_NONE;
 }
 
-static ucc_status_t post_on(ucc_ee_h engine, ucc_coll_req_h request)
+static ucc_status_t post_on(ucc_ee_h engine, ucc_coll_req_h request, bool is_message)
 {
-    if (!engine) {
-        return ucc_collective_post(request);
+    if (!engine || is_message) {
+        return engine ? uccx_message_post_after(request, engine) : ucc_collective_post(request);
     }
     ucc_ev_t trigger = {UCC_EVENT_COMPUTE_COMPLETE, NULL, 0, request}, *event;
     ucc_status_t status = ucc_collective_triggered_post(engine, &trigger);
@@ -145,7 +145,8 @@ static PyObject *post(team_t *team, ucc_coll_args_t *args, uccx_message_t *messa
                            : uccx_message_send_init)(message, &request->handle, team->handle);
     }
     bool refused = status != UCC_OK;
-    if (!refused && (status = post_on(engine, request->handle)) < 0) {
+    if (!refused && (status = post_on(engine, request->handle, !args)) < 0) {
+        refused = status == UCC_ERR_NOT_SUPPORTED;
         ucc_collective_finalize(request->handle);
     }
     PyEval_RestoreThread(python);
@@ -176,13 +177,16 @@ PyObject *team_message(team_t *team, PyObject *given)
 {
     uccx_message_t message = {.buffer.datatype = UCC_DT_UINT8};
     PyObject *address, *owner;
+    unsigned long long engine = 0;
     int receives, exact;
 
-    if (!PyArg_ParseTuple(given, "pOKiIKpO", &receives, &address, &message.buffer.count,
-                          &message.buffer.mem_type, &message.peer, &message.tag, &exact, &owner)) {
+    if (!PyArg_ParseTuple(given, "pOKiIKpO|K", &receives, &address, &message.buffer.count,
+                          &message.buffer.mem_type, &message.peer, &message.tag, &exact, &owner,
+                          &engine)) {
         return NULL;
     }
     message.buffer.buffer = PyLong_AsVoidPtr(address);
     message.flags = exact ? UCCX_MESSAGE_FLAG_EXACT : 0;
-    return PyErr_Occurred() ? NULL : post(team, NULL, &message, receives, NULL, owner);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return PyErr_Occurred() ? NULL : post(team, NULL, &message, receives, (ucc_ee_h)engine, owner);
 }

@@ -58,34 +58,56 @@ static void request_free(request_t *request)
     object_free(request);
 }
 
-static PyObject *request_wait(request_t *request, PyObject *limit)
+/* With an engine, it is enough that its stream comes after the message. */
+static PyObject *wait_on(request_t *request, ucc_ee_h engine, double seconds)
 {
-    double seconds = PyFloat_AsDouble(limit);
-
-    if (PyErr_Occurred()) {
-        return NULL;
-    }
     if (request->generation != process_generation) {
         return raise_forked();
     }
     request_retire(request);
-    if (request->status == UCC_INPROGRESS && seconds > 0) {
-        double deadline = seconds_now() + seconds;
-        do {
-            if (PyErr_CheckSignals() < 0) {
-                return NULL;
-            }
-            if (request->status == UCC_INPROGRESS) { /* a handler may have let it end */
-                request->waiters++;
-                PyThreadState *python = PyEval_SaveThread();
-                uccx_wait_for(request->handle, fmin(seconds, WAIT_SLICE_SECONDS));
-                PyEval_RestoreThread(python);
-                request->waiters--;
-                request_retire(request);
-            }
-        } while (request->status == UCC_INPROGRESS && (seconds = deadline - seconds_now()) > 0);
+    double deadline =
+        request->status == UCC_INPROGRESS && seconds > 0 ? seconds_now() + seconds : 0;
+    while (request->status == UCC_INPROGRESS && seconds > 0) {
+        if (PyErr_CheckSignals() < 0) {
+            return NULL;
+        }
+        if (request->status != UCC_INPROGRESS) { /* a handler has let it end */
+            break;
+        }
+        double slice = fmin(seconds, WAIT_SLICE_SECONDS);
+        request->waiters++;
+        PyThreadState *python = PyEval_SaveThread();
+        ucc_status_t status = engine ? uccx_message_wait_on(request->handle, engine, slice)
+                                     : uccx_wait_for(request->handle, slice);
+        PyEval_RestoreThread(python);
+        request->waiters--;
+        request_retire(request);
+        if (status == UCC_OK) {
+            Py_RETURN_TRUE;
+        }
+        if (status == UCC_ERR_NOT_SUPPORTED && request->status == UCC_INPROGRESS) {
+            return raise_failure(status, uccx_last_error());
+        }
+        seconds = request->status == UCC_INPROGRESS ? deadline - seconds_now() : 0;
     }
     return PyBool_FromLong(request->status != UCC_INPROGRESS);
+}
+
+static PyObject *request_wait(request_t *request, PyObject *limit)
+{
+    double seconds = PyFloat_AsDouble(limit);
+
+    return PyErr_Occurred() ? NULL : wait_on(request, NULL, seconds);
+}
+
+static PyObject *request_wait_on(request_t *request, PyObject *args)
+{
+    unsigned long long engine;
+    double seconds;
+
+    return PyArg_ParseTuple(args, "Kd", &engine, &seconds)
+               ? wait_on(request, (ucc_ee_h)engine, seconds) // NOLINT(performance-no-int-to-ptr)
+               : NULL;
 }
 
 static PyObject *request_result(request_t *request, PyObject *unused)
@@ -115,11 +137,10 @@ static PyObject *request_hurry(request_t *request, PyObject *unused)
     Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {METHOD("wait", request_wait, METH_O),
-                                METHOD("result", request_result, METH_NOARGS),
-                                METHOD("cancel", request_cancel, METH_NOARGS),
-                                METHOD("hurry", request_hurry, METH_NOARGS),
-                                {NULL}};
+static PyMethodDef methods[] = {
+    METHOD("wait", request_wait, METH_O),          METHOD("wait_on", request_wait_on, METH_VARARGS),
+    METHOD("result", request_result, METH_NOARGS), METHOD("cancel", request_cancel, METH_NOARGS),
+    METHOD("hurry", request_hurry, METH_NOARGS),   {NULL}};
 
 static PyType_Slot slots[] = {{Py_tp_dealloc, request_free}, {Py_tp_methods, methods}, {0}};
 

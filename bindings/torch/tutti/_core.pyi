@@ -57,6 +57,8 @@ class _Store(Protocol):
 class Request:
     def wait(self, seconds: float, /) -> bool:
         """Whether it has ended. A signal handler may interrupt this; the request goes on."""
+    def wait_on(self, engine: int, seconds: float, /) -> bool:
+        """Likewise for a message on a GPU: whether the engine's stream now comes after it."""
     def result(self) -> tuple[int, int]:
         """Raises its failure. Of a receive, returns the sender and the bytes."""
     def cancel(self) -> bool:
@@ -96,8 +98,10 @@ class Team:
         tag: int,
         exact: bool,
         owner: object,
+        engine: int = 0,
         /,
-    ) -> Request: ...
+    ) -> Request:
+        """With an engine, it follows the work that is on that stream."""
     def subteam(self, members: bytes, rank: int, name: int, timeout: float, /) -> Team:
         """Only the members call this. They are ranks of the first team, as a 64-bit array."""
     def engine(self, cuda_stream: int, /) -> int: ...

@@ -112,13 +112,13 @@ class Call:
     """A context in which to post. Afterwards `work` is the handle for PyTorch.
 
     With options, a blocking call on the host ends inside the context; on CUDA it is on the current
-    stream, and an asynchronous one on the group's. Without, it is a message. That is asynchronous,
-    and in host memory, since a message that held a stream could deadlock.
+    stream, and an asynchronous one on the group's. Without, it is a message. That is asynchronous;
+    on CUDA it follows the current stream, and holds back none until it is waited for.
     """
 
     _guards: contextlib.ExitStack | None = None
     _caller_stream: "torch.cuda.Stream | None" = None
-    _engine = 0
+    engine = 0
     work: Work
 
     def __init__(
@@ -157,16 +157,20 @@ class Call:
         """
         if torch.cuda.current_device() != index:
             guards.enter_context(torch.cuda.device(index))
+        current, in_backward = (
+            torch.cuda.current_stream(index),
+            torch._C._current_graph_task_id() >= 0,
+        )
         if not self.operation.is_on_stream:
-            return
-        self._caller_stream = torch.cuda.current_stream(index)
-        in_backward = torch._C._current_graph_task_id() >= 0
-        if not self._blocks and not (in_backward and self._communicator.job.shares_gpu(index)):
-            self.operation.stream = self._communicator.side_stream(index)
-            self.operation.stream.wait_stream(self._caller_stream)
-            guards.enter_context(torch.cuda.stream(self.operation.stream))
+            self.operation.follows = current
+        else:
+            self._caller_stream = current
+            if not self._blocks and not (in_backward and self._communicator.job.shares_gpu(index)):
+                self.operation.stream = self._communicator.side_stream(index)
+                self.operation.stream.wait_stream(current)
+                guards.enter_context(torch.cuda.stream(self.operation.stream))
         try:
-            self._engine = self._communicator.engine(index)
+            self.engine = self._communicator.engine(index)
         except _core.Failure as failure:
             raise self._communicator.error(self.operation.name, failure) from None
 
@@ -221,7 +225,7 @@ class Call:
         if self._blocks and not self._is_cuda:
             team.run(*arguments)
         else:
-            request = team.post(*arguments, self._engine, operation)
+            request = team.post(*arguments, self.engine, operation)
             operation.requests = [*operation.requests, request]
 
     def add_last_step(self, function: Any, *arguments: object) -> None:
@@ -234,30 +238,23 @@ class Call:
 
     # ---- Dense tensors that stand for the caller's ----
 
-    def serves_as_is(self, tensor: Tensor) -> bool:
-        return is_dense(tensor) and (not self._is_cuda or self.operation.is_on_stream)
-
     def stand_in(self, tensor: Tensor) -> Tensor:
-        to_host = self._is_cuda and not self.operation.is_on_stream
-        device = _CPU if to_host else self._device
-        return self.keep(
-            torch.empty(tensor.shape, dtype=tensor.dtype, device=device, pin_memory=to_host)
-        )
+        return self.keep(torch.empty(tensor.shape, dtype=tensor.dtype, device=self._device))
 
     def input(self, tensor: Tensor, written: Sequence[Tensor] = ()) -> Tensor:
         """Shares no memory with `written`."""
         self.keep(tensor)
-        if self.serves_as_is(tensor) and not (written and _overlaps(tensor, written)):
+        if is_dense(tensor) and not (written and _overlaps(tensor, written)):
             return tensor
         return copy(self.stand_in(tensor), tensor)
 
     def output(self, tensor: Tensor) -> Tensor:
-        if self.serves_as_is(tensor):
+        if is_dense(tensor):
             return tensor
         refuse_internal_overlap(tensor)
         dense = self.stand_in(tensor)
-        if self._is_cuda and not self.operation.is_on_stream:
-            self.add_last_step(_copy_on, torch.cuda.current_stream(), tensor, dense)
+        if self.operation.follows:
+            self.add_last_step(_copy_on, self.operation.follows, tensor, dense)
         else:
             self.add_last_step(copy, tensor, dense)
         return dense
@@ -305,3 +302,4 @@ def refuse_internal_overlap(tensor: Tensor) -> None:
 def _copy_on(stream: "torch.cuda.Stream", to: Tensor, source: Tensor) -> None:
     with torch.cuda.stream(stream):
         copy(to, source)
+    stream.synchronize()

@@ -162,6 +162,9 @@ class Communicator:
         self.team.close()
         for operation in operations_of(self.collectives):
             operation.join()
+        for operation in operations_of(self.messages):
+            if operation.is_ordered:
+                operation.join(self.timeout)
         deadline = time.monotonic() + MESSAGE_GRACE
         for operation in operations_of(self.messages):
             if not operation.join(deadline - time.monotonic()) and not operation.cancel():

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from tutti import _core
 
-from tutti_torch.call import Call, copy, refuse_internal_overlap
+from tutti_torch.call import Call, copy, is_dense, refuse_internal_overlap
 from tutti_torch.checks import only
 from tutti_torch.communicator import Communicator
 from tutti_torch.errors import USER_TAGS
@@ -28,20 +28,20 @@ def checked_peer(group: Communicator, peer: int) -> int:
     return int(peer)
 
 
-def post(operation: Operation, dense: Tensor, peer: int, tag: int, exact: bool = False) -> None:
+def post(call: Call, dense: Tensor, peer: int, tag: int, exact: bool = False) -> None:
+    operation, size = call.operation, dense.nbytes
     receives, team = operation.name != "send", operation.communicator.team
+    memory, engine = (_core.CUDA, call.engine) if dense.is_cuda and size else (_core.HOST, 0)
     operation.peer = peer
     operation.requests = [
-        team.message(
-            receives, dense.data_ptr(), dense.nbytes, _core.HOST, peer, tag, exact, operation
-        )
+        team.message(receives, dense.data_ptr(), size, memory, peer, tag, exact, operation, engine)
     ]
 
 
 def send(group: Communicator, tensors: list[Tensor], dstRank: int, tag: int) -> Work:
     tensor, peer, tag = only(tensors), checked_peer(group, dstRank), checked_tag(tag)
     with Call(group, "send", tensors, tensors) as call:
-        post(call.operation, call.input(tensor), peer, tag)
+        post(call, call.input(tensor), peer, tag)
     return call.work
 
 
@@ -57,13 +57,13 @@ def _copy_head(operation: Operation, tensor: Tensor, head: Tensor) -> None:
 def _receive(group: Communicator, name: str, tensors: list[Tensor], peer: int, tag: int) -> Work:
     tensor, tag = only(tensors), checked_tag(tag)
     with Call(group, name, (), tensors) as call:
-        if tensor.is_cuda or call.serves_as_is(tensor):
+        if tensor.is_cuda or is_dense(tensor):
             dense = call.output(tensor)
         else:
             refuse_internal_overlap(tensor)
             dense = call.stand_in(tensor)
             call.add_last_step(_copy_head, call.operation, tensor, dense)
-        post(call.operation, dense, peer, tag, exact=tensor.is_cuda)
+        post(call, dense, peer, tag, exact=tensor.is_cuda)
     return call.work
 
 

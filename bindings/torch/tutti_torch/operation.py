@@ -30,6 +30,8 @@ class Operation:
     event: "torch.cuda.Event | None" = None  # on that stream, behind the operation
     profiled: Any = None
     peer: int | None = None  # of a message
+    follows: "torch.cuda.Stream | None" = None  # of a message on a GPU: current at its call
+    is_ordered = False  # a stream waits for that message
     source = received_bytes = 0
 
     def __init__(self, communicator: Communicator, name: str) -> None:
@@ -92,6 +94,24 @@ class Operation:
             if not request.wait(deadline - time.monotonic()):
                 return False
         self._settle()
+        return True
+
+    def await_message(self, seconds: float) -> bool:
+        """As join(), but on a GPU it is enough that the current stream comes after the message."""
+        needs_host = self.last_steps or self.peer == _core.ANY_SOURCE
+        if not self.follows or needs_host or self.poll():
+            return self.join(seconds)
+        index = self.follows.device.index
+        try:
+            with torch.cuda.device(index):
+                engine = self.communicator.engine(index)
+                if not all(request.wait_on(engine, seconds) for request in self.requests):
+                    return False
+        except _core.Failure as failure:
+            raise self.communicator.error(self.name, failure) from None
+        self.is_ordered = True
+        if not self.poll() and torch.cuda.current_stream(index) == self.follows:
+            self.kept = []
         return True
 
     def cancel(self) -> bool:

@@ -58,13 +58,13 @@ class Work(dist.Work):  # type: ignore[misc]
                     f"Tutti: {operation.name} was still running when the timeout of wait() expired"
                 )
         elif operation.peer is not None:
-            if not operation.join(operation.communicator.timeout):
+            if not operation.await_message(operation.communicator.timeout):
                 raise self._give_up()
-        elif operation.is_on_stream:
-            operation.poll()
-        else:
+        elif operation.is_on_stream or self.parts:
             for part in self.parts:
                 part.wait()
+            operation.poll()
+        else:
             operation.join()
         if operation.error:
             raise copy.copy(operation.error)
