@@ -194,6 +194,23 @@ TEST(shm, halves_need_no_eager_buffer)
     test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TL_SHM_TUNE=@halves"}}, sum_without_buffers);
 }
 
+/* Ranks try both ways within a dozen calls, and may then keep to different ones. */
+static void race_both_ways(test_rank_t *self)
+{
+    static const ucc_coll_type_t kinds[] = {UCC_COLL_TYPE_ALLTOALL,  UCC_COLL_TYPE_ALLTOALLV,
+                                            UCC_COLL_TYPE_SCATTER,   UCC_COLL_TYPE_SCATTERV,
+                                            UCC_COLL_TYPE_ALLGATHER, UCC_COLL_TYPE_ALLGATHERV};
+
+    for (unsigned i = 0; i < 16 * TEST_LENGTH(kinds); i++) {
+        CHECK_OK(run_one(self->team, kinds[i / 16], 500001, 1, i));
+    }
+}
+
+TEST(shm, large_blocks_go_either_way_while_both_are_timed)
+{
+    test_team(&(test_job_t){.ranks = 2}, race_both_ways);
+}
+
 /* Record numbers are 16 bits wide. */
 static void go_round_many_times(test_rank_t *self)
 {

@@ -48,16 +48,37 @@ void advice_missed(shm_endpoint_t *endpoint, size_t total)
     }
 }
 
-shm_race_t *race_find(shm_context_t *context, const tutti_coll_t *coll)
+size_t race_bytes(const tutti_coll_t *coll)
 {
-    bool is_alltoall = coll->kind == TUTTI_COLL_ALLTOALL;
+    size_t bytes = 0;
 
-    return (is_alltoall || (coll->kind == TUTTI_COLL_ALLGATHER && coll->size == 2)) &&
-                   coll->bytes >= ADVICE_LEAST_BYTES &&
-                   context->config->single_copy_min == TUTTI_CONFIG_SIZE_AUTO
-               ? &context->races[is_alltoall]
-                                [size_min(advice_class(coll->bytes), SHM_RACE_CLASSES - 1)]
-               : NULL;
+    if (tutti_coll_kind_in(coll->kind, TUTTI_COLLS_FROM_ROOT) && coll->rank != coll->root) {
+        return 0;
+    }
+    if (!coll->src.blocks) {
+        return coll->kind == TUTTI_COLL_ALLGATHERV ? coll->total_bytes / coll->size : coll->bytes;
+    }
+    for (tutti_rank_t rank = 0; rank < coll->size; rank++) {
+        bytes += rank == coll->rank ? 0 : coll->src.blocks[rank].bytes;
+    }
+    return bytes / size_max(coll->size - 1, 1);
+}
+
+shm_race_t *race_find(shm_context_t *context, const tutti_coll_t *coll, size_t least_bytes)
+{
+    /* Any other kind copies once only if a rule says so. */
+    unsigned kinds = UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_SCATTER |
+                     UCC_COLL_TYPE_SCATTERV |
+                     (coll->size == 2 ? UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV : 0);
+    size_t bytes = tutti_coll_kind_in(coll->kind, kinds) ? race_bytes(coll) : 0;
+
+    if (bytes < size_max(least_bytes, ADVICE_LEAST_BYTES) ||
+        context->config->single_copy_min != TUTTI_CONFIG_SIZE_AUTO) {
+        return NULL;
+    }
+    /* The ranks of an alltoallv have sizes of their own, and would fall out of step. */
+    size_t class = coll->kind == TUTTI_COLL_ALLTOALLV ? 0 : advice_class(bytes);
+    return &context->races[coll->kind][coll->in_place][size_min(class, SHM_RACE_CLASSES - 1)];
 }
 
 bool race_begin(shm_race_t *race, bool *timed)

@@ -33,11 +33,14 @@ void advice_timed(shm_endpoint_t *endpoint, size_t total, bool pulled, size_t by
 void advice_missed(shm_endpoint_t *endpoint, size_t total);
 
 /*
- * In a larger exchange every rank sends too, so only the time of the whole call tells which way is
- * faster, and processors differ in that. Ranks time a few calls each way in every 256, in the same
- * calls, and each then sends in the way that was faster for it.
+ * For larger blocks the sender has work of its own, so only the time of the whole call tells which
+ * way is faster, and processors differ in that by a factor of three. Ranks time a few calls each
+ * way in every 256, in the same calls, and each then sends in the way that was faster for it.
  */
-shm_race_t *race_find(shm_context_t *context, const tutti_coll_t *coll); /* or NULL */
+/* The mean size of this rank's messages. */
+size_t race_bytes(const tutti_coll_t *coll);
+shm_race_t *race_find(shm_context_t *context, const tutti_coll_t *coll,
+                      size_t least_bytes); /* or NULL */
 /* Returns whether to copy once, and says whether to time the call. */
 bool race_begin(shm_race_t *race, bool *timed);
 void race_timed(shm_race_t *race, bool single_copy, size_t bytes, uint64_t nanoseconds);

@@ -46,7 +46,7 @@ typedef struct {
     tutti_list_t slot_rings;
     unsigned eager_budget;
     size_t single_copy_min, bypass_min;
-    shm_race_t races[2][SHM_RACE_CLASSES]; /* of allgathers, and of alltoalls */
+    shm_race_t races[TUTTI_COLL_KINDS][2][SHM_RACE_CLASSES]; /* out of place, and in place */
 
     ucc_context_h core;
     const shm_config_t *config;

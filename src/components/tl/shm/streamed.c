@@ -283,8 +283,8 @@ static ucc_status_t streamed_advance(tutti_task_t *task)
         if (!(streamed->unsent | streamed->unread | streamed->ungathered) &&
             (streamed->kept & streamed->reduced & streamed->shared) == SHM_DONE) {
             if (unlikely(streamed->timed_from)) {
-                race_timed(race_find(pattern_context(task), &task->coll),
-                           !streamed->single_copy_min, task->coll.bytes,
+                race_timed(race_find(pattern_context(task), &task->coll, 0),
+                           streamed->single_copy_min != SIZE_MAX, race_bytes(&task->coll),
                            clock_now() - streamed->timed_from);
             }
             return UCC_OK;
@@ -321,13 +321,15 @@ static size_t choose_piece(const tutti_task_t *task)
     return task->group->crowded ? SIZE_MAX : 0;
 }
 
-static ucc_status_t streamed_start(tutti_task_t *task, size_t slice, size_t single_copy_min,
-                                   shm_race_t *race)
+static ucc_status_t streamed_start(tutti_task_t *task, size_t slice, size_t single_copy_min)
 {
     streamed_t *streamed = streamed_of(task);
     const tutti_coll_t *coll = &task->coll;
     bool reduces = tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) &&
                    (coll->kind != TUTTI_COLL_REDUCE || coll->rank == coll->root);
+    shm_race_t *race = single_copy_min == SIZE_MAX || task->group->crowded
+                           ? NULL
+                           : race_find(pattern_context(task), coll, single_copy_min);
     bool timed = false;
 
     if (race && !race_begin(race, &timed)) {
@@ -373,8 +375,7 @@ static ucc_status_t direct_start(tutti_task_t *task)
         tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV) &&
         !passes_cache(task);
 
-    return streamed_start(task, 0, single_copy ? pattern_context(task)->single_copy_min : SIZE_MAX,
-                          NULL);
+    return streamed_start(task, 0, single_copy ? pattern_context(task)->single_copy_min : SIZE_MAX);
 }
 
 /*
@@ -395,14 +396,13 @@ static ucc_status_t single_copy_start(tutti_task_t *task)
     if (streams_to_one || (coll->kind == TUTTI_COLL_ALLTOALLV && passes_cache(task))) {
         return direct_start(task);
     }
-    return streamed_start(task, 0, coll->total_bytes ? 0 : pattern_context(task)->single_copy_min,
-                          task->group->crowded ? NULL : race_find(pattern_context(task), coll));
+    return streamed_start(task, 0, coll->total_bytes ? 0 : pattern_context(task)->single_copy_min);
 }
 
 static ucc_status_t sliced_start(tutti_task_t *task)
 {
     size_t slice = size_round_up(size_div_up(task->coll.bytes, task->coll.size), SHM_APART);
-    return streamed_start(task, slice, SIZE_MAX, NULL);
+    return streamed_start(task, slice, SIZE_MAX);
 }
 
 static void streamed_cancel(tutti_task_t *task)
