@@ -188,6 +188,12 @@ static ALWAYS_INLINE void shm_write_eager(shm_endpoint_t *endpoint, const shm_me
     shm_pass_eager(endpoint, message, offset, bytes);
 }
 
+/* A reply is likely, and its line can travel while the caller makes the next call. */
+static inline void shm_expect_reply(const shm_endpoint_t *endpoint)
+{
+    cpu_prefetch_to_write(&endpoint->out->records[endpoint->room.written % SHM_RECORDS]);
+}
+
 /* The oldest record in the channel, or NULL. */
 static inline const shm_record_t *shm_front(const shm_endpoint_t *endpoint)
 {

@@ -175,9 +175,8 @@ static ALWAYS_INLINE void release(const tutti_task_t *task, shm_slots_t *slots, 
     if (piece->record->where == SHM_IN_EAGER) {
         shm_keep_eager(endpoint, piece->record);
     } else {
-        /* A reply is likely, and its lines can travel while the caller makes the next call. */
         unsigned next = endpoint->room.written % SHM_RECORDS;
-        cpu_prefetch_to_write(&endpoint->out->records[next]);
+        shm_expect_reply(endpoint);
         for (size_t at = 0; piece->record->where == SHM_IN_TAIL && at < piece->record->bytes;
              at += SHM_LINE) {
             cpu_prefetch_to_write(endpoint->out->tails[next] + at);

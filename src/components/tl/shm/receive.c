@@ -89,6 +89,9 @@ void shm_release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
         matcher->remove(matcher, message);
         shm_discard(message);
     } else {
+        if (piece->record->where == SHM_IN_RECORD) {
+            shm_expect_reply(endpoint);
+        }
         return_buffer(endpoint, piece->record);
         shm_pop(endpoint);
     }
