@@ -32,14 +32,16 @@ void gpu_require_devices(int count)
     }
 }
 
+static bool has_tl_nccl(void)
+{
+    return access(test_build_path("lib/tutti/libtutti_tl_nccl.so"), F_OK) == 0;
+}
+
 void gpu_require_nccl(void)
 {
-#if HAVE_NCCL
-    if (is_simulated || dlopen("libnccl.so.2", RTLD_LAZY)) {
-        return;
+    if (!has_tl_nccl() || !(is_simulated || dlopen("libnccl.so.2", RTLD_LAZY))) {
+        test_skip_gpu_without("tl/nccl");
     }
-#endif
-    test_skip_gpu_without("tl/nccl");
 }
 
 void gpu_load(bool simulated)
@@ -50,7 +52,9 @@ void gpu_load(bool simulated)
     driver = dlopen(simulated ? simulator : "libcuda.so.1", RTLD_NOW | RTLD_GLOBAL);
     if (simulated) {
         CHECKF(driver, "%s", dlerror());
-        setenv("UCC_TL_NCCL_LIBRARY", simulator, 1);
+        if (has_tl_nccl()) {
+            setenv("UCC_TL_NCCL_LIBRARY", simulator, 1);
+        }
     } else if (!driver) {
         test_skip_without_gpu();
     }

@@ -177,7 +177,7 @@ static void cuda_buffers_are_staged(const char *transport)
     test_suite_t suite = suite_of(3, 0);
     suite.memory = &gpu_memory;
     suite.job.env[0] = only(transport);
-    suite.job.env[1] = "UCC_GPU_DIRECT=n";
+    suite.job.env[1] = strcmp(transport, "tcp") == 0 ? NULL : "UCC_GPU_DIRECT=n";
     suite.job.timeout = 110;
     CHECK_STREQ(test_suite(&suite), "");
 }
