@@ -451,7 +451,7 @@ ucc_status_t device_message_prepare(tutti_task_t *task)
 
 bool device_message_is(const request_t *request)
 {
-    return request->flags & REQUEST_MESSAGE && !task_is_on_host(&request->task);
+    return tutti_coll_kind_is_message(request->task.coll.kind) && !task_is_on_host(&request->task);
 }
 
 ucc_status_t device_message_post_after(request_t *request, tutti_mc_stream_t stream)

@@ -264,7 +264,7 @@ void gpu_await_idle(CUstream stream)
     }
 }
 
-volatile uint32_t *gpu_block(CUstream stream)
+atomic_uint *gpu_block(CUstream stream)
 {
     void *word;
 

@@ -5,6 +5,7 @@
 #include "harness/suite.h"
 
 #include <cuda.h>
+#include <stdatomic.h>
 #include <ucc/api/uccx.h>
 
 #define GPU_TEST(name)                                                                             \
@@ -62,7 +63,7 @@ bool gpu_is_idle(CUstream stream);
 /* Without progress. */
 void gpu_await_idle(CUstream stream);
 /* Holds a stream until the word that this returns is set to 1. */
-volatile uint32_t *gpu_block(CUstream stream);
+atomic_uint *gpu_block(CUstream stream);
 
 /* data[i] is first + i * step. */
 typedef struct {

@@ -55,7 +55,7 @@ static void run_ahead(test_rank_t *self)
     int queued = gpu_is_brief() ? QUEUED / 4 : QUEUED;
     ucc_coll_req_h requests[QUEUED];
     size_t before = settled_use();
-    volatile uint32_t *block = gpu_block(bench.lane.stream);
+    atomic_uint *block = gpu_block(bench.lane.stream);
 
     for (int i = 0; i < queued; i++) {
         requests[i] = trigger_large(self, &bench, data);

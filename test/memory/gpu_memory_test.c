@@ -6,7 +6,6 @@
 
 #include <glob.h>
 #include <pthread.h>
-#include <stdatomic.h>
 
 static void compare_with_host(ucc_datatype_t datatype, ucc_reduction_op_t op, unsigned variant,
                               char *device)

@@ -57,7 +57,7 @@ static void pass_round_a_ring(test_rank_t *self)
 {
     bench_t bench = bench_open_long(self);
     ucc_coll_req_h requests[ROUNDS][2];
-    volatile uint32_t *block = NULL;
+    atomic_uint *block = NULL;
     size_t bytes;
 
     for (uint32_t round = 0; round < ROUNDS; round++) {

@@ -46,7 +46,7 @@ GPU_TEST(triggered_collectives_beside_a_progress_thread)
 static void post_in_turn(test_rank_t *self)
 {
     bench_t bench = bench_open_warm(self);
-    volatile uint32_t *block = self->rank == 1 ? gpu_block(bench.lane.stream) : NULL;
+    atomic_uint *block = self->rank == 1 ? gpu_block(bench.lane.stream) : NULL;
     ucc_coll_req_h request = NULL;
 
     /* Rank 0 returns before rank 1 has posted, and then waits for rank 1's earlier work. */
@@ -88,7 +88,7 @@ static void *post_behind_a_block(void *argument)
     gpu_use(0);
     bench_warm_up(&poster->bench);
     for (uint32_t round = 0; round < 2; round++) {
-        volatile uint32_t *block = gpu_block(poster->bench.lane.stream);
+        atomic_uint *block = gpu_block(poster->bench.lane.stream);
         ucc_coll_req_h request = bench_post(poster->self, &poster->bench, 4 + 2 * round, 100);
         progress_for(poster->self, 0.02 * (1 + poster->self->rank));
         CHECK_STATUS(ucc_collective_test(request), UCC_INPROGRESS);
@@ -159,7 +159,7 @@ static void time_out_behind_a_leader(test_rank_t *self)
     bench_t bench = bench_open_warm(self);
     gpu_ramp_write(bench.lane.stream, (ramp_t){bench.dst, NULL, COUNT, 9, 9});
     gpu_await_idle(bench.lane.stream);
-    volatile uint32_t *block = self->rank == 1 ? gpu_block(bench.lane.stream) : NULL;
+    atomic_uint *block = self->rank == 1 ? gpu_block(bench.lane.stream) : NULL;
     ucc_coll_args_t args = sum_args(bench.src, bench.dst, COUNT);
     ucc_coll_req_h request;
 

@@ -36,7 +36,7 @@ static _Thread_local CUcontext stack[16];
 static _Thread_local int depth;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CUstream streams[MAX_STREAMS], default_streams[DEVICES];
-static int n_streams;
+static atomic_int n_streams;
 static atomic_bool initialised;
 
 int simulator_device(void)
@@ -178,7 +178,8 @@ CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned flags, int prio
     stream->device = simulator_device();
     pthread_cond_init(&stream->changed, NULL);
     pthread_mutex_lock(&lock);
-    *phStream = streams[n_streams++] = stream;
+    *phStream = streams[n_streams] = stream;
+    n_streams++;
     pthread_mutex_unlock(&lock);
     return pthread_create(&thread, NULL, stream_run, stream) == 0 ? CUDA_SUCCESS
                                                                   : CUDA_ERROR_UNKNOWN;
