@@ -335,5 +335,5 @@ bool net_stop(tutti_tl_context_t *base, ucc_coll_req_h request)
         bulk_close(context, "a request failed, and its peer did not let go of a buffer in time");
     }
     ops_flush(context);
-    return !in_use || overdue;
+    return gpu_copies_stop(context, request) && (!in_use || overdue);
 }

@@ -228,7 +228,7 @@ bool net_arm(tutti_tl_context_t *base, uint64_t *ticket)
 {
     net_context_t *context = context_of(base);
     int fd = context->setup.wake_fd;
-    /* Nothing announces room for a refused send, or the bulk endpoint's work. */
+    /* Nothing announces room for a refused send, a copy's end, or the bulk endpoint's work. */
     bool naps = fd < 0 || !tutti_list_is_empty(&context->backlog) || bulk_is_busy(&context->bulk);
     *ticket = naps ? TICKET_NAP : 0;
     return tutti_list_is_empty(&context->notices) && (fd < 0 || context->setup.wire->arm(context));
@@ -371,7 +371,8 @@ void net_context_leave(net_context_t *context)
 void net_context_cleanup(net_context_t *context)
 {
     tutti_list_for_each_safe(member, &context->ops) {
-        op_destroy(container_of(member, net_op_t, member));
+        net_op_t *op = container_of(member, net_op_t, member);
+        (op->copy.bytes ? net_op_abandon : op_destroy)(op);
     }
     tutti_list_for_each_safe(member, &context->links) {
         link_destroy(container_of(member, net_link_t, member));

@@ -59,6 +59,13 @@ void transfers_fail(net_link_t *link);
 /* The transfer has lost its region. A receive that goes on now owes its CTS. */
 void transfer_region_ended(tutti_transfer_t *transfer, bool goes_on, bool read_all);
 
+/* What is to become of an operation that has a copy. */
+typedef enum { GPU_COPY_RUNS, GPU_COPY_SEND, GPU_COPY_DONE } gpu_copy_outcome_t;
+
+gpu_copy_outcome_t gpu_copy_test(net_op_t *op);
+/* As tutti_tl_iface_t.stop. */
+bool gpu_copies_stop(net_context_t *context, ucc_coll_req_h request);
+
 /* These return NULL if the message has to be copied. */
 bulk_region_t *bulk_offer(net_link_t *link, tutti_transfer_t *transfer, uint32_t sequence);
 bulk_region_t *bulk_accept(net_link_t *link, tutti_transfer_t *transfer, uint32_t sequence,

@@ -16,6 +16,7 @@
 #include "net/gpu_policy.h"
 #include "net/keepalive.h"
 #include "net/silence.h"
+#include "plugin/mc.h"
 #include "utils/table.h"
 
 #define NET_PIECE_BYTES (4 * MIB)
@@ -50,7 +51,7 @@ struct net_link {
     uint32_t next_sent, next_received;
     uint32_t credit, credit_owed;
     unsigned n_ops, n_notices; /* sends that the wire has not finished */
-    unsigned n_piece_receives; /* likewise */
+    unsigned n_piece_receives; /* likewise, and stores */
     uint64_t refused_in_round;
     bulk_link_t bulk;
 
@@ -67,8 +68,24 @@ struct net_link {
     tutti_list_t watched; /* in the context's list while the keepalive is in use */
 };
 
-typedef enum { NET_SEND_PACKET, NET_RECV_PACKET, NET_SEND_PIECE, NET_RECV_PIECE } net_action_t;
+typedef enum {
+    NET_SEND_PACKET,
+    NET_RECV_PACKET,
+    NET_SEND_PIECE,
+    NET_RECV_PIECE,
+    NET_STORE, /* never reaches the wire: it only waits for a copy in a receive's GPU memory */
+} net_action_t;
 typedef enum { NET_POOL_SMALL, NET_POOL_LARGE, NET_POOL_PIECES, NET_POOLS } net_pool_t;
+
+/* See gpu_copy.c. */
+typedef struct {
+    ucc_coll_req_h request;
+    tutti_memory_t memory;
+    size_t bytes; /* 0 unless it runs */
+    void *pinned;
+    tutti_mc_fence_t *fence;
+    uint64_t deadline; /* once its request has failed */
+} net_copy_t;
 
 /* A buffer of ours, and what the wire is to do with it. */
 typedef struct {
@@ -87,6 +104,7 @@ typedef struct {
     net_pool_t pool;
     uint64_t own_tag; /* for the pieces that it receives */
     bool posted;
+    net_copy_t copy;
     tutti_list_t queue, member;
 } net_op_t;
 

@@ -150,7 +150,7 @@ void op_submit(net_op_t *op, net_action_t action)
     op->action = action;
     if (net_op_is_send(op)) {
         op->link->n_ops++;
-    } else if (action == NET_RECV_PIECE) {
+    } else if (action != NET_RECV_PACKET) {
         op->link->n_piece_receives++;
     }
     tutti_list_append(&op->context->backlog, &op->queue);
@@ -275,6 +275,13 @@ static const char *link_obstacle(net_link_t *link, const net_op_t *op)
 static bool op_post(net_op_t *op)
 {
     net_context_t *context = op->context;
+    gpu_copy_outcome_t outcome = unlikely(op->copy.bytes) ? gpu_copy_test(op) : GPU_COPY_SEND;
+    if (unlikely(outcome != GPU_COPY_SEND)) {
+        if (outcome == GPU_COPY_DONE) {
+            net_op_done(op, NULL);
+        }
+        return outcome == GPU_COPY_DONE;
+    }
     net_link_t *link = net_op_is_send(op) ? op->link : NULL;
     const char *obstacle = link ? link_obstacle(link, op) : NULL;
     if (unlikely(obstacle)) {

@@ -34,30 +34,68 @@ static uint64_t recv_start_pieces(tutti_transfer_t *transfer)
     return op->own_tag;
 }
 
+/* A piece's operation goes on to receive the next. */
+void recv_stored(tutti_transfer_t *transfer, net_op_t *op)
+{
+    if (op->pool == NET_POOL_PIECES && state_of(transfer)->done < transfer->bytes) {
+        recv_post_piece(transfer, op);
+        return;
+    }
+    op_put(op);
+    transfer_try_complete(transfer);
+}
+
+static void recv_await_copy(tutti_transfer_t *transfer, net_op_t *op)
+{
+    transfer_adopt(transfer, op);
+    op_submit(op, NET_STORE);
+}
+
 void recv_piece_done(tutti_transfer_t *transfer, net_op_t *op)
 {
     state_t *state = state_of(transfer);
-    bool flushes =
-        !tutti_memory_is_host(op->memory) && op->context->setup.gpu.flush == GPU_FLUSH_HOST;
+    bool on_gpu = !tutti_memory_is_host(op->memory);
     if (op->bytes != recv_piece_bytes(transfer)) {
         transfer_fail(transfer, UCC_ERR_NO_MESSAGE, "it sent a piece of the wrong length");
-    } else if (flushes && !gpu_flush(op->memory.device)) {
+    } else if (on_gpu && op->context->setup.gpu.flush == GPU_FLUSH_HOST &&
+               !gpu_flush(op->memory.device)) {
         transfer_fail(transfer, UCC_ERR_NO_RESOURCE, "cannot flush the writes to GPU memory");
-    } else if (transfer_copy(transfer, transfer_at(transfer, state->done), op->data, op->bytes)) {
+    } else if (transfer_copy(transfer, op, state->done, op->data, op->bytes)) {
         state->done += op->bytes;
-        if (state->done < transfer->bytes) {
-            recv_post_piece(transfer, op);
-            return;
+        if (on_gpu) {
+            recv_await_copy(transfer, op);
+            transfer_try_complete(transfer);
+        } else {
+            recv_stored(transfer, op);
         }
-        transfer_complete(transfer);
+        return;
     }
-    op->own_tag = transfer->status == UCC_OK ? op->own_tag : 0;
+    op->own_tag = 0;
     op_put(op);
+}
+
+/* As transfer_copy, for a receive's GPU memory and with an operation of its own. */
+static NOINLINE bool recv_copy_on_gpu(tutti_transfer_t *transfer, size_t offset,
+                                      const void *arrived, size_t bytes)
+{
+    net_op_t *op = op_get_packet(link_of(transfer), 0);
+    if (!op) {
+        transfer_fail(transfer, UCC_ERR_NO_MEMORY, "no memory for a network buffer");
+        return false;
+    }
+    if (!transfer_copy(transfer, op, offset, arrived, bytes)) {
+        op_put(op);
+        return false;
+    }
+    recv_await_copy(transfer, op);
+    return true;
 }
 
 static void recv_store(tutti_transfer_t *transfer, size_t offset, const packet_t *packet)
 {
-    if (transfer_copy(transfer, transfer_at(transfer, offset), packet->payload, packet->bytes)) {
+    if (likely(tutti_memory_is_host(transfer->memory)) || packet->bytes == 0
+            ? transfer_copy(transfer, NULL, offset, packet->payload, packet->bytes)
+            : recv_copy_on_gpu(transfer, offset, packet->payload, packet->bytes)) {
         state_of(transfer)->done += packet->bytes;
         transfer_try_complete(transfer);
     }
@@ -111,7 +149,7 @@ static void recv_match(tutti_transfer_t *transfer, const packet_t *packet)
         return;
     }
     recv_store(transfer, 0, packet);
-    if (transfer->status == UCC_INPROGRESS) {
+    if (header->kind != PACKET_EAGER && transfer->status == UCC_INPROGRESS) {
         transfer_enqueue(transfer);
     }
 }
@@ -138,7 +176,7 @@ void net_recv(tutti_transfer_t *transfer)
     *state_of(transfer) = (state_t){.role = ROLE_POSTED};
     tutti_list_append(&link->waiting, &transfer->link);
     link->context->matcher->receive(link->context->matcher, transfer);
-    if (unlikely(link->health != TUTTI_PEER_ALIVE) && transfer->status == UCC_INPROGRESS) {
+    if (unlikely(link->health != TUTTI_PEER_ALIVE) && !tutti_list_is_empty(&transfer->link)) {
         transfer_fail_by_health(transfer);
     }
 }
@@ -207,7 +245,7 @@ static bool recv_flush(tutti_transfer_t *transfer)
         return true;
     }
     if (flush == GPU_FLUSH_BY_COPY) {
-        return transfer_copy(transfer, &(char){0}, transfer_at(transfer, transfer->bytes - 1), 1);
+        return recv_copy_on_gpu(transfer, transfer->bytes - 1, NULL, 1);
     }
     if (!gpu_flush(transfer->memory.device)) {
         transfer_fail(transfer, UCC_ERR_NO_RESOURCE, "cannot flush the writes to GPU memory");

@@ -15,8 +15,7 @@ static net_op_t *send_fill(tutti_transfer_t *transfer, size_t bytes)
         transfer_fail(transfer, UCC_ERR_NO_MEMORY, "no memory for a network buffer");
         return NULL;
     }
-    if (!transfer_copy(transfer, state->piece_tag ? op->data : op_payload(op),
-                       transfer_at(transfer, state->done), bytes)) {
+    if (!transfer_copy(transfer, op, state->done, NULL, bytes)) {
         op_put(op);
         return NULL;
     }

@@ -1,8 +1,6 @@
 /* What both ends of a transfer share: its name, its turn on the link, and how it ends. */
 #include "net/transfer.h"
 
-#include "plugin/mc.h"
-
 #include <string.h>
 
 #define LINK_MOST_OPS 64 /* beyond these, transfers wait for the wire without a buffer */
@@ -42,11 +40,11 @@ static void transfer_unlink(tutti_transfer_t *transfer)
 static void op_detach(net_op_t *op)
 {
     op->transfer = NULL;
+    /* The peer may still send with a receive's tag, so it must never be used again. */
+    op->own_tag = net_op_is_send(op) ? op->own_tag : 0;
     if (op->action != NET_RECV_PIECE) {
         return;
     }
-    /* The peer may still send with this tag, so it must never be used again. */
-    op->own_tag = 0;
     if (op->posted) {
         op->context->setup.wire->cancel(op);
     } else {
@@ -115,34 +113,35 @@ void transfers_fail(net_link_t *link)
     }
 }
 
-bool transfer_copy(tutti_transfer_t *transfer, void *to, const void *from, size_t bytes)
+bool transfer_copy(tutti_transfer_t *transfer, net_op_t *op, size_t offset, const void *arrived,
+                   size_t bytes)
 {
     if (bytes == 0) {
         return true;
     }
     tutti_services->count_bytes(&transfer->endpoint->context->iface->component, bytes, 0);
-    if (likely(tutti_memory_is_host(transfer->memory))) {
-        memcpy(to, from, bytes);
-        return true;
+    if (unlikely(!tutti_memory_is_host(transfer->memory))) {
+        return gpu_copy_start(transfer, op, offset, arrived, bytes);
     }
-    const tutti_mc_iface_t *mc = tutti_services->mc_find(transfer->memory.type);
-    tutti_mc_fence_t *fence = NULL;
-    ucc_status_t status = mc->copy(transfer->memory, to, from, bytes, &fence);
-    if (status == UCC_OK && fence) {
-        status = mc->test(fence, true);
+    if (arrived) {
+        memcpy(transfer_at(transfer, offset), arrived, bytes);
+    } else {
+        memcpy(op->pool == NET_POOL_PIECES ? op->data : op_payload(op),
+               transfer_at(transfer, offset), bytes);
     }
-    if (status != UCC_OK) {
-        transfer_fail(transfer, status, "a copy of GPU memory failed");
-    }
-    return status == UCC_OK;
+    return true;
 }
 
 void transfer_try_complete(tutti_transfer_t *transfer)
 {
     const state_t *state = state_of(transfer);
-    if (state->n_ops == 0 && state->done == transfer->bytes && !state->cts_pending &&
-        !state->stalled) {
+    if (state->done != transfer->bytes || state->cts_pending || state->stalled) {
+        return;
+    }
+    if (state->n_ops == 0) {
         transfer_complete(transfer);
+    } else if (state->role == ROLE_RECEIVE && !tutti_memory_is_host(transfer->memory)) {
+        tutti_list_remove(&transfer->link); /* its last copies do not depend on the link */
     }
 }
 
@@ -162,6 +161,10 @@ void transfer_op_done(net_op_t *op, bool succeeded)
     if (receives && succeeded) {
         op->link->heard = true;
         recv_piece_done(transfer, op);
+        return;
+    }
+    if (op->action == NET_STORE) {
+        recv_stored(transfer, op);
         return;
     }
     op->own_tag = receives ? 0 : op->own_tag;

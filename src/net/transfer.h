@@ -74,8 +74,15 @@ void rendezvous_begin(tutti_transfer_t *transfer, uint32_t sequence);
 tutti_transfer_t *rendezvous_find(const net_link_t *link, uint32_t sequence, bool sends);
 /* Until the link has room for its first packet, or its CTS. */
 void transfer_enqueue(tutti_transfer_t *transfer);
-/* One side is the transfer's buffer. False if the transfer has failed. */
-bool transfer_copy(tutti_transfer_t *transfer, void *to, const void *from, size_t bytes);
+/*
+ * Copies `arrived` into the transfer's buffer or, if that is NULL, from there into the operation.
+ * For GPU memory this only begins, and the operation must be submitted. False if the transfer has
+ * failed.
+ */
+bool transfer_copy(tutti_transfer_t *transfer, net_op_t *op, size_t offset, const void *arrived,
+                   size_t bytes);
+bool gpu_copy_start(tutti_transfer_t *transfer, net_op_t *op, size_t offset, const void *arrived,
+                    size_t bytes);
 void transfer_count_in_place(tutti_transfer_t *transfer);
 void transfer_complete(tutti_transfer_t *transfer);
 void transfer_try_complete(tutti_transfer_t *transfer);
@@ -93,6 +100,7 @@ void cts_receive(net_link_t *link, const packet_header_t *header);
 /* receive.c */
 void recv_send_cts(tutti_transfer_t *transfer);
 void recv_piece_done(tutti_transfer_t *transfer, net_op_t *op);
+void recv_stored(tutti_transfer_t *transfer, net_op_t *op);
 void message_receive(net_link_t *link, const packet_t *packet);
 void data_receive(net_link_t *link, const packet_t *packet);
 void confirm_receive(net_link_t *link, const packet_header_t *header);

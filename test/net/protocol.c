@@ -274,7 +274,8 @@ static void random_traffic(void)
                                             plans[i].bytes, i, draw_memory());
             pair_run(draw(round % 8 + 1));
             if (i == round % COUNT) {
-                (draw(2) ? message_cancel : message_stop)(end ? victim : doomer, doomed[end]);
+                bool at_once = draw(2) && tutti_memory_is_host(doomed[end]->transfer.memory);
+                (at_once ? message_cancel : message_stop)(end ? victim : doomer, doomed[end]);
             }
         }
         for (unsigned i = 0; i < 2 * COUNT; i++) {
@@ -374,6 +375,72 @@ TEST(protocol, gpu_memory_travels_in_gpu_pieces)
     CHECK_OK(pair_finish(send));
     CHECK_EQ(gpu_bytes_carried, bytes);
     CHECK_EQ(rig_counts.gpu_copies, 6);
+    pair_close();
+}
+
+static const size_t gpu_sizes[] = {9, 5 * KIB, 100 * KIB};
+
+TEST(protocol, a_gpu_that_is_stuck_holds_up_no_other_message)
+{
+    pair_open();
+    for (unsigned i = 0; i < 2 * TEST_LENGTH(gpu_sizes); i++) {
+        rig_gpu_status = UCC_INPROGRESS;
+        const tutti_memory_t memories[] = {RIG_GPU, TUTTI_MEMORY_HOST};
+        message_t *send = rig_send(&sides[0].rig, 1, gpu_sizes[i / 2], i, memories[i % 2]);
+        message_t *receive = rig_recv(&sides[1].rig, 1, gpu_sizes[i / 2], i, memories[!(i % 2)]);
+        message_t *other = rig_send(&sides[1].rig, 2, MIB, i, TUTTI_MEMORY_HOST);
+        CHECK_OK(pair_finish(rig_recv(&sides[0].rig, 2, MIB, i, TUTTI_MEMORY_HOST)));
+        CHECK_OK(pair_finish(other));
+        CHECK_STATUS(receive->transfer.status, UCC_INPROGRESS);
+        rig_gpu_status = UCC_OK;
+        CHECK_OK(pair_finish(receive));
+        CHECK_OK(pair_finish(send));
+    }
+    pair_close();
+}
+
+/* In a first packet, in later ones and in pieces. The link stays usable. */
+TEST(protocol, a_failed_gpu_copy_sends_nothing)
+{
+    pair_open();
+    for (unsigned i = 0; i <= TEST_LENGTH(gpu_sizes); i++) {
+        bool without_credit = i == TEST_LENGTH(gpu_sizes);
+        net_link_t *link = container_of(sides[0].rig.endpoint, net_link_t, base);
+        size_t bytes = without_credit ? 5 * KIB : gpu_sizes[i];
+        link->credit = without_credit ? 0 : link->credit;
+        rig_gpu_status = UCC_ERR_NO_MESSAGE;
+        message_t *receive = rig_recv(&sides[1].rig, 10 + i, bytes, i, TUTTI_MEMORY_HOST);
+        CHECK_STATUS(pair_finish(rig_send(&sides[0].rig, 10 + i, bytes, i, RIG_GPU)),
+                     UCC_ERR_NO_MESSAGE);
+        CHECK_STREQ(rig_counts.last_failure, "a copy of GPU memory failed");
+        message_t *next = rig_send(&sides[0].rig, 2, 9, i, TUTTI_MEMORY_HOST);
+        CHECK_OK(pair_finish(rig_recv(&sides[1].rig, 2, 9, i, TUTTI_MEMORY_HOST)));
+        CHECK_OK(pair_finish(next));
+        pair_run(1000);
+        CHECK_STATUS(receive->transfer.status, UCC_INPROGRESS);
+        message_cancel(&sides[1].rig, receive);
+    }
+    pair_close();
+}
+
+TEST(protocol, a_failed_request_waits_for_its_gpu_copy_but_not_for_ever)
+{
+    pair_open();
+    rig_gpu_status = UCC_INPROGRESS;
+    message_t *send = rig_send(&sides[0].rig, 1, 9, 1, RIG_GPU);
+    CHECK(!net_stop(sides[0].rig.context, send->task.request));
+    message_stop(&sides[0].rig, send);
+    rig_gpu_status = UCC_ERR_NO_MESSAGE;
+    pair_run(1000);
+    pair_close();
+}
+
+TEST(protocol, what_a_lost_peer_sent_still_reaches_the_gpu)
+{
+    pair_open();
+    CHECK_OK(pair_finish(rig_send(&sides[0].rig, 1, 9, 1, TUTTI_MEMORY_HOST)));
+    container_of(sides[1].rig.endpoint, net_link_t, base)->health = TUTTI_PEER_LEFT;
+    CHECK_OK(pair_finish(rig_recv(&sides[1].rig, 1, 9, 1, RIG_GPU)));
     pair_close();
 }
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 rig_counts_t rig_counts;
+ucc_status_t rig_gpu_status;
 static const tutti_group_t group = {.team_mark = 77};
 
 static ucc_status_t task_fail(const tutti_task_t *task, const tutti_peer_t *peer,
@@ -48,18 +49,39 @@ static void gpu_free(tutti_memory_t memory, bool staging, size_t bytes, void *bu
     scratch_free(NULL, buffer, bytes);
 }
 
+/* A copy happens only when it is seen to end, after a few looks. */
+struct tutti_mc_fence {
+    void *to;
+    const void *from;
+    size_t bytes;
+    unsigned looks_left;
+};
+
 static ucc_status_t gpu_copy(tutti_memory_t memory, void *to, const void *from, size_t bytes,
                              tutti_mc_fence_t **fence)
 {
-    rig_counts.gpu_copies++;
-    memcpy(to, from, bytes);
-    *fence = NULL;
+    CHECK_OK(scratch_alloc(NULL, sizeof **fence, (void **)fence));
+    **fence = (tutti_mc_fence_t){to, from, bytes, tutti_hash_mix(2, rig_counts.gpu_copies++) % 12};
     return UCC_OK;
+}
+
+static ucc_status_t gpu_test(tutti_mc_fence_t *fence, bool block)
+{
+    CHECK(!block);
+    if (rig_gpu_status == UCC_INPROGRESS || fence->looks_left-- > 0) {
+        return UCC_INPROGRESS;
+    }
+    if (rig_gpu_status == UCC_OK) {
+        memcpy(fence->to, fence->from, fence->bytes);
+    }
+    scratch_free(NULL, fence, sizeof *fence);
+    return rig_gpu_status;
 }
 
 static const tutti_mc_iface_t *mc_find(ucc_memory_type_t type)
 {
-    static const tutti_mc_iface_t gpu = {.alloc = gpu_alloc, .free = gpu_free, .copy = gpu_copy};
+    static const tutti_mc_iface_t gpu = {
+        .alloc = gpu_alloc, .free = gpu_free, .copy = gpu_copy, .test = gpu_test};
     return &gpu;
 }
 

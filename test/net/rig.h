@@ -26,6 +26,8 @@ typedef struct {
 } rig_counts_t;
 
 extern rig_counts_t rig_counts;
+/* How the stand-in ends its copies; with UCC_INPROGRESS it does not. */
+extern ucc_status_t rig_gpu_status;
 extern const tutti_services_t rig_services;
 
 /* With the default settings. */
