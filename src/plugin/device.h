@@ -116,7 +116,7 @@ typedef struct {
 
     /*
      * Optional; UCC_ERR_NOT_SUPPORTED unless the user asked for it. Ends on each device's own
-     * stream.
+     * stream. With UCC_INPROGRESS it has not begun, and is called again.
      */
     ucc_status_t (*local_step)(const tutti_offer_t *offer, const tutti_device_local_t *work);
 

@@ -8,7 +8,6 @@
 
 #include <stdlib.h>
 
-#define CLOSE_SECONDS 10
 /* For a call to return by itself, before an abort frees the communicator under it. */
 #define CALL_WAIT (100 * NS_PER_MS)
 /* How long the application's lock covers a launch on another thread. */
@@ -303,9 +302,9 @@ void comm_abort(nccl_team_t *team)
 void comm_close(nccl_team_t *team)
 {
     close_with(team, false);
-    if (team->closer && !team->may_never_close &&
-        !background_wait(team->closer, CLOSE_SECONDS * NS_PER_SECOND)) {
-        log_warn("NCCL has not closed a communicator in %d s, and is left to it", CLOSE_SECONDS);
+    if (team->closer && !team->may_never_close && !background_wait(team->closer, NCCL_CLOSE_WAIT)) {
+        log_warn("NCCL has not closed a communicator in %d s, and is left to it",
+                 NCCL_CLOSE_SECONDS);
     }
     background_drop(team->closer);
     if (team->stream.handle) {

@@ -1,39 +1,73 @@
 /* The step among one rank's GPUs, for an allreduce over several buffers. */
 #include "components/tl/nccl/team.h"
 
-#include <stdlib.h>
 #include <string.h>
+
+/* A job that joins some GPUs. Each list of them that is ever used has one. */
+typedef struct nccl_local {
+    struct nccl_local *next;
+    const tutti_mc_stream_ops_t *streams;
+    const char *library;
+    unsigned count;
+    char problem[256]; /* a copy, since the loader's text ends with its thread */
+    int devices[TUTTI_REDUCE_MAX_SOURCES];
+    ncclComm_t comms[TUTTI_REDUCE_MAX_SOURCES];
+} local_t;
+
+static void join_gpus(void *job)
+{
+    local_t *local = job;
+
+    local->streams->relax();
+    const char *problem = library_open(local->library);
+    if (!problem) {
+        tutti_services->device_lock();
+        ncclResult_t result = nccl.CommInitAll(local->comms, (int)local->count, local->devices);
+        tutti_services->device_unlock();
+        problem = succeeded(result) ? NULL : nccl.GetErrorString(result);
+    }
+    snprintf(local->problem, sizeof local->problem, "%s", problem ? problem : "");
+}
+
+static void part_gpus(void *job)
+{
+    local_t *local = job;
+
+    for (unsigned i = 0; i < local->count && !local->problem[0]; i++) {
+        nccl.CommDestroy(local->comms[i]);
+    }
+}
 
 void local_close(nccl_team_t *team)
 {
-    for (unsigned i = 0; i < team->n_local; i++) {
-        nccl.CommDestroy(team->local_comms[i]);
+    for (local_t *local; (local = team->locals); background_drop(local)) {
+        team->locals = local->next;
+        if (background_wait(local, NCCL_CLOSE_WAIT)) {
+            background_start(local, part_gpus);
+            background_wait(local, NCCL_CLOSE_WAIT);
+        }
     }
-    free(team->local_comms);
-    free(team->local_devices);
-    team->local_comms = NULL;
-    team->local_devices = NULL;
-    team->n_local = 0;
 }
 
-static ncclResult_t local_open(nccl_team_t *team, const int *devices, unsigned count)
+/* NULL without memory. */
+static local_t *local_find(nccl_team_t *team, const local_t *wanted)
 {
-    if (team->n_local == count && memcmp(team->local_devices, devices, count * sizeof(int)) == 0) {
-        return ncclSuccess;
+    local_t *local = team->locals;
+
+    while (local && (local->count != wanted->count ||
+                     memcmp(local->devices, wanted->devices, sizeof local->devices) != 0)) {
+        local = local->next;
     }
-    local_close(team);
-    team->local_comms = calloc(count, sizeof(ncclComm_t));
-    team->local_devices = calloc(count, sizeof(int));
-    if (!team->local_comms || !team->local_devices) {
-        return ncclSystemError;
+    if (!local && (local = background_new(sizeof *local))) {
+        *local = *wanted;
+        local->next = team->locals;
+        team->locals = local;
+        background_start(local, join_gpus);
     }
-    memcpy(team->local_devices, devices, count * sizeof(int));
-    ncclResult_t result = nccl.CommInitAll(team->local_comms, (int)count, devices);
-    team->n_local = result == ncclSuccess ? count : 0;
-    return result;
+    return local;
 }
 
-static ncclResult_t local_enqueue(const nccl_team_t *team, const tutti_device_local_t *work,
+static ncclResult_t local_enqueue(const local_t *local, const tutti_device_local_t *work,
                                   const tutti_mc_stream_t *streams)
 {
     ncclResult_t result = nccl.GroupStart();
@@ -48,7 +82,7 @@ static ncclResult_t local_enqueue(const nccl_team_t *team, const tutti_device_lo
                              .src = {.base = work->buffers[i]},
                              .dst = {.base = work->buffers[i]},
                              .reduction = *work->reduction};
-        result = calls_enqueue(&coll, team->local_comms[i], streams[i].handle);
+        result = calls_enqueue(&coll, local->comms[i], streams[i].handle);
     }
     return group_end(result);
 }
@@ -58,7 +92,8 @@ ucc_status_t local_step(const tutti_offer_t *offer, const tutti_device_local_t *
     nccl_team_t *team = offer->owner;
     const tutti_mc_stream_ops_t *ops = tutti_services->mc_find(UCC_MEMORY_TYPE_CUDA)->streams;
     tutti_mc_stream_t streams[TUTTI_REDUCE_MAX_SOURCES];
-    int devices[TUTTI_REDUCE_MAX_SOURCES];
+    local_t wanted = {NULL, ops, team->config->library, work->n_buffers};
+    int *devices = wanted.devices;
 
     if (!team->config->local || !calls_can_reduce(work->reduction)) {
         return UCC_ERR_NOT_SUPPORTED;
@@ -75,11 +110,14 @@ ucc_status_t local_step(const tutti_offer_t *offer, const tutti_device_local_t *
             return status;
         }
     }
-    const char *problem = library_open(team->config->library);
+    local_t *local = local_find(team, &wanted);
+    if (!local || !background_is_done(local)) {
+        return local ? UCC_INPROGRESS : UCC_ERR_NO_MEMORY;
+    }
+    const char *problem = local->problem[0] ? local->problem : NULL;
     if (!problem) {
         tutti_services->device_lock();
-        ncclResult_t result = local_open(team, devices, work->n_buffers);
-        result = result == ncclSuccess ? local_enqueue(team, work, streams) : result;
+        ncclResult_t result = local_enqueue(local, work, streams);
         tutti_services->device_unlock();
         problem = result == ncclSuccess ? NULL : nccl.GetErrorString(result);
     }

@@ -3,6 +3,7 @@
 
 #include "plugin/device.h"
 #include "utils/background.h"
+#include "utils/clock.h"
 
 #include <nccl.h>
 #include <pthread.h>
@@ -40,6 +41,8 @@ typedef struct {
 } nccl_config_t;
 
 #define KNOWN_CALLS 256
+#define NCCL_CLOSE_SECONDS 10
+#define NCCL_CLOSE_WAIT (NCCL_CLOSE_SECONDS * NS_PER_SECOND)
 
 typedef struct {
     const nccl_config_t *config;
@@ -58,9 +61,7 @@ typedef struct {
     tutti_list_t queue; /* runs that have not been launched, in the order of posting */
     uint64_t order;     /* a sum over the collectives that have come here */
 
-    ncclComm_t *local_comms;
-    int *local_devices;
-    unsigned n_local;
+    struct nccl_local *locals;
 } nccl_team_t;
 
 extern TUTTI_HIDDEN const tutti_device_ops_t nccl_ops;
