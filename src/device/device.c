@@ -8,13 +8,11 @@
 
 #include "core/memory.h"
 #include "core/select.h"
+#include "device/host.h"
 #include "health/failure.h"
-#include "health/history.h"
-#include "report/stats.h"
 #include "utils/clock.h"
 
 #define BARRIER_LABEL UINT64_C(0x636f6e73656e74)
-#define GENERAL_LABEL UINT64_C(0x67656e6572616c)
 /*
  * Hearing of a rank on the host can take some ticks of the watchdog. So that this is not paid every
  * time, ranks then stay on the host until the count of a request's posts, or of the team's
@@ -22,345 +20,8 @@
  */
 #define HOST_PERIOD 256
 #define WAIT_BEFORE_LISTENING NS_PER_MS
-/* From a step: the next one is set, and can run at once. */
-#define STEP_NEXT UCC_OPERATION_INITIALIZED
-
-typedef ucc_status_t (*step_t)(tutti_task_t *task);
-
-typedef struct {
-    step_t step;
-    placement_t *placement;
-    tutti_memory_t home; /* the device that does this rank's work */
-    bool may_withdraw;   /* it is on a route, to which not all ranks are known to have come */
-    bool listens;        /* to all peers, for a message of the host's protocol */
-    uint64_t began;
-    tutti_list_t link; /* in the routes' line */
-    unsigned cursor;
-    const tutti_offer_t *offer; /* the route in hand; NULL for the host's protocol */
-    tutti_device_call_t call;
-    staging_t *staging;      /* a placement owns it, if there is one */
-    tutti_mc_fence_t *fence; /* on the library's stream */
-    tutti_task_t *child;
-    bool child_runs;
-} run_t;
-
-typedef struct {
-    const tutti_mc_iface_t *mc;
-    tutti_memory_t home;
-    routes_t *routes;
-    route_list_t list;
-    const tutti_offer_t *host_choice, *ran;
-    placement_t *given;
-    bool principal; /* the request's own collective, and not a part of it */
-    bool counted;
-    bool reducible; /* on the device, if there is a reduction */
-    uint64_t host_until_post;
-    run_t run;
-} device_t;
-
-_Static_assert(sizeof(device_t) <= TUTTI_TASK_STATE_BYTES, "the state must fit in its task");
 
 static ucc_status_t step_route(tutti_task_t *task);
-
-static device_t *device_of(tutti_task_t *task)
-{
-    return (device_t *)task->state;
-}
-
-static run_t *run_of(tutti_task_t *task)
-{
-    return &device_of(task)->run;
-}
-
-static ucc_status_t go_to(tutti_task_t *task, step_t step)
-{
-    run_of(task)->step = step;
-    return STEP_NEXT;
-}
-
-/* ---- Staging ---- */
-
-static ucc_status_t copy_failure(const tutti_task_t *task, ucc_status_t status)
-{
-    return status >= UCC_OK ? status
-                            : task_fail(task, NULL, status, "cannot stage a GPU buffer: %s",
-                                        ucc_status_string(status));
-}
-
-/* Copies on the library's stream, and leaves a fence behind them. */
-static ucc_status_t copy(tutti_task_t *task, const staged_copies_t *list)
-{
-    run_t *run = run_of(task);
-
-    if (list->count == 0) {
-        return UCC_OK;
-    }
-    ucc_status_t status = staging_enqueue(run->staging, list, run->call.stream);
-    if (status == UCC_OK) {
-        status = run->call.streams->fence(run->call.stream, false, &run->fence);
-    }
-    return copy_failure(task, status);
-}
-
-static ucc_status_t await_copies(tutti_task_t *task)
-{
-    return copy_failure(task, fence_test(device_of(task)->mc, &run_of(task)->fence));
-}
-
-static ucc_status_t stage(tutti_task_t *task, unsigned sides, bool on_host)
-{
-    run_t *run = run_of(task);
-    staging_place_t place = {task->group->context,
-                             {UCC_MEMORY_TYPE_CUDA, run->home.device},
-                             on_host,
-                             placement_reuse(run->placement)};
-    ucc_status_t status =
-        sides ? copy_failure(task, staging_for_coll(&place, &task->coll, sides, &run->staging))
-              : UCC_OK;
-
-    if (status != UCC_OK) {
-        return status;
-    }
-    if (run->placement) {
-        return placement_fill(run->placement, task, run->staging, NULL);
-    }
-    return run->staging ? copy(task, &run->staging->in) : UCC_OK;
-}
-
-/* Nothing is copied back. */
-static void drop_staging(run_t *run)
-{
-    if (run->staging && run->placement) {
-        run->staging->out.count = 0;
-    } else {
-        staging_free(run->staging);
-    }
-    run->staging = NULL;
-}
-
-static const tutti_coll_t *coll_to_run(tutti_task_t *task)
-{
-    return run_of(task)->staging ? &run_of(task)->staging->coll : &task->coll;
-}
-
-/* The sides with data that are not on the home device, or that the route, if any, cannot use. */
-static unsigned sides_to_stage(tutti_task_t *task, const tutti_offer_t *route)
-{
-    const run_t *run = run_of(task);
-    const tutti_coll_t *coll = &task->coll;
-    const tutti_coll_buffer_t *sides[] = {&coll->src, &coll->dst};
-    unsigned to_stage = route && coll->detours & TUTTI_COLL_OVERLAPS ? STAGE_SRC : 0;
-
-    for (unsigned i = 0; i < 2; i++) {
-        if (tutti_side_extent(coll, sides[i]).bytes &&
-            (tutti_memory_is_host(sides[i]->memory) ||
-             sides[i]->memory.device != run->home.device ||
-             (route && !offer_device_ops(route)->takes(route, &run->call, coll, sides[i])))) {
-            to_stage |= i ? STAGE_DST : STAGE_SRC;
-        }
-    }
-    return to_stage;
-}
-
-/* ---- The end of a run ---- */
-
-static void drop_child(run_t *run)
-{
-    task_destroy(run->child);
-    run->child = NULL;
-    run->child_runs = false;
-}
-
-static void stop_listening(tutti_task_t *task)
-{
-    run_t *run = run_of(task);
-
-    task->group->context->matching.matcher.n_listeners -= run->listens;
-    run->listens = run->may_withdraw = false;
-}
-
-static void end_run(tutti_task_t *task, bool staging_is_idle)
-{
-    run_t *run = run_of(task);
-
-    stop_listening(task);
-    tutti_list_remove(&run->link);
-    drop_child(run);
-    if (run->staging && !run->placement) {
-        (staging_is_idle ? staging_free : staging_abandon)(run->staging);
-    }
-    run->staging = NULL;
-}
-
-static ucc_status_t step_end(tutti_task_t *task)
-{
-    const device_t *device = device_of(task);
-    ucc_status_t status = await_copies(task);
-
-    if (status != UCC_OK) {
-        return status;
-    }
-    if (device->principal) {
-        request_of(task->request)->chosen = device->ran;
-    }
-    if (device->counted) {
-        stats_count_ran(device->ran->provider, task->coll.kind);
-    }
-    end_run(task, true);
-    return UCC_OK;
-}
-
-static ucc_status_t child_has_ended(tutti_task_t *task)
-{
-    run_t *run = run_of(task);
-
-    device_of(task)->ran = task_method(run->child);
-    run->child_runs = false;
-    stop_listening(task);
-    ucc_status_t status = run->staging && !run->placement ? copy(task, &run->staging->out) : UCC_OK;
-    return status == UCC_OK ? go_to(task, step_end) : status;
-}
-
-/* ---- Offers that take host memory ---- */
-
-static ucc_status_t step_inner(tutti_task_t *task)
-{
-    ucc_status_t status = tutti_task_advance(run_of(task)->child);
-    return status == UCC_OK ? child_has_ended(task) : status;
-}
-
-static ucc_status_t step_start_inner(tutti_task_t *task)
-{
-    run_t *run = run_of(task);
-    ucc_status_t status =
-        run->placement ? placement_at_gate(run->placement, task) : await_copies(task);
-
-    if (status != UCC_OK) {
-        return status;
-    }
-    run->step = step_inner;
-    run->child_runs = true;
-    status = tutti_task_start(
-        run->child, run->offer ? tutti_hash_mix(task->operation, GENERAL_LABEL) : task->operation);
-    return status == UCC_OK ? child_has_ended(task) : status;
-}
-
-/* With the general route if there is one in hand, and otherwise with the best for host memory. */
-static ucc_status_t make_inner(tutti_task_t *task, const tutti_offer_t *offer)
-{
-    run_t *run = run_of(task);
-    const tutti_group_t *group = run->offer ? device_of(task)->routes->group : task->group;
-
-    if (!offer) {
-        return tutti_services->task_create(task, group, coll_to_run(task), &run->child);
-    }
-    run->child = task_new(task, group, coll_to_run(task));
-    ucc_status_t status = run->child ? select_try(run->child, offer) : UCC_ERR_NO_MEMORY;
-    if (run->child && status != UCC_OK) {
-        run->child->offer = NULL;
-        drop_child(run);
-    }
-    return status;
-}
-
-static ucc_status_t step_stage_on_host(tutti_task_t *task)
-{
-    run_t *run = run_of(task);
-    unsigned sides = (tutti_memory_is_host(task->coll.src.memory) ? 0 : STAGE_SRC) |
-                     (tutti_memory_is_host(task->coll.dst.memory) ? 0 : STAGE_DST);
-    ucc_status_t status = stage(task, sides, true);
-
-    if (status == UCC_OK && run->placement) {
-        status = placement_close(run->placement, task, true);
-    }
-    if (status != UCC_OK) {
-        return status;
-    }
-    tutti_list_remove(&run->link);
-    status = run->offer ? make_inner(task, run->offer) : UCC_ERR_NOT_SUPPORTED;
-    status = status == UCC_ERR_NOT_SUPPORTED ? make_inner(task, NULL) : status;
-    if (status == UCC_ERR_NOT_SUPPORTED) {
-        return task_fail(task, NULL, status,
-                         "it has to go through the host, and no component takes it there; see "
-                         "UCC_TLS and the TUNE settings");
-    }
-    return status == UCC_OK ? go_to(task, step_start_inner) : status;
-}
-
-static bool takes_unstaged(tutti_task_t *task, const tutti_offer_t *offer)
-{
-    const device_t *device = device_of(task);
-    const tutti_coll_buffer_t *sides[] = {&task->coll.src, &task->coll.dst};
-    bool takes = offer && device->reducible && !device->run.placement && !task->coll.detours &&
-                 !task_needs_wider_sums(task);
-
-    for (unsigned i = 0; i < 2 && takes; i++) {
-        takes = tutti_memory_is_host(sides[i]->memory) ||
-                (sides[i]->memory.device == device->run.home.device &&
-                 offer->memory_types >> sides[i]->memory.type & 1);
-    }
-    return takes;
-}
-
-static ucc_status_t start_unstaged_or_stage(tutti_task_t *task, const tutti_offer_t *offer)
-{
-    ucc_status_t status =
-        takes_unstaged(task, offer) ? make_inner(task, offer) : UCC_ERR_NOT_SUPPORTED;
-
-    if (status == UCC_ERR_NOT_SUPPORTED) {
-        return go_to(task, step_stage_on_host);
-    }
-    tutti_list_remove(&run_of(task)->link);
-    return status == UCC_OK ? go_to(task, step_start_inner) : status;
-}
-
-static ucc_status_t use_device(tutti_task_t *task, tutti_memory_t home)
-{
-    run_t *run = run_of(task);
-    ucc_status_t status = run->placement ? UCC_OK : run->call.streams->try_open(home.device);
-
-    run->home = home;
-    if (status == UCC_OK && !run->placement) {
-        status = run->call.streams->own(home.device, &run->call.stream);
-    }
-    return status >= UCC_OK ? status
-                            : task_fail(task, NULL, status, "cannot use GPU %d", home.device);
-}
-
-/* Tells the peers that ask. */
-static void set_on_device(tutti_task_t *task, bool on_device)
-{
-    request_t *request = request_of(task->request);
-
-    if (device_of(task)->principal && on_device != !!(request->flags & REQUEST_ON_DEVICE)) {
-        request->flags ^= REQUEST_ON_DEVICE;
-        history_record(task->group->context, request);
-    }
-}
-
-static ucc_status_t step_host(tutti_task_t *task)
-{
-    device_t *device = device_of(task);
-    run_t *run = &device->run;
-
-    stop_listening(task);
-    set_on_device(task, false);
-    ucc_status_t status = await_copies(task);
-    status = status == UCC_OK ? use_device(task, device->home) : status;
-    if (status != UCC_OK) {
-        return status;
-    }
-    drop_staging(run);
-    run->offer = NULL;
-    if (run->call.stream.capture) {
-        run->placement->refusal = "it has to go through the host";
-        end_run(task, true);
-        return UCC_OK;
-    }
-    /* Children on device memory would wait for ranks that run theirs in host memory. */
-    bool has_parts = device->host_choice && device->host_choice->has_parts;
-    return start_unstaged_or_stage(task, has_parts ? NULL : device->host_choice);
-}
 
 /* ---- Routes ---- */
 
@@ -371,9 +32,9 @@ static ucc_status_t barrier_returned(tutti_task_t *task, ucc_status_t status)
     if (status != UCC_OK) {
         return status;
     }
-    drop_child(run);
-    stop_listening(task);
-    return start_unstaged_or_stage(task, run->offer);
+    run_drop_child(run);
+    run_stop_listening(task);
+    return host_start_offer(task, run->offer);
 }
 
 static ucc_status_t step_barrier(tutti_task_t *task)
@@ -391,19 +52,20 @@ static ucc_status_t step_general(tutti_task_t *task)
                             .rank = task->coll.rank,
                             .size = task->coll.size,
                             .element_size = 1};
-    ucc_status_t status = use_device(task, device->home);
+    ucc_status_t status = run_use_device(task, device->home);
 
     if (status != UCC_OK) {
         return status;
     }
     if (!general || run->placement || task_needs_wider_sums(task) ||
-        (general->has_parts && (!takes_unstaged(task, general) || sides_to_stage(task, NULL)))) {
-        return go_to(task, step_host);
+        (general->has_parts &&
+         (!host_takes_unstaged(task, general) || run_sides_to_stage(task, NULL)))) {
+        return go_to(task, host_step);
     }
     tutti_list_remove(&run->link);
     status = tutti_services->task_create(task, task->group, &barrier, &run->child);
     if (status != UCC_OK) {
-        return status == UCC_ERR_NOT_SUPPORTED ? go_to(task, step_host) : status;
+        return status == UCC_ERR_NOT_SUPPORTED ? go_to(task, host_step) : status;
     }
     run->offer = general;
     run->step = step_barrier;
@@ -427,10 +89,10 @@ static ucc_status_t route_returned(tutti_task_t *task, ucc_status_t status)
         if (run->call.placed) {
             return fail_on_stream(task);
         }
-        drop_child(run);
-        drop_staging(run);
+        run_drop_child(run);
+        run_drop_staging(run);
         run->cursor++;
-        return go_to(task, status == TUTTI_DEVICE_PASS ? step_route : step_host);
+        return go_to(task, status == TUTTI_DEVICE_PASS ? step_route : host_step);
     }
     if (status >= UCC_OK && run->call.placed && !run->placement->placed) {
         ucc_status_t closed = placement_close(run->placement, task, false);
@@ -440,7 +102,7 @@ static ucc_status_t route_returned(tutti_task_t *task, ucc_status_t status)
     if (!run->placement || run->placement->placed) {
         tutti_list_remove(&run->link);
     }
-    return status == UCC_OK ? child_has_ended(task) : status;
+    return status == UCC_OK ? run_child_has_ended(task) : status;
 }
 
 static ucc_status_t step_on_route(tutti_task_t *task)
@@ -452,13 +114,13 @@ static ucc_status_t step_start_route(tutti_task_t *task)
 {
     run_t *run = run_of(task);
     const tutti_device_ops_t *ops = offer_device_ops(run->offer);
-    ucc_status_t status = await_copies(task);
+    ucc_status_t status = run_await_copies(task);
 
     if (status != UCC_OK) {
         return status;
     }
     tutti_task_t *child = run->child =
-        task_new(task, device_of(task)->routes->group, coll_to_run(task));
+        task_new(task, device_of(task)->routes->group, run_coll(task));
     if (!child) {
         return UCC_ERR_NO_MEMORY;
     }
@@ -489,13 +151,14 @@ static ucc_status_t step_route(tutti_task_t *task)
         return go_to(task, step_general);
     }
     if (run->placement && routes->device != run->home.device) {
-        return device->principal ? go_to(task, step_host)
+        return device->principal ? go_to(task, host_step)
                                  : task_fail(task, NULL, UCC_ERR_INVALID_PARAM,
                                              "messages with that rank use GPU %d", routes->device);
     }
     ucc_status_t status =
-        use_device(task, (tutti_memory_t){run->home.type, (int16_t)routes->device});
-    status = status == UCC_OK ? stage(task, sides_to_stage(task, run->offer), false) : status;
+        run_use_device(task, (tutti_memory_t){run->home.type, (int16_t)routes->device});
+    status =
+        status == UCC_OK ? run_stage(task, run_sides_to_stage(task, run->offer), false) : status;
     return status == UCC_OK ? go_to(task, step_start_route) : status;
 }
 
@@ -510,7 +173,7 @@ static ucc_status_t step_agree(tutti_task_t *task)
     ucc_status_t status =
         device->list.count ? routes_agree(device->routes, device->home.device) : UCC_OK;
 
-    return status == UCC_OK ? go_to(task, peer_is_on_host(task) ? step_host : step_route) : status;
+    return status == UCC_OK ? go_to(task, peer_is_on_host(task) ? host_step : step_route) : status;
 }
 
 /* ---- Ranks on the host ---- */
@@ -563,8 +226,8 @@ static COLD ucc_status_t follow_to_host(tutti_task_t *task)
     if (run->child_runs) {
         tutti_task_cancel(run->child);
     }
-    drop_child(run);
-    return go_to(task, step_host);
+    run_drop_child(run);
+    return go_to(task, host_step);
 }
 
 static ucc_status_t watch_for_host_ranks(tutti_task_t *task)
@@ -603,11 +266,11 @@ static bool prefers_host(tutti_task_t *task)
         return true;
     }
     if (!placement) {
-        return task->coll.size == 1 && takes_unstaged(task, device->host_choice) &&
+        return task->coll.size == 1 && host_takes_unstaged(task, device->host_choice) &&
                select_best(task->group, &task->coll, device->home.type) == device->host_choice;
     }
     /* A copy of pageable memory would wait for the stream. */
-    return placement->stream.device != device->home.device || sides_to_stage(task, NULL);
+    return placement->stream.device != device->home.device || run_sides_to_stage(task, NULL);
 }
 
 static ucc_status_t device_start(tutti_task_t *task)
@@ -618,7 +281,7 @@ static ucc_status_t device_start(tutti_task_t *task)
     run_t *run = &device->run;
 
     placement = placement && !placement->placed ? placement : NULL;
-    *run = (run_t){.step = step_host, .placement = placement, .home = device->home};
+    *run = (run_t){.step = host_step, .placement = placement, .home = device->home};
     tutti_list_init(&run->link);
     if (placement && placement->refusal) {
         return UCC_OK;
@@ -635,7 +298,7 @@ static ucc_status_t device_start(tutti_task_t *task)
         request->flags &= ~REQUEST_PEER_ON_HOST;
     }
     if (!prefers_host(task)) {
-        set_on_device(task, true);
+        run_set_on_device(task, true);
         run->step = step_agree;
         run->may_withdraw = device->principal;
         run->began = clock_coarse();
@@ -651,7 +314,7 @@ static void device_cancel(tutti_task_t *task)
     if (run->child_runs) {
         tutti_task_cancel(run->child);
     }
-    end_run(task, fence_abandon(device_of(task)->mc, &run->fence));
+    run_end(task, fence_abandon(device_of(task)->mc, &run->fence));
 }
 
 /* Before a transport has it, it waits for the driver; but a death must be seen then too. */
