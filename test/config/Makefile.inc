@@ -22,7 +22,8 @@ test_config_libtutti_tl_probe_la_LDFLAGS = $(PLUGIN_FLAGS) -rpath /nowhere
 
 # The example of 0.1, unchanged, with the headers that an install has for it.
 COMPAT_HEADER = test/config/include/compat.h
-COMPAT_USER = test/config/released/test_config_released_libtutti_tl_unix_la-unix.lo
+COMPAT_USER = test/config/released/test_config_released_libtutti_tl_unix_la-unix.lo \
+	test/config/released/test_config_released_gpu_libtutti_tl_waiter_la-waiter.lo
 CLEANFILES += $(COMPAT_HEADER)
 $(COMPAT_USER): $(COMPAT_HEADER)
 $(COMPAT_HEADER): config/compat-header src/utils/common.h src/utils/clock.h src/topo/place.h
@@ -31,6 +32,11 @@ check_LTLIBRARIES += test/config/released/libtutti_tl_unix.la
 test_config_released_libtutti_tl_unix_la_SOURCES = test/config/released/unix.c
 test_config_released_libtutti_tl_unix_la_CPPFLAGS = -Itest/config/include $(AM_CPPFLAGS)
 test_config_released_libtutti_tl_unix_la_LDFLAGS = $(PLUGIN_FLAGS) -rpath /nowhere
+
+check_LTLIBRARIES += test/config/released/gpu/libtutti_tl_waiter.la
+test_config_released_gpu_libtutti_tl_waiter_la_SOURCES = test/config/released/waiter.c
+test_config_released_gpu_libtutti_tl_waiter_la_CPPFLAGS = -Itest/config/include $(AM_CPPFLAGS)
+test_config_released_gpu_libtutti_tl_waiter_la_LDFLAGS = $(PLUGIN_FLAGS) -rpath /nowhere
 
 check_LTLIBRARIES += examples/transport/libtutti_tl_unix.la
 examples_transport_libtutti_tl_unix_la_SOURCES = examples/transport/unix.c

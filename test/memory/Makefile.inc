@@ -24,7 +24,8 @@ test_memory_tests_SOURCES += \
 	test/memory/gpu_memory_test.c \
 	test/memory/gpu_stream_test.c \
 	test/memory/gpu_suite_test.c
-EXTRA_test_memory_tests_DEPENDENCIES = test/memory/libcuda.la test/memory/kernels.fatbin
+EXTRA_test_memory_tests_DEPENDENCIES = test/memory/libcuda.la test/memory/kernels.fatbin \
+	test/config/released/gpu/libtutti_tl_waiter.la
 
 CLEANFILES += test/memory/kernels.fatbin
 test/memory/kernels.fatbin: test/memory/kernels.cu

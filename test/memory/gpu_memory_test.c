@@ -252,3 +252,33 @@ GPU_TEST(a_rank_has_buffers_on_several_gpus)
         test_team(&(test_job_t){.ranks = 2, .env = {"UCC_TL_NCCL_LOCAL=y"}}, reduce_across_gpus);
     CHECK_EQ(test_count(log, "NCCL joins 3 GPUs"), gpu_is_simulated() ? 2 : 0);
 }
+
+static void meet_the_waiter(test_rank_t *self)
+{
+    enum { LENGTH = 1000 };
+
+    gpu_use(0);
+    uint32_t *data = ramp_new(&gpu_plain, LENGTH, 5 + self->rank, 3);
+    ucc_coll_args_t args = sum_args(data, data, LENGTH);
+    args.coll_type = UCC_COLL_TYPE_BCAST;
+    args.src.info = args.dst.info;
+    CHECK_OK(test_collective(self, &args));
+    ramp_expect(data, LENGTH, 5, 3);
+
+    data = ramp_new(self->rank ? NULL : &gpu_plain, LENGTH, 1 + self->rank, 7);
+    args = sum_args(data, data, LENGTH);
+    CHECK_OK(test_collective(self, &args));
+    ramp_expect(data, LENGTH, 3, 14);
+}
+
+TEST(simulated_gpu, a_transport_written_for_0_1_can_pass_and_be_withdrawn)
+{
+    gpu_load(true);
+    const char *path = test_build_path("test/config/released/gpu/.libs");
+    test_job_t job = {.ranks = 2, .env = {test_format("UCC_COMPONENT_PATH=%s", path)}};
+    const char *log = test_team(&job, meet_the_waiter);
+
+    CHECK_EQ(test_count(log, "waiter: begin on GPU 0, watched 1"), 3);
+    CHECK_CONTAINS(log, "waiter: withdrawn");
+    CHECK_CONTAINS(log, "tl/cuda bcast ran 1");
+}
