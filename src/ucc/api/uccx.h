@@ -99,8 +99,7 @@ ucc_context_h uccx_team_context(ucc_team_h team);
 /** Why the team failed, or NULL while it has not. Valid until the team is destroyed. */
 const char *uccx_team_error(ucc_team_h team);
 
-/** Why this thread's last ucc_collective_init(), or post during a capture, was refused. Never NULL.
- */
+/** Why this thread's last ucc_collective_init() or captured post was refused. Never NULL. */
 const char *uccx_last_error(void);
 
 /** Fails the team on every rank, and with it all its pending requests. @p reason may be NULL. */
