@@ -153,9 +153,15 @@ static void add_second_rail(const test_rank_t *self)
     add_cable(self, "eth1", "10.79.0");
 }
 
+/* Of the 32 MiB, which go in fragments whose beginnings all take the first rail. */
 static void both_rails_carried_data(const test_rank_t *self)
 {
-    CHECK(bytes_sent("eth0") > LARGE && bytes_sent("eth1") > LARGE);
+    const uint64_t before[] = {bytes_sent("eth0"), bytes_sent("eth1")}, least = 5 << 20;
+
+    for (int i = 0; i < 4; i++) {
+        CHECK_OK(checked_sum(self, LARGE));
+    }
+    CHECK(bytes_sent("eth0") - before[0] > least && bytes_sent("eth1") - before[1] > least);
 }
 
 TEST(interfaces_tcp, large_messages_use_every_rail)

@@ -263,15 +263,26 @@ static bool write_frame(tcp_context_t *context, tcp_socket_t *socket)
     return true;
 }
 
+/* Sockets take turns at data, or the first would carry all of it for as long as it has room. */
 void tcp_write(tcp_peer_t *peer)
 {
+    tutti_list_t *carrier = NULL;
+
     tutti_list_for_each(link, &peer->sockets) {
         tcp_socket_t *socket = container_of(link, tcp_socket_t, link);
         const tcp_flow_t *out = &socket->out;
         while ((socket->state == SOCKET_MAIN || socket->state == SOCKET_OWN_RAIL) &&
                (out->header_rest || out->payload_rest || begin_frame(socket)) &&
-               write_frame(tcp_context_of(peer), socket) && out->frame.kind != FRAME_DATA) {
+               write_frame(tcp_context_of(peer), socket)) {
+            if (out->frame.kind == FRAME_DATA) {
+                carrier = link;
+                break;
+            }
         }
+    }
+    if (carrier) {
+        tutti_list_remove(carrier);
+        tutti_list_append(&peer->sockets, carrier);
     }
 }
 
