@@ -62,9 +62,8 @@ static const tutti_config_field_t core_fields[] = {
      "A collective that is pending for this long logs, once, which ranks it waits for.",
      TUTTI_CONFIG_SECONDS, AT(core.stuck_warning)},
     {"GPU_MESSAGE_WAIT", "5ms",
-     "How long a triggered message or a short send in GPU memory waits for its other end, plus 1 "
-     "ms "
-     "for each 2 MB. It then goes through the host.",
+     "How long a triggered message or a short send in GPU memory waits for its other end, plus "
+     "1 ms for each 2 MB. It then goes through the host.",
      TUTTI_CONFIG_SECONDS, AT(core.gpu_message_wait)},
     {"LINK_TIMEOUT", "60s", "A network link that is silent for this long counts as cut.",
      TUTTI_CONFIG_SECONDS, AT(core.link_timeout)},

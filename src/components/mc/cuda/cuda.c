@@ -102,12 +102,6 @@ static ucc_status_t context_find_device(CUcontext context, int *device)
     return status;
 }
 
-static bool is_open_as(int device, CUcontext context)
-{
-    return (unsigned)device < GPU_MAX && atomic_load(&gpus[device].ready) &&
-           gpus[device].context == context;
-}
-
 static ucc_status_t stream_adopt(void *handle, int default_device, tutti_mc_stream_t *stream)
 {
     CUcontext context = NULL;
@@ -115,7 +109,8 @@ static ucc_status_t stream_adopt(void *handle, int default_device, tutti_mc_stre
     CUresult result = is_default ? cuCtxGetCurrent(&context) : cuStreamGetCtx(handle, &context);
 
     *stream = (tutti_mc_stream_t){handle, default_device, handle == CU_STREAM_PER_THREAD};
-    if (likely(result == CUDA_SUCCESS && is_open_as(default_device, context))) {
+    if (likely(result == CUDA_SUCCESS && gpu_is_open(default_device) &&
+               gpus[default_device].context == context)) {
         return capture_find(handle, &stream->capture, NULL);
     }
     ucc_status_t status = is_default ? DRIVER(cuInit, 0) : driver_status(result, "cuStreamGetCtx");

@@ -192,14 +192,9 @@ static COLD ucc_status_t open_once(int device)
     return status;
 }
 
-static bool is_open(int device)
-{
-    return (unsigned)device < GPU_MAX && atomic_load(&gpus[device].ready);
-}
-
 ucc_status_t gpu_enter(int device)
 {
-    ucc_status_t status = likely(is_open(device)) ? UCC_OK : open_once(device);
+    ucc_status_t status = likely(gpu_is_open(device)) ? UCC_OK : open_once(device);
     return status == UCC_OK ? DRIVER(cuCtxPushCurrent, gpus[device].context) : status;
 }
 
@@ -228,7 +223,7 @@ ucc_status_t gpu_try_open(int device)
 {
     ucc_status_t status = UCC_INPROGRESS;
 
-    if (likely(is_open(device))) {
+    if (likely(gpu_is_open(device))) {
         return UCC_OK;
     }
     pthread_mutex_lock(&open_job_lock);

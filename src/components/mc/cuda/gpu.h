@@ -33,6 +33,11 @@ extern TUTTI_HIDDEN gpu_t gpus[GPU_MAX];
 
 COLD ucc_status_t driver_failure(CUresult result, const char *call);
 
+static inline bool gpu_is_open(int device)
+{
+    return (unsigned)device < GPU_MAX && atomic_load(&gpus[device].ready);
+}
+
 static inline ucc_status_t driver_status(CUresult result, const char *call)
 {
     return likely(result == CUDA_SUCCESS) ? UCC_OK : driver_failure(result, call);

@@ -70,9 +70,9 @@ static bool add_and_pass_on(const tutti_task_t *task, char *sum, size_t bytes, b
     shm_message_t message = input_of(task, SLOT_SUM);
 
     if (chain->added == done) {
-        shm_reduce_two(coll, is_last(task) ? coll->dst.base + done : sum,
-                       (const void *[]){sum, message.data + done}, bytes,
-                       is_last(task) ? coll->reduction.divisor : 1);
+        shm_reduce_some(coll, is_last(task) ? coll->dst.base + done : sum,
+                        (const void *[]){sum, message.data + done}, 2, bytes,
+                        is_last(task) ? coll->reduction.divisor : 1);
         chain->added += bytes;
     }
     if (is_last(task)) {
@@ -160,11 +160,10 @@ static ucc_status_t chain_prepare(tutti_task_t *task)
 {
     const tutti_reduction_t *reduction = &task->coll.reduction;
 
-    return reduction->generic || !pattern_can_cut(&task->coll) ||
-                   reduction->datatype == TUTTI_DATATYPE_INDEX(UCC_DT_FLOAT16) ||
+    return reduction->generic || reduction->datatype == TUTTI_DATATYPE_INDEX(UCC_DT_FLOAT16) ||
                    reduction->datatype == TUTTI_DATATYPE_INDEX(UCC_DT_BFLOAT16)
                ? UCC_ERR_NOT_SUPPORTED
-               : pattern_open(task);
+               : pattern_prepare(task);
 }
 
 static bool waits_for(const tutti_task_t *task, tutti_rank_t rank)

@@ -96,6 +96,11 @@ static inline shm_record_t *shm_next_record(shm_endpoint_t *endpoint)
     return &endpoint->out->records[room_begin_record(&endpoint->room)];
 }
 
+static inline void shm_prefetch_next_record(const shm_endpoint_t *endpoint)
+{
+    cpu_prefetch_to_write(&endpoint->out->records[endpoint->room.written % SHM_RECORDS]);
+}
+
 static inline void shm_stamp(shm_room_t *room, shm_record_t *record, const tutti_task_t *task,
                              uint32_t slot, shm_where_t where, size_t bytes)
 {
@@ -182,16 +187,10 @@ static ALWAYS_INLINE void shm_write_eager(shm_endpoint_t *endpoint, const shm_me
                                           size_t offset, size_t bytes)
 {
     /* Or the record's trip would begin only after the data's stores. */
-    cpu_prefetch_to_write(&endpoint->out->records[endpoint->room.written % SHM_RECORDS]);
+    shm_prefetch_next_record(endpoint);
     memcpy(endpoint->eager_buffers[endpoint->spare_eager[endpoint->n_spare_eager - 1]],
            message->data + offset, bytes);
     shm_pass_eager(endpoint, message, offset, bytes);
-}
-
-/* A reply is likely, and its line can travel while the caller makes the next call. */
-static inline void shm_expect_reply(const shm_endpoint_t *endpoint)
-{
-    cpu_prefetch_to_write(&endpoint->out->records[endpoint->room.written % SHM_RECORDS]);
 }
 
 /* The oldest record in the channel, or NULL. */

@@ -175,8 +175,9 @@ static ALWAYS_INLINE void release(const tutti_task_t *task, shm_slots_t *slots, 
     if (piece->record->where == SHM_IN_EAGER) {
         shm_keep_eager(endpoint, piece->record);
     } else {
+        /* A reply is likely, and its lines can travel while the caller makes the next call. */
         unsigned next = endpoint->room.written % SHM_RECORDS;
-        shm_expect_reply(endpoint);
+        shm_prefetch_next_record(endpoint);
         for (size_t at = 0; piece->record->where == SHM_IN_TAIL && at < piece->record->bytes;
              at += SHM_LINE) {
             cpu_prefetch_to_write(endpoint->out->tails[next] + at);
@@ -287,9 +288,7 @@ static ALWAYS_INLINE void start(tutti_task_t *task, tutti_coll_kind_t kind, shm_
 
 static ucc_status_t eager_prepare(tutti_task_t *task)
 {
-    return task->coll.bytes <= SHM_RING_PIECE && pattern_can_cut(&task->coll)
-               ? pattern_open(task)
-               : UCC_ERR_NOT_SUPPORTED;
+    return task->coll.bytes <= SHM_RING_PIECE ? pattern_prepare(task) : UCC_ERR_NOT_SUPPORTED;
 }
 
 static void eager_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)

@@ -134,8 +134,7 @@ static ucc_status_t halves_start(tutti_task_t *task)
 
 static ucc_status_t halves_prepare(tutti_task_t *task)
 {
-    return task->coll.size == 2 && pattern_can_cut(&task->coll) ? pattern_open(task)
-                                                                : UCC_ERR_NOT_SUPPORTED;
+    return task->coll.size == 2 ? pattern_prepare(task) : UCC_ERR_NOT_SUPPORTED;
 }
 
 static void halves_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)

@@ -80,15 +80,17 @@ static inline bool pattern_send(const shm_message_t *message, rank_set_t ranks, 
     return shm_send(message, endpoints, count, ready, cursor);
 }
 
-/* In one step any rank may have to reach any other. */
-static inline ucc_status_t pattern_open(const tutti_task_t *task)
+/*
+ * Reductions are cut at powers of two, which a user-defined element need not divide. And in one
+ * step any rank may have to reach any other.
+ */
+static inline ucc_status_t pattern_prepare(tutti_task_t *task)
 {
     shm_team_t *team = task->offer->owner;
-    return likely(team->is_open) ? UCC_OK : shm_team_open(team);
-}
+    size_t element_size = task->coll.element_size;
 
-/* Reductions are cut at powers of two, which a user-defined element need not divide. */
-static inline bool pattern_can_cut(const tutti_coll_t *coll)
-{
-    return coll->element_size <= SHM_APART && !(coll->element_size & (coll->element_size - 1));
+    if (element_size > SHM_APART || element_size & (element_size - 1)) {
+        return UCC_ERR_NOT_SUPPORTED;
+    }
+    return likely(team->is_open) ? UCC_OK : shm_team_open(team);
 }

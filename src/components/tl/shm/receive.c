@@ -90,7 +90,7 @@ void shm_release(shm_endpoint_t *endpoint, const shm_piece_t *piece)
         shm_discard(message);
     } else {
         if (piece->record->where == SHM_IN_RECORD) {
-            shm_expect_reply(endpoint);
+            shm_prefetch_next_record(endpoint); /* for the reply that is likely */
         }
         return_buffer(endpoint, piece->record);
         shm_pop(endpoint);

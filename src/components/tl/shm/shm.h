@@ -125,21 +125,21 @@ static inline size_t shm_bypass_min(const tutti_place_t *place, tutti_rank_t loc
     return place->l3_kib * KIB / 4 / size_min(local_size, 16);
 }
 
-/* From one source for each rank. The size of an element is a power of two. */
+/* The size of an element is a power of two. */
+static ALWAYS_INLINE ucc_status_t shm_reduce_some(const tutti_coll_t *coll, void *to,
+                                                  const void *const *sources, unsigned n_sources,
+                                                  size_t bytes, unsigned divisor)
+{
+    return coll->reduction.host_kernel(to, sources, n_sources,
+                                       bytes >> __builtin_ctzll(coll->element_size), divisor,
+                                       &coll->reduction);
+}
+
+/* From one source for each rank. */
 static ALWAYS_INLINE ucc_status_t shm_reduce(const tutti_coll_t *coll, void *to,
                                              const void *const *sources, size_t bytes)
 {
-    return coll->reduction.host_kernel(to, sources, coll->size,
-                                       bytes >> __builtin_ctzll(coll->element_size),
-                                       coll->reduction.divisor, &coll->reduction);
-}
-
-static inline ucc_status_t shm_reduce_two(const tutti_coll_t *coll, void *to,
-                                          const void *const *sources, size_t bytes,
-                                          unsigned divisor)
-{
-    return coll->reduction.host_kernel(to, sources, 2, bytes >> __builtin_ctzll(coll->element_size),
-                                       divisor, &coll->reduction);
+    return shm_reduce_some(coll, to, sources, coll->size, bytes, coll->reduction.divisor);
 }
 
 /* segment.c. A segment goes when its last user detaches it. These return NULL, with errno. */

@@ -435,14 +435,9 @@ static void streamed_blockers(tutti_task_t *task, tutti_blocker_visitor_t visito
     }
 }
 
-static ucc_status_t streamed_prepare(tutti_task_t *task)
-{
-    return pattern_can_cut(&task->coll) ? pattern_open(task) : UCC_ERR_NOT_SUPPORTED;
-}
-
 #define STREAMED_OPS(start)                                                                        \
     {                                                                                              \
-        streamed_prepare, start, streamed_advance, streamed_cancel, NULL, streamed_blockers        \
+        pattern_prepare, start, streamed_advance, streamed_cancel, NULL, streamed_blockers         \
     }
 
 const tutti_task_ops_t shm_direct_ops = STREAMED_OPS(direct_start);
