@@ -22,10 +22,9 @@ test_config_libtutti_tl_probe_la_LDFLAGS = $(PLUGIN_FLAGS) -rpath /nowhere
 
 # The example of 0.1, unchanged, with the headers that an install has for it.
 COMPAT_HEADER = test/config/include/compat.h
-COMPAT_USER = test/config/released/test_config_released_libtutti_tl_unix_la-unix.lo \
-	test/config/released/test_config_released_gpu_libtutti_tl_waiter_la-waiter.lo
 CLEANFILES += $(COMPAT_HEADER)
-$(COMPAT_USER): $(COMPAT_HEADER)
+$(test_config_released_libtutti_tl_unix_la_OBJECTS): $(COMPAT_HEADER)
+$(test_config_released_gpu_libtutti_tl_waiter_la_OBJECTS): $(COMPAT_HEADER)
 $(COMPAT_HEADER): config/compat-header src/utils/common.h src/utils/clock.h src/topo/place.h
 	$(AM_V_GEN)$(top_srcdir)/config/compat-header $(@D)
 check_LTLIBRARIES += test/config/released/libtutti_tl_unix.la

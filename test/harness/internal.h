@@ -20,6 +20,7 @@ case_result_t case_run(void (*body)(void), char **report);
 /* A forked process whose stderr and last note its parent can read. */
 typedef struct {
     pid_t pid;
+    bool on_its_host; /* a rank has entered the namespaces in which it stays */
     int stderr_fd;
     char note[NOTE_BYTES];
 } child_t;

@@ -11,7 +11,8 @@ static child_t *ranks;
 pid_t test_rank_pid(int rank)
 {
     pid_t pid;
-    while ((pid = __atomic_load_n(&ranks[rank].pid, __ATOMIC_ACQUIRE)) == 0) {
+    while (!__atomic_load_n(&ranks[rank].on_its_host, __ATOMIC_ACQUIRE) ||
+           (pid = __atomic_load_n(&ranks[rank].pid, __ATOMIC_ACQUIRE)) == 0) {
         test_sleep(0.001);
     }
     return pid;
@@ -24,6 +25,7 @@ TEST_NORETURN static void rank_enter(const test_job_t *job, int rank, test_rank_
         self.host = job->host_of ? job->host_of[rank] : rank * job->hosts / job->ranks;
         hosts_enter(self.host);
     }
+    __atomic_store_n(&ranks[rank].on_its_host, true, __ATOMIC_RELEASE);
     for (size_t i = 0; i < TEST_LENGTH(job->env); i++) {
         if (job->env[i]) {
             CHECK_SYSCALL(strchr(job->env[i], '=') ? putenv((char *)job->env[i])

@@ -13,9 +13,7 @@ libtutti_mc_cuda_la_LDFLAGS = $(PLUGIN_FLAGS)
 # gpu.c embeds the kernels and loads them through the driver, so no CUDA runtime is linked.
 CUDA_KERNELS = src/components/mc/cuda/kernels.fatbin
 CLEANFILES += $(CUDA_KERNELS)
-# Named by a variable, or automake would take this for the rule that compiles it.
-CUDA_KERNELS_USER = src/components/mc/cuda/libtutti_mc_cuda_la-gpu.lo
-$(CUDA_KERNELS_USER): $(CUDA_KERNELS)
+$(libtutti_mc_cuda_la_OBJECTS): $(CUDA_KERNELS)
 $(CUDA_KERNELS): src/components/mc/cuda/kernels.cu src/components/mc/cuda/launch.h
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) -fatbin -std=c++17 --fmad=false \
 	    -I$(top_srcdir)/src $(NVCC_ARCH) $(NVCCFLAGS) -o $@ $<
