@@ -34,7 +34,7 @@ static ucc_status_t barrier_returned(tutti_task_t *task, ucc_status_t status)
     }
     run_drop_child(run);
     run_stop_listening(task);
-    return host_start_offer(task, run->offer);
+    return go_to(task, host_step_offer);
 }
 
 static ucc_status_t step_barrier(tutti_task_t *task)
@@ -58,8 +58,7 @@ static ucc_status_t step_general(tutti_task_t *task)
         return status;
     }
     if (!general || run->placement || task_needs_wider_sums(task) ||
-        (general->has_parts &&
-         (!host_takes_unstaged(task, general) || run_sides_to_stage(task, NULL)))) {
+        (general->has_parts && !host_takes_unstaged(task, general))) {
         return go_to(task, host_step);
     }
     tutti_list_remove(&run->link);

@@ -48,8 +48,7 @@ static ucc_status_t make_inner(tutti_task_t *task, const tutti_offer_t *offer)
 static ucc_status_t step_stage_on_host(tutti_task_t *task)
 {
     run_t *run = run_of(task);
-    unsigned sides = (tutti_memory_is_host(task->coll.src.memory) ? 0 : STAGE_SRC) |
-                     (tutti_memory_is_host(task->coll.dst.memory) ? 0 : STAGE_DST);
+    unsigned sides = (STAGE_SRC | STAGE_DST) & ~staging_host_sides(&task->coll);
     ucc_status_t status = run_stage(task, sides, true);
 
     if (status == UCC_OK && run->placement) {
@@ -77,18 +76,26 @@ bool host_takes_unstaged(tutti_task_t *task, const tutti_offer_t *offer)
                  !task_needs_wider_sums(task);
 
     for (unsigned i = 0; i < 2 && takes; i++) {
-        takes = tutti_memory_is_host(sides[i]->memory) ||
-                (sides[i]->memory.device == device->run.home.device &&
-                 offer->memory_types >> sides[i]->memory.type & 1);
+        takes = tutti_memory_is_host(sides[i]->memory)
+                    ? tutti_side_extent(&task->coll, sides[i]).bytes == 0
+                    : sides[i]->memory.device == device->run.home.device &&
+                          offer->memory_types >> sides[i]->memory.type & 1;
     }
     return takes;
 }
 
-ucc_status_t host_start_offer(tutti_task_t *task, const tutti_offer_t *offer)
+/* An offer cannot be prepared while its scratch on the device is being allocated. */
+ucc_status_t host_step_offer(tutti_task_t *task)
 {
+    const device_t *device = device_of(task);
+    const tutti_offer_t *offer = device->run.offer;
+
+    /* Children on device memory would wait for ranks that run theirs in host memory. */
+    if (!offer && device->host_choice && !device->host_choice->has_parts) {
+        offer = device->host_choice;
+    }
     ucc_status_t status =
         host_takes_unstaged(task, offer) ? make_inner(task, offer) : UCC_ERR_NOT_SUPPORTED;
-
     if (status == UCC_ERR_NOT_SUPPORTED) {
         return go_to(task, step_stage_on_host);
     }
@@ -115,7 +122,5 @@ ucc_status_t host_step(tutti_task_t *task)
         run_end(task, true);
         return UCC_OK;
     }
-    /* Children on device memory would wait for ranks that run theirs in host memory. */
-    bool has_parts = device->host_choice && device->host_choice->has_parts;
-    return host_start_offer(task, has_parts ? NULL : device->host_choice);
+    return go_to(task, host_step_offer);
 }

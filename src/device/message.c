@@ -193,10 +193,7 @@ static ucc_status_t open_side_stream(tutti_task_t *task)
     if (!message->after) {
         return UCC_OK;
     }
-    ucc_status_t status = streams->try_open(message->device);
-    if (status == UCC_OK && !pair->stream.handle) {
-        status = streams->create(message->device, &pair->stream);
-    }
+    ucc_status_t status = routes_open_stream(pair, message->device);
     if (status != UCC_OK || pair->n_on_stream == MAX_TRANSFERS_ON_STREAM || !streams->try_hold()) {
         return status == UCC_OK ? UCC_INPROGRESS : gpu_failure(task, status);
     }

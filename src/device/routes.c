@@ -4,6 +4,7 @@
 #include "core/select.h"
 #include "device/placement.h"
 #include "health/health.h"
+#include "utils/background.h"
 
 #include <stdlib.h>
 
@@ -72,6 +73,7 @@ static void release_team(team_t *team)
         if ((routes->agreement && !agreement_free(routes->agreement)) || has_graphs) {
             abandon_transports(routes);
         }
+        background_drop(routes->stream_job);
         if (routes->stream.handle) {
             state->mc->streams->destroy(routes->stream);
         }
@@ -204,6 +206,41 @@ routes_t *routes_of_pair(team_t *team, tutti_rank_t sender, tutti_rank_t receive
 {
     tutti_rank_t low = size_min(sender, receiver), high = size_max(sender, receiver);
     return routes_of_part(team, low, (int32_t)(high - low), 2, PAIR_LABEL + (sender == low));
+}
+
+typedef struct stream_job {
+    const tutti_mc_stream_ops_t *streams;
+    tutti_mc_stream_t stream;
+    ucc_status_t status;
+} stream_job_t;
+
+static void make_stream(void *data)
+{
+    stream_job_t *job = data;
+
+    job->streams->relax();
+    job->status = job->streams->create(job->stream.device, &job->stream);
+}
+
+ucc_status_t routes_open_stream(routes_t *pair, int device)
+{
+    stream_job_t *job = pair->stream_job;
+
+    if (likely(pair->stream.handle)) {
+        return UCC_OK;
+    }
+    if (!job && (job = pair->stream_job = background_new(sizeof *job))) {
+        *job = (stream_job_t){state_of(pair->team)->mc->streams, {.device = device}};
+        background_start(job, make_stream);
+    }
+    if (!job || !background_is_done(job)) {
+        return job ? UCC_INPROGRESS : UCC_ERR_NO_MEMORY;
+    }
+    ucc_status_t status = job->status;
+    pair->stream = job->stream;
+    pair->stream_job = NULL;
+    background_drop(job);
+    return status;
 }
 
 /* ---- The agreement ---- */

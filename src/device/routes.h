@@ -37,6 +37,7 @@ typedef struct {
     uint32_t n_transfers;
     unsigned n_on_stream;
     tutti_mc_stream_t stream;
+    struct stream_job *stream_job; /* while it is being made */
     staging_reuse_t reuse;
 } routes_t;
 
@@ -56,6 +57,9 @@ typedef struct {
 device_team_t *device_team_of(team_t *team);
 routes_t *routes_of_task(const tutti_task_t *task);
 routes_t *routes_of_pair(team_t *team, tutti_rank_t sender, tutti_rank_t receiver);
+
+/* UCC_OK once a pair has its stream. */
+ucc_status_t routes_open_stream(routes_t *pair, int device);
 
 ucc_status_t routes_list(routes_t *routes, const tutti_task_t *task, ucc_memory_type_t type,
                          route_list_t *list);

@@ -56,6 +56,22 @@ ucc_status_t run_await_copies(tutti_task_t *task)
     return copy_failure(task, fence_test(device_of(task)->mc, &run_of(task)->fence));
 }
 
+/* A side in host memory reaches a device through pinned memory: a copy of any other would block. */
+static ucc_status_t pin_host_sides(tutti_task_t *task, staging_place_t place, unsigned sides)
+{
+    run_t *run = run_of(task);
+
+    if (place.on_host || run->pinned || !(sides &= staging_host_sides(&task->coll))) {
+        return UCC_OK;
+    }
+    place.on_host = true;
+    ucc_status_t status = staging_for_coll(&place, &task->coll, sides, &run->pinned);
+    if (status == UCC_OK) {
+        staging_copy_on_host(&run->pinned->in);
+    }
+    return status;
+}
+
 ucc_status_t run_stage(tutti_task_t *task, unsigned sides, bool on_host)
 {
     run_t *run = run_of(task);
@@ -63,12 +79,14 @@ ucc_status_t run_stage(tutti_task_t *task, unsigned sides, bool on_host)
                              {UCC_MEMORY_TYPE_CUDA, run->home.device},
                              on_host,
                              placement_reuse(run->placement)};
-    ucc_status_t status =
-        sides ? copy_failure(task, staging_for_coll(&place, &task->coll, sides, &run->staging))
-              : UCC_OK;
+    ucc_status_t status = sides ? pin_host_sides(task, place, sides) : UCC_OK;
 
+    if (status == UCC_OK && sides) {
+        const tutti_coll_t *coll = run->pinned ? &run->pinned->coll : &task->coll;
+        status = staging_for_coll(&place, coll, sides, &run->staging);
+    }
     if (status != UCC_OK) {
-        return status;
+        return copy_failure(task, status);
     }
     if (run->placement) {
         return placement_fill(run->placement, task, run->staging, NULL);
@@ -83,7 +101,8 @@ void run_drop_staging(run_t *run)
     } else {
         staging_free(run->staging);
     }
-    run->staging = NULL;
+    staging_free(run->pinned);
+    run->staging = run->pinned = NULL;
 }
 
 const tutti_coll_t *run_coll(tutti_task_t *task)
@@ -136,7 +155,10 @@ void run_end(tutti_task_t *task, bool staging_is_idle)
     if (run->staging && !run->placement) {
         (staging_is_idle ? staging_free : staging_abandon)(run->staging);
     }
-    run->staging = NULL;
+    if (run->pinned) {
+        (staging_is_idle ? staging_free : staging_abandon)(run->pinned);
+    }
+    run->staging = run->pinned = NULL;
 }
 
 static ucc_status_t step_end(tutti_task_t *task)
@@ -146,6 +168,9 @@ static ucc_status_t step_end(tutti_task_t *task)
 
     if (status != UCC_OK) {
         return status;
+    }
+    if (device->run.pinned) {
+        staging_copy_on_host(&device->run.pinned->out);
     }
     if (device->principal) {
         request_of(task->request)->chosen = device->ran;

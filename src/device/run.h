@@ -20,6 +20,7 @@ typedef struct {
     const tutti_offer_t *offer; /* the route in hand; NULL for the host's protocol */
     tutti_device_call_t call;
     staging_t *staging;      /* a placement owns it, if there is one */
+    staging_t *pinned;       /* between a side in host memory and that staging */
     tutti_mc_fence_t *fence; /* on the library's stream */
     tutti_task_t *child;
     bool child_runs;

@@ -1,9 +1,8 @@
 #include "device/staging.h"
 
 #include "core/memory.h"
-#include "utils/clock.h"
+#include "utils/helped.h"
 
-#define ABANDON_WAIT NS_PER_SECOND
 #define SIDE_ALIGNMENT 256
 
 struct staging_buffer {
@@ -232,24 +231,9 @@ ucc_status_t staging_enqueue(const staging_t *staging, const staged_copies_t *li
     return status;
 }
 
-ucc_status_t fence_test(const tutti_mc_iface_t *mc, tutti_mc_fence_t **fence)
+void staging_copy_on_host(const staged_copies_t *list)
 {
-    ucc_status_t status = *fence ? mc->test(*fence, false) : UCC_OK;
-
-    *fence = status == UCC_INPROGRESS ? *fence : NULL;
-    return status;
-}
-
-/* The wait is bounded: the work may be queued behind a stream that a later cancel will release. */
-bool fence_abandon(const tutti_mc_iface_t *mc, tutti_mc_fence_t **fence)
-{
-    uint64_t end = clock_now() + ABANDON_WAIT;
-
-    while (fence_test(mc, fence) == UCC_INPROGRESS) {
-        if (clock_now() > end) {
-            *fence = NULL;
-            return false;
-        }
+    for (size_t i = 0; i < list->count; i++) {
+        helped_copy(list->copies[i].dst, list->copies[i].src, list->copies[i].bytes);
     }
-    return true;
 }

@@ -3,6 +3,7 @@
 
 #include "core/context.h"
 #include "plugin/device.h"
+#include "schedule/fence.h"
 
 typedef struct {
     void *dst;
@@ -49,6 +50,12 @@ typedef struct staging {
 
 enum { STAGE_SRC = 1, STAGE_DST = 2 };
 
+static inline unsigned staging_host_sides(const tutti_coll_t *coll)
+{
+    return (tutti_memory_is_host(coll->src.memory) ? STAGE_SRC : 0) |
+           (tutti_memory_is_host(coll->dst.memory) ? STAGE_DST : 0);
+}
+
 /* For the work that is about to be put on this stream. */
 void staging_reuse_for(staging_reuse_t *reuse, tutti_mc_stream_t stream);
 void staging_reuse_end(staging_reuse_t *reuse);
@@ -70,8 +77,4 @@ ucc_status_t staging_for_coll(const staging_place_t *place, const tutti_coll_t *
 
 ucc_status_t staging_enqueue(const staging_t *staging, const staged_copies_t *list,
                              tutti_mc_stream_t stream);
-
-/* Ends *fence unless it is in progress, and then sets it to NULL. A NULL fence has ended. */
-ucc_status_t fence_test(const tutti_mc_iface_t *mc, tutti_mc_fence_t **fence);
-/* After a failure. False if the work did not end soon: its buffers must then never be reused. */
-bool fence_abandon(const tutti_mc_iface_t *mc, tutti_mc_fence_t **fence);
+void staging_copy_on_host(const staged_copies_t *list);

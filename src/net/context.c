@@ -135,8 +135,9 @@ void net_receive(net_context_t *context, const void *data, size_t bytes)
     if (unlikely(context->closing)) {
         return;
     }
-    net_link_t *link =
-        packet_parse(data, bytes, &packet) ? link_get(context, packet.header.sender) : NULL;
+    bool is_valid =
+        packet_parse(data, bytes, &packet) && packet.bytes <= context->setup.packet_bytes;
+    net_link_t *link = is_valid ? link_get(context, packet.header.sender) : NULL;
     if (unlikely(!link)) {
         log_error("dropped a packet of %zu bytes: it is malformed, or memory is short", bytes);
         return;

@@ -30,6 +30,8 @@ void links_sweep_watched(net_context_t *context, uint64_t now);
 /* These return NULL without memory. A packet's header is written by op_send_packet. */
 net_op_t *op_get_packet(net_link_t *link, size_t payload_bytes);
 net_op_t *op_get_piece(net_link_t *link, tutti_memory_t memory);
+/* UCC_INPROGRESS while the driver allocates it. */
+ucc_status_t op_find_gpu_data(net_op_t *op);
 void op_put(net_op_t *op);
 void op_destroy(net_op_t *op);
 
@@ -59,8 +61,8 @@ void transfers_fail(net_link_t *link);
 /* The transfer has lost its region. A receive that goes on now owes its CTS. */
 void transfer_region_ended(tutti_transfer_t *transfer, bool goes_on, bool read_all);
 
-/* What is to become of an operation that has a copy. */
-typedef enum { GPU_COPY_RUNS, GPU_COPY_SEND, GPU_COPY_DONE } gpu_copy_outcome_t;
+/* What is to become of an operation that has a copy, or has yet to get its GPU memory. */
+typedef enum { GPU_COPY_RUNS, GPU_COPY_POST, GPU_COPY_DONE } gpu_copy_outcome_t;
 
 gpu_copy_outcome_t gpu_copy_test(net_op_t *op);
 /* As tutti_tl_iface_t.stop. */

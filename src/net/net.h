@@ -81,7 +81,9 @@ typedef enum { NET_POOL_SMALL, NET_POOL_LARGE, NET_POOL_PIECES, NET_POOLS } net_
 typedef struct {
     ucc_coll_req_h request;
     tutti_memory_t memory;
-    size_t bytes; /* 0 unless it runs */
+    void *place;  /* in the transfer's buffer */
+    size_t bytes; /* 0 unless there is one to make */
+    bool stores, has_begun;
     void *pinned;
     tutti_mc_fence_t *fence;
     uint64_t deadline; /* once its request has failed */
@@ -94,7 +96,7 @@ typedef struct {
     net_link_t *link; /* NULL for NET_RECV_PACKET, which takes from anyone, or if written off */
     net_action_t action;
     packet_kind_t kind;
-    void *data;
+    void *data; /* on a GPU, NULL until the operation first comes to be posted */
     size_t bytes, capacity;
     tutti_memory_t memory;
     uint64_t tag;       /* of a piece: never 0; of a posted packet: its epoch */

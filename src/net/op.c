@@ -1,6 +1,6 @@
 /* The buffers that the wire moves: their pools, and the queue for when it has no room. */
 #include "net/internal.h"
-#include "plugin/mc.h"
+#include "plugin/stream.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -18,24 +18,40 @@ static void op_free_data(net_op_t *op)
         munmap(op->data, op->capacity);
     } else if (tutti_memory_is_host(op->memory)) {
         free(op->data);
-    } else {
+    } else if (op->data) {
         tutti_services->mc_find(op->memory.type)->free(op->memory, false, op->capacity, op->data);
     }
 }
 
-static bool op_alloc_data(net_op_t *op)
+/* It frees the data if the wire cannot use it. */
+static bool op_register(net_op_t *op)
+{
+    const net_wire_t *wire = op->context->setup.wire;
+    if (wire->register_buffer && !wire->register_buffer(op)) {
+        op_free_data(op);
+        op->data = NULL;
+    }
+    return op->data != NULL;
+}
+
+static bool op_find_host_data(net_op_t *op)
 {
     /* A forked child may lack the pages that were registered, so nothing else may lie in them. */
-    if (tutti_memory_is_host(op->memory) && op->context->setup.pins) {
+    if (op->context->setup.pins) {
         op->data =
             mmap(NULL, op->capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        return op->data != MAP_FAILED;
+        return op->data != MAP_FAILED && op_register(op);
     }
-    if (tutti_memory_is_host(op->memory)) {
-        return posix_memalign(&op->data, 64, op->capacity) == 0;
-    }
-    const tutti_mc_iface_t *mc = tutti_services->mc_find(op->memory.type);
-    return mc && mc->alloc(op->memory, false, op->capacity, &op->data) == UCC_OK;
+    return posix_memalign(&op->data, 64, op->capacity) == 0 && op_register(op);
+}
+
+ucc_status_t op_find_gpu_data(net_op_t *op)
+{
+    void *data;
+    ucc_status_t status = tutti_services->mc_find(op->memory.type)
+                              ->streams->try_alloc(op->memory, false, op->capacity, &data);
+    op->data = status == UCC_OK ? data : NULL;
+    return status != UCC_OK || op_register(op) ? status : UCC_ERR_NO_MEMORY;
 }
 
 static COLD net_op_t *op_create(net_context_t *context, net_pool_t pool, tutti_memory_t memory)
@@ -51,12 +67,7 @@ static COLD net_op_t *op_create(net_context_t *context, net_pool_t pool, tutti_m
     }
     *op = (net_op_t){
         .context = context, .pool = pool, .capacity = capacities[pool], .memory = memory};
-    if (!op_alloc_data(op)) {
-        free(op);
-        return NULL;
-    }
-    if (context->setup.wire->register_buffer && !context->setup.wire->register_buffer(op)) {
-        op_free_data(op);
+    if (tutti_memory_is_host(memory) && !op_find_host_data(op)) {
         free(op);
         return NULL;
     }
@@ -275,8 +286,9 @@ static const char *link_obstacle(net_link_t *link, const net_op_t *op)
 static bool op_post(net_op_t *op)
 {
     net_context_t *context = op->context;
-    gpu_copy_outcome_t outcome = unlikely(op->copy.bytes) ? gpu_copy_test(op) : GPU_COPY_SEND;
-    if (unlikely(outcome != GPU_COPY_SEND)) {
+    gpu_copy_outcome_t outcome =
+        unlikely(op->copy.bytes || !op->data) ? gpu_copy_test(op) : GPU_COPY_POST;
+    if (unlikely(outcome != GPU_COPY_POST)) {
         if (outcome == GPU_COPY_DONE) {
             net_op_done(op, NULL);
         }

@@ -60,7 +60,8 @@ void recv_piece_done(tutti_transfer_t *transfer, net_op_t *op)
     } else if (on_gpu && op->context->setup.gpu.flush == GPU_FLUSH_HOST &&
                !gpu_flush(op->memory.device)) {
         transfer_fail(transfer, UCC_ERR_NO_RESOURCE, "cannot flush the writes to GPU memory");
-    } else if (transfer_copy(transfer, op, state->done, op->data, op->bytes)) {
+    } else {
+        transfer_copy(transfer, op, state->done, op->data, op->bytes);
         state->done += op->bytes;
         if (on_gpu) {
             recv_await_copy(transfer, op);
@@ -78,27 +79,25 @@ void recv_piece_done(tutti_transfer_t *transfer, net_op_t *op)
 static NOINLINE bool recv_copy_on_gpu(tutti_transfer_t *transfer, size_t offset,
                                       const void *arrived, size_t bytes)
 {
-    net_op_t *op = op_get_packet(link_of(transfer), 0);
+    net_op_t *op = op_get_packet(link_of(transfer), bytes);
     if (!op) {
         transfer_fail(transfer, UCC_ERR_NO_MEMORY, "no memory for a network buffer");
         return false;
     }
-    if (!transfer_copy(transfer, op, offset, arrived, bytes)) {
-        op_put(op);
-        return false;
-    }
+    transfer_copy(transfer, op, offset, arrived, bytes);
     recv_await_copy(transfer, op);
     return true;
 }
 
 static void recv_store(tutti_transfer_t *transfer, size_t offset, const packet_t *packet)
 {
-    if (likely(tutti_memory_is_host(transfer->memory)) || packet->bytes == 0
-            ? transfer_copy(transfer, NULL, offset, packet->payload, packet->bytes)
-            : recv_copy_on_gpu(transfer, offset, packet->payload, packet->bytes)) {
-        state_of(transfer)->done += packet->bytes;
-        transfer_try_complete(transfer);
+    if (likely(tutti_memory_is_host(transfer->memory)) || packet->bytes == 0) {
+        transfer_copy(transfer, NULL, offset, packet->payload, packet->bytes);
+    } else if (!recv_copy_on_gpu(transfer, offset, packet->payload, packet->bytes)) {
+        return;
     }
+    state_of(transfer)->done += packet->bytes;
+    transfer_try_complete(transfer);
 }
 
 void recv_send_cts(tutti_transfer_t *transfer)

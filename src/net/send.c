@@ -15,10 +15,7 @@ static net_op_t *send_fill(tutti_transfer_t *transfer, size_t bytes)
         transfer_fail(transfer, UCC_ERR_NO_MEMORY, "no memory for a network buffer");
         return NULL;
     }
-    if (!transfer_copy(transfer, op, state->done, NULL, bytes)) {
-        op_put(op);
-        return NULL;
-    }
+    transfer_copy(transfer, op, state->done, NULL, bytes);
     state->done += bytes;
     transfer_adopt(transfer, op);
     return op;

@@ -113,23 +113,21 @@ void transfers_fail(net_link_t *link)
     }
 }
 
-bool transfer_copy(tutti_transfer_t *transfer, net_op_t *op, size_t offset, const void *arrived,
+void transfer_copy(tutti_transfer_t *transfer, net_op_t *op, size_t offset, const void *arrived,
                    size_t bytes)
 {
     if (bytes == 0) {
-        return true;
+        return;
     }
     tutti_services->count_bytes(&transfer->endpoint->context->iface->component, bytes, 0);
     if (unlikely(!tutti_memory_is_host(transfer->memory))) {
-        return gpu_copy_start(transfer, op, offset, arrived, bytes);
-    }
-    if (arrived) {
+        gpu_copy_plan(transfer, op, offset, arrived, bytes);
+    } else if (arrived) {
         memcpy(transfer_at(transfer, offset), arrived, bytes);
     } else {
         memcpy(op->pool == NET_POOL_PIECES ? op->data : op_payload(op),
                transfer_at(transfer, offset), bytes);
     }
-    return true;
 }
 
 void transfer_try_complete(tutti_transfer_t *transfer)

@@ -76,13 +76,12 @@ tutti_transfer_t *rendezvous_find(const net_link_t *link, uint32_t sequence, boo
 void transfer_enqueue(tutti_transfer_t *transfer);
 /*
  * Copies `arrived` into the transfer's buffer or, if that is NULL, from there into the operation.
- * For GPU memory this only begins, and the operation must be submitted. False if the transfer has
- * failed.
+ * For GPU memory this only plans it, and the operation must be submitted.
  */
-bool transfer_copy(tutti_transfer_t *transfer, net_op_t *op, size_t offset, const void *arrived,
+void transfer_copy(tutti_transfer_t *transfer, net_op_t *op, size_t offset, const void *arrived,
                    size_t bytes);
-bool gpu_copy_start(tutti_transfer_t *transfer, net_op_t *op, size_t offset, const void *arrived,
-                    size_t bytes);
+void gpu_copy_plan(tutti_transfer_t *transfer, net_op_t *op, size_t offset, const void *arrived,
+                   size_t bytes);
 void transfer_count_in_place(tutti_transfer_t *transfer);
 void transfer_complete(tutti_transfer_t *transfer);
 void transfer_try_complete(tutti_transfer_t *transfer);

@@ -116,7 +116,7 @@ typedef struct {
 
     /*
      * Optional; UCC_ERR_NOT_SUPPORTED unless the user asked for it. Ends on each device's own
-     * stream. With UCC_INPROGRESS it has not begun, and is called again.
+     * stream. With UCC_INPROGRESS it is not there yet, and is called again with the same `buffers`.
      */
     ucc_status_t (*local_step)(const tutti_offer_t *offer, const tutti_device_local_t *work);
 

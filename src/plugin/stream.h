@@ -5,8 +5,9 @@
  * calls that release memory wait for it too. So whatever must happen before a hold can end is put
  * on the stream before the hold, and releases are put off until no stream is held.
  *
- * Opening a device, allocating and mapping can block. Under a context's lock use the try_ calls,
- * which leave that to another thread and return UCC_INPROGRESS until a later call finds it done.
+ * Opening a device, making a stream, allocating, mapping and copying pageable memory can block.
+ * Under a context's lock use the try_ calls, which leave that to another thread and return
+ * UCC_INPROGRESS until a later call finds it done.
  */
 #pragma once
 
@@ -121,7 +122,7 @@ typedef struct tutti_mc_stream_ops {
                         tutti_mc_mapping_t **mapping);
     /* Once no work needs it. It stays cached until its owner frees it, or `trim` drops it. */
     void (*unmap)(tutti_mc_mapping_t *mapping);
-    /* Lets the device use memory that this process has on another one. */
+    /* Lets the device use memory that this process has on another one. It may block. */
     ucc_status_t (*reach)(int device, const void *address);
 
     /* Pins an mmap()ed range. Unpinning also unmaps it, once no stream can touch it. */

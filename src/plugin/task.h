@@ -44,7 +44,9 @@ typedef void (*tutti_blocker_visitor_t)(void *visit, const tutti_peer_t *peer);
 typedef struct {
     /*
      * Optional; once, from ucc_collective_init. UCC_ERR_NOT_SUPPORTED passes the call to the next
-     * offer, and so may rest only on facts that are equal on all ranks.
+     * offer, and so may rest only on facts that are equal on all ranks. A task on device memory is
+     * prepared when it is to run, and again if this returns UCC_INPROGRESS; its data is all in one
+     * memory.
      */
     ucc_status_t (*prepare)(tutti_task_t *task);
     /* At every post; runs as far as it can. UCC_OK, UCC_INPROGRESS or an error, as for advance. */

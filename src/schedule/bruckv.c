@@ -1,5 +1,6 @@
 #include "schedule/bruckv.h"
-#include "schedule/mover.h"
+
+#include <string.h>
 
 #define HEAD_BYTES 120
 #define TAILS_FIRST_SLOT (1U << 31)
@@ -10,8 +11,7 @@ typedef struct {
 } packet_t;
 
 typedef struct {
-    enum { BRUCKV_PACKING, BRUCKV_HEADS, BRUCKV_UNPACKING, BRUCKV_TAILS } state;
-    mover_t mover;
+    bool has_heads;            /* they have been exchanged */
     tutti_task_t heads, tails; /* copies of the task, each with its own collective */
     packet_t packets[]; /* one for each rank; then the blocks of the tails' src, and of their dst */
 } bruckv_t;
@@ -46,7 +46,6 @@ ucc_status_t bruckv_create(tutti_task_t *task, const executor_params_t *heads,
         return status;
     }
     bruckv_t *bruckv = buffer;
-    mover_init(&bruckv->mover, tutti_coll_work_memory(coll));
 
     tutti_coll_buffer_t side = {.base = (char *)bruckv->packets, .memory = TUTTI_MEMORY_HOST};
     bruckv->heads = bruckv->tails = *task;
@@ -85,68 +84,51 @@ void bruckv_release(tutti_task_t *task)
     tutti_services->scratch_free(task->group->context, bruckv, bruckv_bytes(task->coll.size));
 }
 
-static ucc_status_t bruckv_unpack(tutti_task_t *task)
+static ucc_status_t heads_returned(tutti_task_t *task, ucc_status_t status)
 {
     bruckv_t *bruckv = task_bruckv(task);
     const tutti_coll_buffer_t *dst = &task->coll.dst;
-    ucc_status_t status = UCC_OK;
-    for (tutti_rank_t i = 0; i < task->coll.size && status == UCC_OK; i++) {
+    if (status != UCC_OK) {
+        return status;
+    }
+    for (tutti_rank_t i = 0; i < task->coll.size; i++) {
         tutti_block_t block = dst->blocks[i];
         const packet_t *packet = &bruckv->packets[i];
         if (packet->block_bytes != block.bytes) {
             return tutti_services->task_wrong_length(task, tutti_task_peer(task, i),
                                                      packet->block_bytes, block.bytes);
         }
-        status = mover_copy(&bruckv->mover, tutti_coll_address(dst, block.offset), dst->memory,
-                            packet->head, TUTTI_MEMORY_HOST, size_min(block.bytes, HEAD_BYTES));
+        if (block.bytes) {
+            memcpy(tutti_coll_address(dst, block.offset), packet->head,
+                   size_min(block.bytes, HEAD_BYTES));
+        }
     }
-    return status;
+    bruckv->has_heads = true;
+    return executor_start(&bruckv->tails);
 }
 
 ucc_status_t bruckv_start(tutti_task_t *task)
 {
     bruckv_t *bruckv = task_bruckv(task);
     const tutti_coll_t *coll = &task->coll;
-    bruckv->state = BRUCKV_PACKING;
+    bruckv->has_heads = false;
     bruckv->heads.operation = bruckv->tails.operation = task->operation;
-    ucc_status_t status = UCC_OK;
-    for (tutti_rank_t i = 0; i < coll->size && status == UCC_OK; i++) {
+    for (tutti_rank_t i = 0; i < coll->size; i++) {
         tutti_block_t block = coll->src.blocks[i];
-        packet_t *packet = &bruckv->packets[i];
-        *packet = (packet_t){.block_bytes = block.bytes};
-        status = mover_copy(&bruckv->mover, packet->head, TUTTI_MEMORY_HOST,
-                            tutti_coll_address(&coll->src, block.offset), coll->src.memory,
-                            size_min(block.bytes, HEAD_BYTES));
+        bruckv->packets[i] = (packet_t){.block_bytes = block.bytes};
+        if (block.bytes) {
+            memcpy(bruckv->packets[i].head, tutti_coll_address(&coll->src, block.offset),
+                   size_min(block.bytes, HEAD_BYTES));
+        }
     }
-    return status == UCC_OK ? bruckv_advance(task) : status;
+    return heads_returned(task, executor_start(&bruckv->heads));
 }
 
 ucc_status_t bruckv_advance(tutti_task_t *task)
 {
     bruckv_t *bruckv = task_bruckv(task);
-    ucc_status_t status = mover_test(&bruckv->mover);
-    if (status != UCC_OK) {
-        return status;
-    }
-    switch (bruckv->state) {
-    case BRUCKV_PACKING:
-        bruckv->state = BRUCKV_HEADS;
-        status = executor_start(&bruckv->heads);
-        break;
-    case BRUCKV_HEADS:
-        status = executor_advance(&bruckv->heads);
-        break;
-    case BRUCKV_UNPACKING:
-        bruckv->state = BRUCKV_TAILS;
-        return executor_start(&bruckv->tails);
-    case BRUCKV_TAILS:
-        return executor_advance(&bruckv->tails);
-    }
-    if (status == UCC_OK) {
-        bruckv->state = BRUCKV_UNPACKING;
-        status = bruckv_unpack(task);
-    }
-    return status == UCC_OK ? bruckv_advance(task) : status;
+    return bruckv->has_heads ? executor_advance(&bruckv->tails)
+                             : heads_returned(task, executor_advance(&bruckv->heads));
 }
 
 void bruckv_cancel(tutti_task_t *task)
@@ -154,7 +136,6 @@ void bruckv_cancel(tutti_task_t *task)
     bruckv_t *bruckv = task_bruckv(task);
     executor_cancel(&bruckv->heads);
     executor_cancel(&bruckv->tails);
-    mover_drain(&bruckv->mover, true);
 }
 
 void bruckv_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)

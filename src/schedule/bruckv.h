@@ -6,7 +6,8 @@
 
 #include "schedule/executor.h"
 
-/* Prepares an alltoallv task for the operations below, which follow tutti_task_ops_t. */
+/* Prepares an alltoallv task in host memory for the operations below, which follow
+ * tutti_task_ops_t. */
 ucc_status_t bruckv_create(tutti_task_t *task, const executor_params_t *heads,
                            const executor_params_t *tails);
 ucc_status_t bruckv_start(tutti_task_t *task);

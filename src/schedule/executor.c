@@ -8,7 +8,7 @@ static ucc_status_t lanes_create(executor_t *run)
     size_t messages_bytes = ROUND_MAX_MESSAGES(width) * sizeof(message_t);
     size_t lists_bytes =
         size_round_up(messages_bytes + ROUND_MAX_STEPS(width) * sizeof(step_t), 64);
-    size_t scratch_bytes = size_round_up(lane_scratch_blocks(run) * run->cut.pitch, 64);
+    size_t scratch_bytes = size_round_up(run->shape.n_scratch * run->cut.pitch, 64);
     bool on_host = tutti_memory_is_host(run->memory);
     size_t stride = lists_bytes + (on_host ? scratch_bytes : 0);
 
@@ -121,6 +121,7 @@ void executor_cancel(tutti_task_t *task)
     executor_t *run = (executor_t *)task->state;
     for (unsigned i = 0; i < run->n_lanes; i++) {
         lane_cancel(&run->lanes[i]);
+        run->lanes->mover.lost |= run->lanes[i].mover.lost; /* which has all the scratch */
     }
 }
 

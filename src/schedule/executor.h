@@ -1,4 +1,4 @@
-/* Runs an algorithm over a transport's messages, as a window of fragments, on any memory. */
+/* Runs an algorithm over a transport's messages, as a window of fragments, in one memory. */
 #pragma once
 
 #include "plugin/cl.h"
@@ -20,7 +20,7 @@ typedef struct {
     shape_t shape;
     cut_t cut;
     tutti_coll_buffer_t sides[2]; /* by buffer_t */
-    tutti_memory_t memory;        /* of the scratch, and so of the reductions */
+    tutti_memory_t memory;        /* of the sides with data, and of the scratch */
 
     struct lane *lanes;
     unsigned n_lanes;
@@ -32,7 +32,7 @@ typedef struct {
 
 _Static_assert(sizeof(executor_t) <= TUTTI_TASK_STATE_BYTES, "the executor lives in the task");
 
-/* The entries of a tutti_task_ops_t. */
+/* The entries of a tutti_task_ops_t. The first may return what mover_alloc does. */
 ucc_status_t executor_prepare(tutti_task_t *task, const executor_params_t *params);
 ucc_status_t executor_start(tutti_task_t *task);
 ucc_status_t executor_advance(tutti_task_t *task);

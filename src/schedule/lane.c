@@ -8,11 +8,6 @@ typedef struct {
 /* The status of a send that has not been handed to the transport yet. */
 #define TRANSFER_HELD UCC_OPERATION_INITIALIZED
 
-static tutti_memory_t span_memory(const lane_t *lane, const span_t *span)
-{
-    return lane->views[span->buffer].memory;
-}
-
 /* In a vector form: a rank's whole block, before it is sliced. */
 static tutti_block_t rank_block(const executor_t *run, buffer_t buffer, tutti_rank_t rank)
 {
@@ -80,7 +75,6 @@ static ALWAYS_INLINE bool span_locate(const lane_t *lane, const span_t *span, pi
 static ucc_status_t message_bounce(lane_t *lane, const message_t *message)
 {
     const span_t *span = &message->step->span;
-    tutti_memory_t memory = span_memory(lane, span);
     char *packed = message->transfer.buffer;
     piece_t piece;
     tutti_rank_t n_pieces = span_locate(lane, span, &piece) ? 1 : span->count;
@@ -88,10 +82,8 @@ static ucc_status_t message_bounce(lane_t *lane, const message_t *message)
     for (tutti_rank_t i = 0; i < n_pieces && status == UCC_OK; i++, packed += piece.bytes) {
         piece = n_pieces > 1 ? span_piece(lane, span, i) : piece;
         status = message->step->action == STEP_SEND
-                     ? mover_copy(&lane->mover, packed, TUTTI_MEMORY_HOST, piece.address, memory,
-                                  piece.bytes)
-                     : mover_copy(&lane->mover, piece.address, memory, packed, TUTTI_MEMORY_HOST,
-                                  piece.bytes);
+                     ? mover_copy(&lane->mover, packed, piece.address, piece.bytes)
+                     : mover_copy(&lane->mover, piece.address, packed, piece.bytes);
     }
     return status;
 }
@@ -151,7 +143,7 @@ static ucc_status_t message_post(lane_t *lane, const step_t *step)
     transfer->buffer = piece.address;
     transfer->bytes = piece.bytes;
     transfer->slot = run->params.first_slot + (uint32_t)lane->fragment;
-    transfer->memory = piece.bytes ? span_memory(lane, &step->span) : TUTTI_MEMORY_HOST;
+    transfer->memory = piece.bytes ? run->memory : TUTTI_MEMORY_HOST;
     transfer->status = TRANSFER_HELD;
 
     const tutti_tl_context_t *context = transfer->endpoint->context;
@@ -159,43 +151,21 @@ static ucc_status_t message_post(lane_t *lane, const step_t *step)
                  (context->memory_types >> transfer->memory.type & 1);
     if (unlikely(!joined || !taken)) {
         ucc_status_t status = message_stage(lane, message);
+        if (status == UCC_INPROGRESS) {
+            lane->n_messages--;
+            lane->cursor--;
+            lane->state = LANE_ALLOCATING;
+        }
         if (status != UCC_OK) {
             return status;
         }
-        if (step->action == STEP_SEND && lane->mover.n_fences > 0) {
+        if (step->action == STEP_SEND && lane->mover.busy) {
             lane->state = LANE_PACKING;
             return UCC_OK;
         }
     }
     (step->action == STEP_SEND ? context->iface->send : context->iface->recv)(transfer);
     return UCC_OK;
-}
-
-/* Only one of the caller's buffers can lie outside the device; its part goes through scratch. */
-static NOINLINE ucc_status_t reduce_on_device(lane_t *lane, const step_t *operands,
-                                              const void **sources, tutti_mc_reduce_t *work)
-{
-    const executor_t *run = lane->run;
-    char *staged = lane->scratch + run->shape.n_scratch * lane->pitch;
-    size_t bytes = work->count * run->task->coll.element_size;
-    ucc_status_t status = UCC_OK;
-    for (unsigned i = 0; i < work->n_sources && status == UCC_OK; i++) {
-        if (!tutti_memory_equal(span_memory(lane, &operands[i].span), run->memory)) {
-            status = mover_copy_device(&lane->mover, staged, sources[i], bytes);
-            sources[i] = staged;
-        }
-    }
-    void *result = work->dst;
-    if (!tutti_memory_equal(span_memory(lane, &operands[work->n_sources].span), run->memory)) {
-        work->dst = staged;
-    }
-    if (status == UCC_OK) {
-        status = mover_reduce(&lane->mover, work);
-    }
-    if (status == UCC_OK && work->dst != result) {
-        status = mover_copy_device(&lane->mover, result, staged, bytes);
-    }
-    return status;
 }
 
 static ucc_status_t compute_piece(lane_t *lane, const step_t *operands, unsigned n_sources,
@@ -207,8 +177,7 @@ static ucc_status_t compute_piece(lane_t *lane, const step_t *operands, unsigned
         return UCC_OK;
     }
     if (n_sources == 1 && step->action == STEP_COPY) {
-        return mover_copy(&lane->mover, result.address, span_memory(lane, &step->span), sources[0],
-                          span_memory(lane, &operands->span), result.bytes);
+        return mover_copy(&lane->mover, result.address, sources[0], result.bytes);
     }
     size_t count = result.bytes / coll->element_size;
     unsigned divisor = step->action == STEP_FINISH ? coll->reduction.divisor : 1;
@@ -218,7 +187,7 @@ static ucc_status_t compute_piece(lane_t *lane, const step_t *operands, unsigned
     }
     tutti_mc_reduce_t work = {result.address, sources,          n_sources,        count,
                               divisor,        &coll->reduction, lane->run->memory};
-    return reduce_on_device(lane, operands, sources, &work);
+    return mover_reduce(&lane->mover, &work);
 }
 
 /* A copy or a reduction, whose sources are the steps before it. */
@@ -259,7 +228,6 @@ static ucc_status_t lane_issue(lane_t *lane)
 {
     ucc_status_t status = UCC_OK;
     unsigned n_sources = 0;
-    lane->state = LANE_IN_FLIGHT;
     while (lane->cursor < lane->steps.count && status == UCC_OK) {
         const step_t *step = &lane->steps.list[lane->cursor++];
         if (step->action == STEP_WAIT) {
@@ -277,14 +245,24 @@ static ucc_status_t lane_issue(lane_t *lane)
     return status;
 }
 
-static void lane_send_held(lane_t *lane)
+/* UCC_OK once all messages of the steps that were started are with their transports. */
+static NOINLINE ucc_status_t lane_send_held(lane_t *lane)
 {
+    bool allocates = lane->state == LANE_ALLOCATING;
+    lane->state = LANE_PACKING;
+    ucc_status_t status = allocates ? lane_issue(lane) : UCC_OK;
+    status = status == UCC_OK ? mover_test(&lane->mover) : status;
+    if (status != UCC_OK) {
+        return status;
+    }
     for (unsigned i = 0; i < lane->n_messages; i++) {
         tutti_transfer_t *transfer = &lane->messages[i].transfer;
         if (transfer->status == TRANSFER_HELD) {
             transfer->endpoint->context->iface->send(transfer);
         }
     }
+    lane->state = LANE_IN_FLIGHT;
+    return UCC_OK;
 }
 
 /* An error in any message ends the wait, since the others may depend on the same peer. */
@@ -320,16 +298,10 @@ static void lane_forget_messages(lane_t *lane)
 /* UCC_OK once all that lane_issue started has ended. */
 static ucc_status_t lane_wait(lane_t *lane)
 {
-    ucc_status_t status;
-    if (unlikely(lane->state == LANE_PACKING)) {
-        status = mover_test(&lane->mover);
-        if (status != UCC_OK) {
-            return status;
-        }
-        lane_send_held(lane);
-        lane->state = LANE_IN_FLIGHT;
+    ucc_status_t status = likely(lane->state == LANE_IN_FLIGHT) ? UCC_OK : lane_send_held(lane);
+    if (status == UCC_OK) {
+        status = lane_collect(lane);
     }
-    status = lane_collect(lane);
     if (status == UCC_OK) {
         status = mover_test(&lane->mover);
     }
@@ -359,13 +331,12 @@ void lane_begin(lane_t *lane, size_t fragment)
     for (buffer_t side = BUFFER_SRC; side <= BUFFER_DST; side++) {
         bool has_blocks = tutti_coll_kind_in(
             coll->kind, side == BUFFER_SRC ? TUTTI_COLLS_SRC_BLOCKS : TUTTI_COLLS_DST_BLOCKS);
-        lane->views[side] = (view_t){(uintptr_t)run->sides[side].base + lane->offset,
-                                     one_vector   ? lane->pitch
-                                     : has_blocks ? coll->bytes
-                                                  : 0,
-                                     run->sides[side].memory};
+        lane->views[side] =
+            (view_t){(uintptr_t)run->sides[side].base + lane->offset, one_vector   ? lane->pitch
+                                                                      : has_blocks ? coll->bytes
+                                                                                   : 0};
     }
-    lane->views[BUFFER_SCRATCH] = (view_t){(uintptr_t)lane->scratch, lane->pitch, run->memory};
+    lane->views[BUFFER_SCRATCH] = (view_t){(uintptr_t)lane->scratch, lane->pitch};
 }
 
 ucc_status_t lane_advance(lane_t *lane, shape_t *shape)
@@ -381,6 +352,7 @@ ucc_status_t lane_advance(lane_t *lane, shape_t *shape)
                 return UCC_OK;
             }
         }
+        lane->state = LANE_IN_FLIGHT;
         status = lane_issue(lane);
         if (status == UCC_OK) {
             status = lane_wait(lane);
@@ -397,7 +369,7 @@ void lane_cancel(lane_t *lane)
             transfer->endpoint->context->iface->cancel(transfer);
         }
     }
-    mover_drain(&lane->mover, true);
+    mover_cancel(&lane->mover);
     lane_forget_messages(lane);
     lane->state = LANE_IDLE;
 }

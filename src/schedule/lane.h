@@ -12,16 +12,16 @@ typedef struct {
 
 typedef enum {
     LANE_IDLE,
-    LANE_READY,     /* for the next steps */
-    LANE_PACKING,   /* some sends wait for copies from a device */
-    LANE_IN_FLIGHT, /* waits for messages, and for work on a device */
+    LANE_READY,      /* for the next steps */
+    LANE_ALLOCATING, /* the next step waits for its bounce buffer */
+    LANE_PACKING,    /* some sends wait for copies from a device */
+    LANE_IN_FLIGHT,  /* waits for messages, and for work on a device */
 } lane_state_t;
 
 /* One buffer, as a fragment sees it. */
 typedef struct {
     uintptr_t base;
     size_t stride; /* from one block to the next */
-    tutti_memory_t memory;
 } view_t;
 
 typedef struct lane {
@@ -40,14 +40,6 @@ typedef struct lane {
     char *scratch;
     mover_t mover;
 } lane_t;
-
-/* Blocks of scratch: the algorithm's, and room for operands that lie in another memory. */
-static inline size_t lane_scratch_blocks(const executor_t *run)
-{
-    bool mixed = !tutti_memory_is_host(run->memory) &&
-                 tutti_coll_kind_in(run->task->coll.kind, TUTTI_COLLS_REDUCING);
-    return (size_t)run->shape.n_scratch + (mixed ? run->shape.widest : 0);
-}
 
 void lane_begin(lane_t *lane, size_t fragment);
 /* UCC_OK once the fragment is done. */

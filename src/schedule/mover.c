@@ -1,63 +1,73 @@
 #include "schedule/mover.h"
 
-/* With `block`, ends every fence even if some fail, so that nothing touches a buffer later. */
-ucc_status_t mover_drain(mover_t *mover, bool block)
-{
-    ucc_status_t result = UCC_OK;
-    unsigned ended = 0;
-    while (ended < mover->n_fences && (block || result == UCC_OK)) {
-        ucc_status_t status = mover->mc->test(mover->fences[ended], block);
-        ended += status != UCC_INPROGRESS;
-        result = result == UCC_OK ? status : result;
-    }
-    mover->n_fences -= ended;
-    memmove(mover->fences, mover->fences + ended, mover->n_fences * sizeof(mover->fences[0]));
-    return result;
-}
+#include "schedule/fence.h"
 
-static ucc_status_t mover_keep(mover_t *mover, ucc_status_t status, tutti_mc_fence_t *fence)
+static ucc_status_t mover_begin(mover_t *mover, tutti_mc_stream_t *stream)
 {
-    if (status != UCC_OK || !fence) {
-        return status;
-    }
-    mover->fences[mover->n_fences++] = fence;
-    return mover->n_fences == MOVER_MAX_FENCES ? mover_drain(mover, true) : UCC_OK;
+    mover->busy = mover->unfenced = true;
+    return mover->mc->streams->own(mover->memory.device, stream);
 }
 
 ucc_status_t mover_copy_device(mover_t *mover, void *dst, const void *src, size_t bytes)
 {
-    tutti_mc_fence_t *fence = NULL;
-    ucc_status_t status = mover->mc->copy(mover->memory, dst, src, bytes, &fence);
-    return mover_keep(mover, status, fence);
+    tutti_mc_stream_t stream;
+    ucc_status_t status = mover_begin(mover, &stream);
+    return status == UCC_OK ? mover->mc->streams->copy(stream, dst, src, bytes) : status;
 }
 
 ucc_status_t mover_reduce(mover_t *mover, const tutti_mc_reduce_t *work)
 {
-    tutti_mc_fence_t *fence = NULL;
-    ucc_status_t status = mover->mc->reduce(work, &fence);
-    return mover_keep(mover, status, fence);
+    tutti_mc_stream_t stream;
+    ucc_status_t status = mover_begin(mover, &stream);
+    return status == UCC_OK ? tutti_mc_reduce_on(mover->mc->streams, stream, work) : status;
+}
+
+/* One fence stands for all the work before it. */
+ucc_status_t mover_test_device(mover_t *mover)
+{
+    const tutti_mc_stream_ops_t *streams = mover->mc->streams;
+    ucc_status_t status = fence_test(mover->mc, &mover->fence);
+    tutti_mc_stream_t stream;
+    if (status == UCC_OK && mover->unfenced) {
+        mover->unfenced = false;
+        status = streams->own(mover->memory.device, &stream);
+        status = status == UCC_OK ? streams->fence(stream, false, &mover->fence) : status;
+        status = status == UCC_OK ? fence_test(mover->mc, &mover->fence) : status;
+    }
+    mover->busy = status == UCC_INPROGRESS;
+    mover->lost |= status < UCC_OK;
+    return status;
+}
+
+void mover_cancel(mover_t *mover)
+{
+    uint64_t end = mover->busy ? clock_now() + FENCE_ABANDON_WAIT : 0;
+    while (mover_test(mover) == UCC_INPROGRESS && clock_now() < end) {
+    }
+    mover->lost |= mover->busy;
+    mover->busy = false;
 }
 
 ucc_status_t mover_alloc(const mover_t *mover, const tutti_task_t *task, bool staging, size_t bytes,
                          void **buffer)
 {
     ucc_status_t status = mover->mc
-                              ? mover->mc->alloc(mover->memory, staging, bytes, buffer)
+                              ? mover->mc->streams->try_alloc(mover->memory, staging, bytes, buffer)
                               : tutti_services->scratch_alloc(task->group->context, bytes, buffer);
-    if (status != UCC_OK) {
+    if (status < UCC_OK) {
         return tutti_services->task_fail(task, NULL, status,
                                          "cannot allocate %zu bytes of %s memory", bytes,
                                          tutti_memory_type_names[staging ? 0 : mover->memory.type]);
     }
-    return UCC_OK;
+    return status;
 }
 
 void mover_free(const mover_t *mover, const tutti_task_t *task, bool staging, size_t bytes,
                 void *buffer)
 {
-    if (mover->mc) {
-        mover->mc->free(mover->memory, staging, bytes, buffer);
-    } else {
+    if (!mover->mc) {
         tutti_services->scratch_free(task->group->context, buffer, bytes);
+    } else if (!mover->lost) {
+        mover->mc->free(mover->memory, staging, bytes, buffer);
     }
 }

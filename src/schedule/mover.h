@@ -1,42 +1,46 @@
-/* Copies between host memory and one other memory, and the work on it that is still running. */
+/* Copies and reductions in one memory. On a device they go on the library's stream, in order. */
 #pragma once
 
-#include "plugin/mc.h"
+#include "plugin/stream.h"
 #include "utils/helped.h"
-
-#define MOVER_MAX_FENCES 16
 
 typedef struct {
     const tutti_mc_iface_t *mc; /* NULL for host memory */
     tutti_memory_t memory;
-    unsigned n_fences;
-    tutti_mc_fence_t *fences[MOVER_MAX_FENCES]; /* oldest first */
+    bool busy;     /* work on the device may still run */
+    bool unfenced; /* some of it has no fence behind it yet */
+    bool lost;     /* it never ended, so its buffers are not given back */
+    tutti_mc_fence_t *fence;
 } mover_t;
 
 static inline void mover_init(mover_t *mover, tutti_memory_t memory)
 {
-    mover->mc = tutti_memory_is_host(memory) ? NULL : tutti_services->mc_find(memory.type);
-    mover->memory = memory;
-    mover->n_fences = 0;
+    *mover = (mover_t){tutti_memory_is_host(memory) ? NULL : tutti_services->mc_find(memory.type),
+                       memory};
 }
 
 ucc_status_t mover_copy_device(mover_t *mover, void *dst, const void *src, size_t bytes);
 ucc_status_t mover_reduce(mover_t *mover, const tutti_mc_reduce_t *work);
-ucc_status_t mover_drain(mover_t *mover, bool block);
+ucc_status_t mover_test_device(mover_t *mover);
+/* After a failure: waits for its work, for a bounded time. */
+void mover_cancel(mover_t *mover);
 
-/* Pooled memory: the mover's own kind, or with `staging` the host's. */
+/*
+ * Pooled memory: the mover's own kind, or with `staging` the host's. While a device's driver is
+ * allocating it, this returns UCC_INPROGRESS.
+ */
 ucc_status_t mover_alloc(const mover_t *mover, const tutti_task_t *task, bool staging, size_t bytes,
                          void **buffer);
 void mover_free(const mover_t *mover, const tutti_task_t *task, bool staging, size_t bytes,
                 void *buffer);
 
-static inline ucc_status_t mover_copy(mover_t *mover, void *dst, tutti_memory_t dst_memory,
-                                      const void *src, tutti_memory_t src_memory, size_t bytes)
+/* Each side is in the mover's memory, or from its mover_alloc. */
+static inline ucc_status_t mover_copy(mover_t *mover, void *dst, const void *src, size_t bytes)
 {
     if (bytes == 0 || dst == src) {
         return UCC_OK;
     }
-    if (likely(tutti_memory_is_host(dst_memory) && tutti_memory_is_host(src_memory))) {
+    if (likely(!mover->mc)) {
         helped_copy(dst, src, bytes);
         return UCC_OK;
     }
@@ -46,5 +50,5 @@ static inline ucc_status_t mover_copy(mover_t *mover, void *dst, tutti_memory_t 
 /* UCC_OK once all work is done. */
 static inline ucc_status_t mover_test(mover_t *mover)
 {
-    return likely(mover->n_fences == 0) ? UCC_OK : mover_drain(mover, false);
+    return likely(!mover->busy) ? UCC_OK : mover_test_device(mover);
 }

@@ -7,6 +7,11 @@ static size_t lanes_bytes(const pipeline_t *pipeline)
            (sizeof(pipeline_lane_t) + pipeline->params.n_blocks * sizeof(tutti_block_t));
 }
 
+static size_t buffers_bytes(const pipeline_t *pipeline)
+{
+    return pipeline->n_lanes * pipeline->params.buffer_bytes;
+}
+
 ucc_status_t pipeline_prepare(tutti_task_t *task, const pipeline_params_t *params)
 {
     pipeline_t *pipeline = (pipeline_t *)task->state;
@@ -28,13 +33,16 @@ ucc_status_t pipeline_prepare(tutti_task_t *task, const pipeline_params_t *param
         lanes[i].blocks = (tutti_block_t *)&lanes[pipeline->n_lanes] + (size_t)i * params->n_blocks;
         mover_init(&lanes[i].mover, tutti_coll_work_memory(&task->coll));
     }
-    for (unsigned i = 0; i < pipeline->n_lanes && params->buffer_bytes > 0; i++) {
-        status = mover_alloc(&lanes[i].mover, task, false, pipeline->params.buffer_bytes, &memory);
-        if (status != UCC_OK) {
-            pipeline_release(task);
-            return status;
-        }
-        lanes[i].buffer = memory;
+    if (buffers_bytes(pipeline) == 0) {
+        return UCC_OK;
+    }
+    status = mover_alloc(&lanes->mover, task, false, buffers_bytes(pipeline), &memory);
+    if (status != UCC_OK) {
+        pipeline_release(task);
+        return status;
+    }
+    for (unsigned i = 0; i < pipeline->n_lanes; i++) {
+        lanes[i].buffer = (char *)memory + i * pipeline->params.buffer_bytes;
     }
     return UCC_OK;
 }
@@ -42,11 +50,9 @@ ucc_status_t pipeline_prepare(tutti_task_t *task, const pipeline_params_t *param
 void pipeline_release(tutti_task_t *task)
 {
     pipeline_t *pipeline = (pipeline_t *)task->state;
-    for (unsigned i = 0; i < pipeline->n_lanes; i++) {
-        pipeline_lane_t *lane = &pipeline->lanes[i];
-        if (lane->buffer) {
-            mover_free(&lane->mover, task, false, pipeline->params.buffer_bytes, lane->buffer);
-        }
+    pipeline_lane_t *lanes = pipeline->lanes;
+    if (pipeline->n_lanes > 0 && lanes->buffer) {
+        mover_free(&lanes->mover, task, false, buffers_bytes(pipeline), lanes->buffer);
     }
     tutti_services->scratch_free(task->group->context, pipeline->lanes, lanes_bytes(pipeline));
 }
@@ -149,7 +155,8 @@ void pipeline_cancel(tutti_task_t *task)
             tutti_task_cancel(lane->child);
             child_settle(lane, UCC_OK);
         }
-        mover_drain(&lane->mover, true);
+        mover_cancel(&lane->mover);
+        pipeline->lanes->mover.lost |= lane->mover.lost; /* which has all the buffers */
         lane->busy = false;
     }
 }

@@ -20,6 +20,7 @@ typedef struct {
     const tutti_mc_iface_t *mc;  /* NULL on the host */
     unsigned divisor;            /* of the local step */
     bool stepping;               /* the local step before or after the exchange has begun */
+    bool helper_is_busy;         /* it may be launching that step on another thread */
     const tutti_offer_t *helper; /* does this run's local steps in place of our kernels */
     staging_t *staging;
     tutti_mc_fence_t *fence;
@@ -84,8 +85,11 @@ static ucc_status_t helper_run(tutti_task_t *task, const tutti_offer_t *helper, 
     tutti_device_local_t work = {inputs->buffers,       inputs->memories,
                                  inputs->count,         task->coll.bytes / task->coll.element_size,
                                  &task->coll.reduction, spread};
+    ucc_status_t status =
+        ops && ops->local_step ? ops->local_step(helper, &work) : UCC_ERR_NOT_SUPPORTED;
 
-    return ops && ops->local_step ? ops->local_step(helper, &work) : UCC_ERR_NOT_SUPPORTED;
+    multi_of(task)->helper_is_busy = status == UCC_INPROGRESS;
+    return status;
 }
 
 static ucc_status_t combine_by_helper(tutti_task_t *task)
@@ -254,7 +258,11 @@ static ucc_status_t step_locally(tutti_task_t *task)
 static void multi_cancel(tutti_task_t *task)
 {
     multi_t *multi = multi_of(task);
+    uint64_t end = clock_now() + FENCE_ABANDON_WAIT;
 
+    while (multi->helper_is_busy && clock_now() < end) {
+        step_locally(task);
+    }
     if (fence_abandon(multi->mc, &multi->fence)) {
         staging_free(multi->staging);
     }

@@ -80,7 +80,7 @@ static void random_cases(sim_case_t spec)
         spec.average = sim_random(2);
         spec.users_type = spec.size > 1 && sim_random(4) == 0;
         spec.reposts = sim_random(4) == 0;
-        spec.in_place = spec.src_on_device = spec.dst_on_device = 0;
+        spec.in_place = spec.on_device = 0;
         set_fragments(sim_random(2) ? 256 : 64 * KIB, 1 + sim_random(4));
         sim_set(BASIC, "KN_RADIX", 2 + sim_random(7));
         sim_set(BASIC, "PAIRWISE_WINDOW", 1 + sim_random(8));
@@ -96,8 +96,7 @@ static void random_cases(sim_case_t spec)
         sim.transcript = 0;
         sim.takes_device = sim_random(3) == 0;
         spec.in_place = random_ranks();
-        spec.src_on_device = random_ranks();
-        spec.dst_on_device = sim_random(2) ? spec.src_on_device : random_ranks();
+        spec.on_device = random_ranks();
         CHECK_STATUS(sim_case_run(&spec), status);
         CHECK_EQ(sim.transcript, transcript);
         sim_team_destroy();
@@ -122,7 +121,7 @@ static void bounded_scratch(sim_case_t spec)
 {
     six_ranks_create(&spec);
     spec.in_place = 0x15;
-    spec.src_on_device = spec.dst_on_device = 0x0f;
+    spec.on_device = 0x0f;
     sim.longest_message = 0;
     uint64_t timing = sim.random;
     size_t small = peak_bytes(spec, 8 * KIB);
@@ -142,8 +141,7 @@ static void interruptions(sim_case_t spec)
 {
     six_ranks_create(&spec);
     spec.count = 300;
-    spec.src_on_device = 0x33;
-    spec.dst_on_device = 0x35;
+    spec.on_device = 0x33;
     for (unsigned nth = 1;; nth += 1 + nth / 8) {
         sim.fail_allocation = nth;
         ucc_status_t status = sim_case_run(&spec);
@@ -202,13 +200,8 @@ TEST(executor, names_the_ranks_that_it_waits_for)
 TEST(executor, reduces_on_the_device_above_a_size)
 {
     sim_team_create(3, NULL);
-    sim_case_t spec = {BASIC,
-                       "ring",
-                       TUTTI_COLL_ALLREDUCE,
-                       3,
-                       .count = 4 * KIB,
-                       .src_on_device = ALL_RANKS,
-                       .dst_on_device = ALL_RANKS};
+    sim_case_t spec = {BASIC, "ring",           TUTTI_COLL_ALLREDUCE,
+                       3,     .count = 4 * KIB, .on_device = ALL_RANKS};
     sim.takes_device = true;
     CHECK_STATUS(sim_case_run(&spec), UCC_ERR_NOT_SUPPORTED);
     CHECK_EQ(sim.n_device_reductions, 0);

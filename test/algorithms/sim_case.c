@@ -76,6 +76,26 @@ static size_t lay_out_side(const sim_case_t *spec, member_t *member, buffer_t si
     return end;
 }
 
+static size_t total_bytes(const sim_case_t *spec)
+{
+    size_t total = 0;
+    for (tutti_rank_t i = 0;
+         i < (tutti_coll_kind_in(spec->kind, COLLS_ONE_VECTOR) ? 1 : spec->size); i++) {
+        total += block_bytes(spec, i, i);
+    }
+    return tutti_coll_kind_in(spec->kind, TUTTI_COLLS_PAIRWISE_SIZES | TUTTI_COLLS_WITHOUT_DATA)
+               ? 0
+               : total;
+}
+
+/* The core stages these. */
+static bool takes_only_host_memory(const sim_case_t *spec)
+{
+    bool is_bruck = spec->algorithm && strcmp(spec->algorithm, "bruck") == 0;
+    return (spec->kind == TUTTI_COLL_ALLTOALLV && is_bruck) ||
+           (tutti_coll_kind_in(spec->kind, TUTTI_COLLS_REDUCING) && total_bytes(spec) == 0);
+}
+
 static void member_create(const sim_case_t *spec, tutti_rank_t rank, member_t *member)
 {
     tutti_coll_t *coll = &member->coll;
@@ -106,10 +126,9 @@ static void member_create(const sim_case_t *spec, tutti_rank_t rank, member_t *m
     member->starts[BUFFER_DST] = GAP + (!shared           ? src_bytes + GAP
                                         : dst == SIDE_OWN ? member->blocks[BUFFER_SRC][rank].offset
                                                           : 0);
+    bool device = spec->on_device >> rank & 1 && !takes_only_host_memory(spec);
     for (buffer_t side = BUFFER_SRC; side <= BUFFER_DST; side++) {
         tutti_coll_buffer_t *buffer = side == BUFFER_SRC ? &coll->src : &coll->dst;
-        bool device =
-            (side == BUFFER_SRC || shared ? spec->src_on_device : spec->dst_on_device) >> rank & 1;
         if ((side == BUFFER_SRC ? src : dst) != SIDE_NONE) {
             char *base = member->arena + member->starts[side];
             buffer->base = device ? device_flip(base) : base;
@@ -212,18 +231,6 @@ static ucc_status_t run_once(const sim_case_t *spec, member_t *members, unsigned
         }
     }
     return UCC_OK;
-}
-
-static size_t total_bytes(const sim_case_t *spec)
-{
-    size_t total = 0;
-    for (tutti_rank_t i = 0;
-         i < (tutti_coll_kind_in(spec->kind, COLLS_ONE_VECTOR) ? 1 : spec->size); i++) {
-        total += block_bytes(spec, i, i);
-    }
-    return tutti_coll_kind_in(spec->kind, TUTTI_COLLS_PAIRWISE_SIZES | TUTTI_COLLS_WITHOUT_DATA)
-               ? 0
-               : total;
 }
 
 ucc_status_t sim_case_run(const sim_case_t *spec)

@@ -13,7 +13,7 @@ typedef struct {
     bool average;
     bool users_type; /* twelve bytes, with an operation that does not commute */
     /* A bit for each rank. */
-    uint64_t in_place, src_on_device, dst_on_device, absent;
+    uint64_t in_place, on_device, absent;
     unsigned reposts;
     unsigned cancel_after; /* ticks, unless 0 */
     long misjudged;        /* what the last rank adds to the bytes that it expects of rank 0 */

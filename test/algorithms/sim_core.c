@@ -134,7 +134,9 @@ static ucc_status_t select_task(const tutti_group_t *group, unsigned layer, cons
             made->task =
                 (tutti_task_t){.coll = *coll, .offer = &made->offer, .group = group, .stride = 1};
             memset(made->task.state, TEST_POISON, sizeof(made->task.state));
-            status = offer->ops->prepare(&made->task);
+            do {
+                status = offer->ops->prepare(&made->task);
+            } while (status == UCC_INPROGRESS);
         }
     }
     CHECK(name || status != UCC_ERR_NOT_SUPPORTED);

@@ -1,16 +1,18 @@
 /* A device whose memory the host cannot touch, and whose work runs in order but late. */
 #include "algorithms/sim.h"
 #include "algorithms/walk.h"
+#include "plugin/stream.h"
 
+/* A step of the stream: a job, or else a fence. */
 struct tutti_mc_fence {
     tutti_list_t link;
     bool done;
-    tutti_mc_reduce_t work; /* a copy has no reduction, and counts bytes */
-    const void *sources[TUTTI_REDUCE_MAX_SOURCES];
+    tutti_mc_job_t job;
+    tutti_mc_jobs_t how;
 };
 
 static tutti_list_t queue = {&queue, &queue};
-static size_t n_fences;
+static size_t n_steps;
 
 static bool on_device(const void *address)
 {
@@ -22,74 +24,101 @@ static void *host_view(const void *address)
     return on_device(address) ? device_flip(address) : (void *)address;
 }
 
+static void step_free(tutti_mc_fence_t *step)
+{
+    free(step);
+    n_steps--;
+}
+
 void sim_device_tick(void)
 {
     if (tutti_list_is_empty(&queue)) {
         return;
     }
-    tutti_mc_fence_t *fence = container_of(queue.next, tutti_mc_fence_t, link);
-    const tutti_mc_reduce_t *work = &fence->work;
-    if (work->reduction) {
-        work->reduction->host_kernel(host_view(work->dst), fence->sources, work->n_sources,
-                                     work->count, work->divisor, work->reduction);
-    } else {
-        memcpy(host_view(work->dst), fence->sources[0], work->count);
+    tutti_mc_fence_t *step = container_of(queue.next, tutti_mc_fence_t, link);
+    const tutti_mc_job_t *job = &step->job;
+    const tutti_reduction_t *reduction = step->how.reduction;
+    tutti_list_remove(&step->link);
+    step->done = true;
+    if (reduction) {
+        reduction->host_kernel(job->targets[0], job->sources, job->n_sources,
+                               job->bytes / tutti_datatype_info[reduction->datatype].size,
+                               step->how.divisor, reduction);
+    } else if (job->n_sources) {
+        memcpy(job->targets[0], job->sources[0], job->bytes);
     }
-    tutti_list_remove(&fence->link);
-    fence->done = true;
+    if (job->n_sources) {
+        step_free(step);
+    }
 }
 
 bool sim_device_is_idle(void)
 {
-    return n_fences == 0;
+    return n_steps == 0;
 }
 
-static ucc_status_t enqueue(const tutti_mc_reduce_t *work, tutti_mc_fence_t **result)
+static tutti_mc_fence_t *enqueue(const tutti_mc_job_t *job)
 {
-    tutti_mc_fence_t *fence = *result = walk_alloc(1, sizeof(*fence));
-    fence->work = *work;
-    for (unsigned i = 0; i < work->n_sources; i++) {
-        fence->sources[i] = host_view(work->sources[i]);
+    tutti_mc_fence_t *step = walk_alloc(1, sizeof(*step));
+    step->job = *job;
+    step->job.targets[0] = host_view(job->targets[0]);
+    for (unsigned i = 0; i < job->n_sources; i++) {
+        step->job.sources[i] = host_view(job->sources[i]);
     }
-    tutti_list_append(&queue, &fence->link);
-    n_fences++;
+    tutti_list_append(&queue, &step->link);
+    n_steps++;
+    return step;
+}
+
+static ucc_status_t stream_own(int device, tutti_mc_stream_t *stream)
+{
+    *stream = (tutti_mc_stream_t){&queue, device};
     return UCC_OK;
 }
 
-static ucc_status_t device_copy(tutti_memory_t memory, void *dst, const void *src, size_t bytes,
-                                tutti_mc_fence_t **fence)
+static ucc_status_t stream_copy(tutti_mc_stream_t stream, void *dst, const void *src, size_t bytes)
 {
     CHECK(on_device(dst) || on_device(src));
-    return enqueue(
-        &(tutti_mc_reduce_t){.dst = dst, .sources = &src, .n_sources = 1, .count = bytes}, fence);
+    enqueue(&(tutti_mc_job_t){{src}, {dst}, 1, 1, bytes});
+    return UCC_OK;
 }
 
-static ucc_status_t device_reduce(const tutti_mc_reduce_t *work, tutti_mc_fence_t **fence)
+static ucc_status_t stream_run(tutti_mc_stream_t stream, const tutti_mc_jobs_t *jobs)
 {
-    CHECK(on_device(work->dst));
-    for (unsigned i = 0; i < work->n_sources; i++) {
-        CHECK(on_device(work->sources[i]));
+    for (tutti_mc_job_t job; jobs->next(jobs->data, &job); sim.n_device_reductions++) {
+        CHECK(job.n_targets == 1 && on_device(job.targets[0]));
+        for (unsigned i = 0; i < job.n_sources; i++) {
+            CHECK(on_device(job.sources[i]));
+        }
+        enqueue(&job)->how = *jobs;
     }
-    sim.n_device_reductions++;
-    return enqueue(work, fence);
+    return UCC_OK;
 }
 
+static ucc_status_t stream_fence(tutti_mc_stream_t stream, bool gate, tutti_mc_fence_t **fence)
+{
+    *fence = enqueue(&(tutti_mc_job_t){0});
+    return UCC_OK;
+}
+
+/* The device also works while it is being looked at, or a cancel would wait in vain. */
 static ucc_status_t device_test(tutti_mc_fence_t *fence, bool block)
 {
-    while (block && !fence->done) {
+    CHECK(!block);
+    if (sim_random(4) == 0) {
         sim_device_tick();
     }
     if (!fence->done) {
         return UCC_INPROGRESS;
     }
-    free(fence);
-    n_fences--;
+    step_free(fence);
     return UCC_OK;
 }
 
-static ucc_status_t device_alloc(tutti_memory_t memory, bool staging, size_t bytes, void **buffer)
+static ucc_status_t device_try_alloc(tutti_memory_t memory, bool staging, size_t bytes,
+                                     void **buffer)
 {
-    ucc_status_t status = sim_alloc(bytes, buffer);
+    ucc_status_t status = sim_random(3) == 0 ? UCC_INPROGRESS : sim_alloc(bytes, buffer);
     if (status == UCC_OK && !staging) {
         *buffer = device_flip(*buffer);
     }
@@ -102,11 +131,14 @@ static void device_free(tutti_memory_t memory, bool staging, size_t bytes, void 
     sim_free(host_view(buffer), bytes);
 }
 
+/* It has none of the calls that block. */
 const tutti_mc_iface_t sim_device = {
     .component = {.layer = TUTTI_LAYER_MC, .name = "mc/sim"},
-    .alloc = device_alloc,
     .free = device_free,
-    .copy = device_copy,
-    .reduce = device_reduce,
     .test = device_test,
+    .streams = &(const tutti_mc_stream_ops_t){.own = stream_own,
+                                              .copy = stream_copy,
+                                              .run = stream_run,
+                                              .fence = stream_fence,
+                                              .try_alloc = device_try_alloc},
 };

@@ -23,7 +23,8 @@ test_memory_tests_SOURCES += \
 	test/memory/gpu_message_test.c \
 	test/memory/gpu_memory_test.c \
 	test/memory/gpu_stream_test.c \
-	test/memory/gpu_suite_test.c
+	test/memory/gpu_suite_test.c \
+	test/memory/gpu_threads_test.c
 EXTRA_test_memory_tests_DEPENDENCIES = test/memory/libcuda.la test/memory/kernels.fatbin \
 	test/config/released/gpu/libtutti_tl_waiter.la
 
@@ -34,6 +35,7 @@ test/memory/kernels.fatbin: test/memory/kernels.cu
 # It takes the driver's name, so that a test which has loaded it gives it to mc/cuda too.
 check_LTLIBRARIES += test/memory/libcuda.la
 test_memory_libcuda_la_SOURCES = \
+	test/memory/simulator/blocking.c \
 	test/memory/simulator/graphs.c \
 	test/memory/simulator/kernels.cc \
 	test/memory/simulator/memory.c \

@@ -82,6 +82,11 @@ void gpu_use(int device)
     gpu_load_kernels();
 }
 
+void gpu_stall(bool on)
+{
+    ((void (*)(bool))gpu_symbol("simulator_stall"))(on);
+}
+
 void gpu_load_kernels(void)
 {
     CUmodule module;

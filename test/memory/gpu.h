@@ -38,6 +38,8 @@ void gpu_require_nccl(void);
 
 /* In a rank. */
 void gpu_use(int device);
+/* Makes the library's allocations block, as on a full GPU, and its other calls that can. */
+void gpu_stall(bool on); /* only on the simulator */
 /* Lets NCCL take ranks on one GPU for ranks on different hosts. */
 void gpu_disguise(int rank);
 

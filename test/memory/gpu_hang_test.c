@@ -97,7 +97,6 @@ GPU_TEST(two_teams_may_be_posted_in_different_orders)
 static void allocate_while_a_peer_dies(test_rank_t *self)
 {
     enum { LARGE = 300000 };
-    void (*stall)(bool) = (void (*)(bool))gpu_symbol("simulator_stall");
     bench_t bench = bench_open_warm(self);
     uint32_t *data = ramp_new(&gpu_pooled, LARGE, 1, 1);
     ucc_coll_args_t args = sum_args(data, data, LARGE);
@@ -107,12 +106,12 @@ static void allocate_while_a_peer_dies(test_rank_t *self)
     if (self->rank == 1) {
         raise(SIGKILL);
     }
-    stall(true);
+    gpu_stall(true);
     CHECK_OK(ucc_collective_init(&args, &request, self->team));
     CHECK_OK(ucc_collective_post(request));
     CHECK(test_wait(self->context, request) < UCC_OK);
     CHECK_CONTAINS(uccx_team_error(self->team), "rank 1");
-    stall(false);
+    gpu_stall(false);
     CHECK_OK(ucc_collective_finalize(request));
     bench_close(&bench);
 }
@@ -122,6 +121,41 @@ TEST(simulated_gpu, a_death_is_seen_while_an_allocation_blocks)
     gpu_load(true);
     run_way((test_job_t){.ranks = 2, .killed = 2}, BY_CUDA, allocate_while_a_peer_dies);
     run_way((test_job_t){.ranks = 2, .killed = 2}, BY_HOST, allocate_while_a_peer_dies);
+}
+
+/* Rank 1 needs scratch for its host's sum, and both others wait for it. */
+static void allocate_for_an_algorithm(test_rank_t *self)
+{
+    enum { LARGE = 3000000 };
+
+    gpu_use(0);
+    uint32_t *data = ramp_new(&gpu_plain, LARGE, 1 + self->rank, 3);
+    ucc_coll_args_t small = sum_args(data, data, 4);
+    ucc_coll_args_t args = sum_args(data, ramp_new(&gpu_plain, LARGE, 9, 9), LARGE);
+    ucc_coll_req_h request;
+
+    args.coll_type = UCC_COLL_TYPE_REDUCE;
+    CHECK_OK(test_collective(self, &small));
+    gpu_stall(true);
+    CHECK_OK(ucc_collective_init(&args, &request, self->team));
+    CHECK_OK(ucc_collective_post(request));
+    progress_for(self, 0.2);
+    CHECK_STATUS(ucc_collective_test(request), UCC_INPROGRESS);
+    test_barrier();
+    if (self->rank == 2) {
+        raise(SIGKILL);
+    }
+    CHECK(test_wait(self->context, request) < UCC_OK);
+    CHECK_CONTAINS(uccx_team_error(self->team), "rank 2");
+    gpu_stall(false);
+    CHECK_OK(ucc_collective_finalize(request));
+}
+
+TEST(simulated_gpu, a_death_is_seen_while_an_algorithm_waits_for_scratch)
+{
+    gpu_load(true);
+    test_job_t job = {.ranks = 3, .hosts = 2, .host_of = (int[]){0, 1, 1}, .killed = 4};
+    test_team(&job, allocate_for_an_algorithm);
 }
 
 static void die_before_the_first(test_rank_t *self)

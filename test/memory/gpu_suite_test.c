@@ -157,6 +157,11 @@ GPU_TEST(suite_by_the_algorithms)
         }
     }
     run((scenario_t){.ranks = 3, .env = {STAGED, "UCC_CL_BASIC_TUNE=inf"}, .suite = random_part});
+    test_suite_t uneven = {.parts = SUITE_SIZES, .collectives = UCC_COLL_TYPE_ALLTOALLV};
+    const char *rule = "UCC_CL_BASIC_TUNE=alltoallv:cuda:@bruck:inf";
+    CHECK_CONTAINS(
+        run((scenario_t){.ranks = 3, .env = {rule, "UCC_COLL_TRACE=info"}, .suite = uneven}),
+        "bruck");
 }
 
 GPU_TEST(suite_across_hosts)
@@ -292,6 +297,10 @@ GPU_TEST(suite_with_sides_in_different_memory)
     suite.max_bytes = gpu_is_brief() ? 3100 : suite.max_bytes;
     run((scenario_t){.ranks = 3, .suite = suite});
     run((scenario_t){.ranks = 2, .env = {STAGED}, .triggered = 2, .suite = suite});
+    suite.collectives = UCC_COLL_TYPE_ALLREDUCE | UCC_COLL_TYPE_ALLTOALLV;
+    run((scenario_t){.ranks = 1, .suite = suite});
+    run((scenario_t){.ranks = 2, .env = {"UCC_MC_CUDA_POOL_SIZE=0"}, .suite = suite});
+    run((scenario_t){.ranks = 2, .env = {BY_NCCL}, .disguised = true, .suite = suite});
 }
 
 GPU_TEST(suite_on_several_gpus)

@@ -251,7 +251,7 @@ static void message_stop(rig_t *rig, message_t *message)
 static void random_traffic(void)
 {
     enum { COUNT = 40 };
-    for (unsigned round = 0; round < (test_is_long() ? 3000 : 60); round++) {
+    for (unsigned round = 0; round < (test_is_long() ? 3000 : 200); round++) {
         test_note("round %u", round);
         sides[0].net.bulk.resume_at = sides[1].net.bulk.resume_at = 0;
         struct {
@@ -305,7 +305,9 @@ TEST(protocol, random_zero_copy_traffic)
     bulk_faults = 200;
     pair_open_zero_copy();
     random_traffic();
-    CHECK(rig_counts.zero_copy > 20 * MIB && pieces_carried > 10 && sides[0].n_closings > 3);
+    CHECKF(rig_counts.zero_copy > 20 * MIB && pieces_carried > 10 && sides[0].n_closings > 3,
+           "%zu bytes in place, %zu pieces, %u closings", rig_counts.zero_copy, pieces_carried,
+           sides[0].n_closings);
 }
 
 TEST(protocol, gpu_memory_is_read_in_place)
@@ -380,11 +382,11 @@ TEST(protocol, gpu_memory_travels_in_gpu_pieces)
 
 static const size_t gpu_sizes[] = {9, 5 * KIB, 100 * KIB};
 
-TEST(protocol, a_gpu_that_is_stuck_holds_up_no_other_message)
+static void pass_a_stuck_message(ucc_status_t *stuck)
 {
     pair_open();
     for (unsigned i = 0; i < 2 * TEST_LENGTH(gpu_sizes); i++) {
-        rig_gpu_status = UCC_INPROGRESS;
+        *stuck = UCC_INPROGRESS;
         const tutti_memory_t memories[] = {RIG_GPU, TUTTI_MEMORY_HOST};
         message_t *send = rig_send(&sides[0].rig, 1, gpu_sizes[i / 2], i, memories[i % 2]);
         message_t *receive = rig_recv(&sides[1].rig, 1, gpu_sizes[i / 2], i, memories[!(i % 2)]);
@@ -392,10 +394,42 @@ TEST(protocol, a_gpu_that_is_stuck_holds_up_no_other_message)
         CHECK_OK(pair_finish(rig_recv(&sides[0].rig, 2, MIB, i, TUTTI_MEMORY_HOST)));
         CHECK_OK(pair_finish(other));
         CHECK_STATUS(receive->transfer.status, UCC_INPROGRESS);
-        rig_gpu_status = UCC_OK;
+        *stuck = UCC_OK;
         CHECK_OK(pair_finish(receive));
         CHECK_OK(pair_finish(send));
     }
+    pair_close();
+}
+
+TEST(protocol, a_gpu_that_is_stuck_holds_up_no_other_message)
+{
+    pass_a_stuck_message(&rig_gpu_status);
+}
+
+TEST(protocol, an_allocation_that_blocks_holds_up_no_other_message)
+{
+    pass_a_stuck_message(&rig_gpu_alloc_status);
+}
+
+/* At either end, in packets and in pieces. The link stays usable. */
+TEST(protocol, a_full_gpu_fails_only_its_own_message)
+{
+    pair_open();
+    rig_gpu_alloc_status = UCC_ERR_NO_MEMORY;
+    for (unsigned i = 0; i < 2 * TEST_LENGTH(gpu_sizes); i++) {
+        const tutti_memory_t memories[] = {RIG_GPU, TUTTI_MEMORY_HOST};
+        size_t bytes = gpu_sizes[i / 2];
+        unsigned full = i % 2;
+        message_t *ends[] = {rig_send(&sides[0].rig, 10 + i, bytes, i, memories[full]),
+                             rig_recv(&sides[1].rig, 10 + i, bytes, i, memories[!full])};
+        CHECK_STATUS(pair_finish(ends[full]), UCC_ERR_NO_MEMORY);
+        CHECK_STREQ(rig_counts.last_failure, "no memory for a network buffer");
+        message_stop(&sides[!full].rig, ends[!full]);
+        message_t *next = rig_send(&sides[0].rig, 2, 9, i, TUTTI_MEMORY_HOST);
+        CHECK_OK(pair_finish(rig_recv(&sides[1].rig, 2, 9, i, TUTTI_MEMORY_HOST)));
+        CHECK_OK(pair_finish(next));
+    }
+    pair_run(1000);
     pair_close();
 }
 
@@ -428,10 +462,32 @@ TEST(protocol, a_failed_request_waits_for_its_gpu_copy_but_not_for_ever)
     pair_open();
     rig_gpu_status = UCC_INPROGRESS;
     message_t *send = rig_send(&sides[0].rig, 1, 9, 1, RIG_GPU);
+    pair_run(100);
     CHECK(!net_stop(sides[0].rig.context, send->task.request));
     message_stop(&sides[0].rig, send);
     rig_gpu_status = UCC_ERR_NO_MESSAGE;
     pair_run(1000);
+    pair_close();
+}
+
+TEST(protocol, a_packet_beyond_the_receivers_size_is_dropped)
+{
+    enum { BYTES = PACKET_BYTES + 1 };
+    pair_open();
+    message_t *receive = rig_recv(&sides[1].rig, 1, BYTES, 1, RIG_GPU);
+    packet_header_t *header = test_alloc(sizeof *header + BYTES);
+    *header = (packet_header_t){.kind = PACKET_EAGER,
+                                .sender = sides[0].net.id,
+                                .value = BYTES,
+                                .operation = 1,
+                                .team_mark = receive->task.group->team_mark};
+    net_receive(&sides[1].net, header, sizeof *header + BYTES);
+    pair_run(1000);
+    CHECK_STATUS(receive->transfer.status, UCC_INPROGRESS);
+    message_t *send = rig_send(&sides[0].rig, 1, BYTES, 1, RIG_GPU);
+    CHECK_OK(pair_finish(receive));
+    CHECK_OK(pair_finish(send));
+    test_free(header);
     pair_close();
 }
 

@@ -1,13 +1,13 @@
 #include "net/rig.h"
 
-#include "plugin/mc.h"
+#include "plugin/stream.h"
 
 #include <stdarg.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 rig_counts_t rig_counts;
-ucc_status_t rig_gpu_status;
+ucc_status_t rig_gpu_status, rig_gpu_alloc_status;
 static const tutti_group_t group = {.team_mark = 77};
 
 static ucc_status_t task_fail(const tutti_task_t *task, const tutti_peer_t *peer,
@@ -39,9 +39,11 @@ static void scratch_free(ucc_context_h context, void *buffer, size_t bytes)
     free(buffer);
 }
 
-static ucc_status_t gpu_alloc(tutti_memory_t memory, bool staging, size_t bytes, void **buffer)
+static ucc_status_t gpu_try_alloc(tutti_memory_t memory, bool staging, size_t bytes, void **buffer)
 {
-    return scratch_alloc(NULL, bytes, buffer);
+    static uint64_t n_tries;
+    ucc_status_t status = tutti_hash_mix(3, n_tries++) % 3 ? rig_gpu_alloc_status : UCC_INPROGRESS;
+    return status == UCC_OK ? scratch_alloc(NULL, bytes, buffer) : status;
 }
 
 static void gpu_free(tutti_memory_t memory, bool staging, size_t bytes, void *buffer)
@@ -80,8 +82,9 @@ static ucc_status_t gpu_test(tutti_mc_fence_t *fence, bool block)
 
 static const tutti_mc_iface_t *mc_find(ucc_memory_type_t type)
 {
+    static const tutti_mc_stream_ops_t streams = {.try_alloc = gpu_try_alloc};
     static const tutti_mc_iface_t gpu = {
-        .alloc = gpu_alloc, .free = gpu_free, .copy = gpu_copy, .test = gpu_test};
+        .free = gpu_free, .copy = gpu_copy, .test = gpu_test, .streams = &streams};
     return &gpu;
 }
 

@@ -28,6 +28,7 @@ typedef struct {
 extern rig_counts_t rig_counts;
 /* How the stand-in ends its copies; with UCC_INPROGRESS it does not. */
 extern ucc_status_t rig_gpu_status;
+extern ucc_status_t rig_gpu_alloc_status; /* likewise for allocations */
 extern const tutti_services_t rig_services;
 
 /* With the default settings. */

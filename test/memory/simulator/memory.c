@@ -39,7 +39,7 @@ _Static_assert(sizeof(allocation_t) <= sizeof(CUipcMemHandle), "a handle is a co
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static allocation_t *allocations, *mappings; /* the latter lie in reserved ranges */
-static atomic_bool stalls;
+static allocation_t *pinned;
 static char *range;
 static unsigned long long n_allocations;
 
@@ -68,21 +68,6 @@ static CUresult back(char *base, size_t bytes, int file)
     return memory == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
 
-/* From now on allocations do not return, as on a full GPU. */
-__attribute__((visibility("default"))) void simulator_stall(bool on);
-void simulator_stall(bool on)
-{
-    stalls = on;
-}
-
-static void await_allocation(void)
-{
-    simulator_await_loading();
-    while (stalls) {
-        usleep(1000);
-    }
-}
-
 static CUresult place(kind_t kind, int file, size_t bytes, CUdeviceptr *address)
 {
     allocation_t *made = malloc(sizeof *made), **link = &allocations;
@@ -107,7 +92,6 @@ static CUresult place(kind_t kind, int file, size_t bytes, CUdeviceptr *address)
 
 static CUresult allocate(kind_t kind, size_t bytes, CUdeviceptr *address)
 {
-    await_allocation();
     int file = memfd_create("simulated-gpu", MFD_CLOEXEC);
     return ftruncate(file, (off_t)bytes) == 0 ? place(kind, file, bytes, address)
                                               : CUDA_ERROR_OUT_OF_MEMORY;
@@ -129,8 +113,16 @@ static allocation_t find(CUdeviceptr address)
     return found;
 }
 
+int simulator_owner(const void *address)
+{
+    allocation_t found =
+        simulator_resolve(address) == address ? (allocation_t){0} : find((CUdeviceptr)address);
+    return found.base && found.kind == PLAIN ? found.device : -1;
+}
+
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
 {
+    SIMULATOR_MAY_BLOCK();
     return allocate(PLAIN, bytesize, dptr);
 }
 
@@ -144,18 +136,28 @@ CUresult cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
     return allocate(POOLED, bytesize, dptr);
 }
 
-static CUresult release(allocation_t **link, CUdeviceptr dptr)
+/* Under the lock. */
+static allocation_t *take_out(allocation_t **link, const void *base)
 {
-    simulator_synchronize();
-    pthread_mutex_lock(&lock);
-    while (*link && (*link)->base != (char *)dptr) {
+    while (*link && (*link)->base != base) {
         link = &(*link)->next;
     }
     allocation_t *found = *link;
-    if (!found || back(found->base, found->bytes, -1) != CUDA_SUCCESS) {
+    if (!found) {
         abort();
     }
     *link = found->next;
+    return found;
+}
+
+static CUresult release(allocation_t **list, CUdeviceptr dptr)
+{
+    simulator_synchronize();
+    pthread_mutex_lock(&lock);
+    allocation_t *found = take_out(list, (void *)dptr);
+    if (back(found->base, found->bytes, -1) != CUDA_SUCCESS) {
+        abort();
+    }
     pthread_mutex_unlock(&lock);
     close(found->file);
     free(found);
@@ -164,6 +166,7 @@ static CUresult release(allocation_t **link, CUdeviceptr dptr)
 
 CUresult cuMemFree(CUdeviceptr dptr)
 {
+    SIMULATOR_MAY_BLOCK();
     return release(&allocations, dptr);
 }
 
@@ -196,6 +199,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned 
     allocation_t theirs;
     char path[64];
 
+    SIMULATOR_MAY_BLOCK();
     memcpy(&theirs, &handle, sizeof theirs);
     if (theirs.pid == getpid() || getenv("SIMULATOR_NO_IPC") ||
         (theirs.device != simulator_device() && getenv("SIMULATOR_NO_PEERS"))) {
@@ -207,6 +211,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned 
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr dptr)
 {
+    SIMULATOR_MAY_BLOCK();
     return cuMemFree(dptr);
 }
 
@@ -322,11 +327,13 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
 
 CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
 {
+    SIMULATOR_MAY_BLOCK();
     return release(&mappings, ptr);
 }
 
 CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count)
 {
+    SIMULATOR_MAY_BLOCK();
     return CUDA_SUCCESS;
 }
 
@@ -353,29 +360,66 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
 
 /* ---- Host memory and copies ---- */
 
+static CUresult pin(void *base, size_t bytes)
+{
+    allocation_t *made = malloc(sizeof *made);
+
+    if (!made) {
+        abort();
+    }
+    pthread_mutex_lock(&lock);
+    *made = (allocation_t){pinned, base, bytes};
+    pinned = made;
+    pthread_mutex_unlock(&lock);
+    return simulator_device() >= 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+static CUresult unpin(const void *base)
+{
+    simulator_synchronize();
+    pthread_mutex_lock(&lock);
+    free(take_out(&pinned, base));
+    pthread_mutex_unlock(&lock);
+    return CUDA_SUCCESS;
+}
+
+static bool is_pageable(CUdeviceptr address)
+{
+    bool pageable = address - (CUdeviceptr)range >= RANGE_BYTES;
+
+    pthread_mutex_lock(&lock);
+    for (const allocation_t *each = pinned; each && pageable; each = each->next) {
+        pageable = address - (CUdeviceptr)each->base >= each->bytes;
+    }
+    pthread_mutex_unlock(&lock);
+    return pageable;
+}
+
 CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned Flags)
 {
-    await_allocation();
-    return simulator_device() >= 0 && posix_memalign(pp, PAGE_BYTES, bytesize) == 0
-               ? CUDA_SUCCESS
-               : CUDA_ERROR_OUT_OF_MEMORY;
+    SIMULATOR_MAY_BLOCK();
+    return posix_memalign(pp, PAGE_BYTES, bytesize) == 0 ? pin(*pp, bytesize)
+                                                         : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult cuMemFreeHost(void *p)
 {
-    simulator_synchronize();
+    SIMULATOR_MAY_BLOCK();
+    CUresult result = unpin(p);
     free(p);
-    return CUDA_SUCCESS;
+    return result;
 }
 
 CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
 {
-    return simulator_device() >= 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+    SIMULATOR_MAY_BLOCK();
+    return pin(p, bytesize);
 }
 
 CUresult cuMemHostUnregister(void *p)
 {
-    return cuCtxSynchronize();
+    SIMULATOR_MAY_BLOCK();
+    return unpin(p);
 }
 
 CUresult cuMemHostGetDevicePointer(CUdeviceptr *pdptr, void *p, unsigned Flags)
@@ -399,6 +443,10 @@ static void run_copy(void *argument)
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
 {
     copy_t copy = {simulator_resolve((void *)dst), simulator_resolve((void *)src), ByteCount};
+
+    if (is_pageable(dst) || is_pageable(src)) {
+        SIMULATOR_MAY_BLOCK();
+    }
     return simulator_device() >= 0 ? simulator_enqueue(hStream, run_copy, &copy, sizeof copy)
                                    : CUDA_ERROR_INVALID_CONTEXT;
 }

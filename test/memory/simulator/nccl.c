@@ -26,6 +26,7 @@ enum { MAX_RANKS = 8, MAX_STEPS = 128, EVERYONE = -1 };
 struct ncclComm {
     ncclUniqueId id;
     int rank, size;
+    bool is_local; /* all its ranks are in this process */
     atomic_bool aborted;
     unsigned sent[MAX_RANKS], received[MAX_RANKS];
 };
@@ -160,6 +161,9 @@ ncclResult_t ncclGroupEnd(void)
     if (--group_depth > 0) {
         return ncclSuccess;
     }
+    if (n_steps > 0 && steps[0].comm->is_local) { /* no post gives up its lock for these */
+        SIMULATOR_MAY_BLOCK();
+    }
     for (int i = 0; i < 2 * n_steps; i++) {
         const step_t *step = &steps[i % n_steps];
         if (step->sends == (i < n_steps)) {
@@ -247,6 +251,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
                                     ncclConfig_t *config)
 {
+    SIMULATOR_MAY_BLOCK();
     *comm = calloc(1, sizeof **comm);
     if (!*comm || nranks > MAX_RANKS) {
         abort();
@@ -267,6 +272,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comm, int ndev, const int *devlist)
     ncclGetUniqueId(&id);
     for (int rank = 0; rank < ndev; rank++) {
         ncclCommInitRankConfig(&comm[rank], ndev, id, rank, NULL);
+        comm[rank]->is_local = true;
     }
     fprintf(stderr, "simulator: NCCL joins %d GPUs of one process\n", ndev);
     return ncclSuccess;

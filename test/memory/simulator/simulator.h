@@ -15,12 +15,17 @@ extern "C" {
 
 /* Where the simulator itself finds the memory at an address. */
 void *simulator_resolve(const void *address);
+/* The device on which this process has allocated an address, or -1. */
+int simulator_owner(const void *address);
 /* Runs `work` in a stream's order, on a copy of the argument. */
 int simulator_enqueue(void *handle, void (*work)(void *argument), const void *argument,
                       size_t bytes);
 void simulator_synchronize(void);
 /* Waits while another thread loads a module, as the driver's calls do. */
 void simulator_await_loading(void);
+/* In each call that can block; see blocking.c. */
+#define SIMULATOR_MAY_BLOCK() simulator_may_block(__func__, __builtin_return_address(0))
+void simulator_may_block(const char *call, const void *caller);
 /* The graph that the stream's work goes into, or NULL. */
 void *simulator_capture_of(void *handle);
 void simulator_graph_add(void *graph, void (*work)(void *argument), const void *argument,

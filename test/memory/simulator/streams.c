@@ -18,6 +18,7 @@ enum { DEVICES = 4, MAX_STREAMS = 512, QUEUE_LENGTH = 1024, ARGUMENT_BYTES = 128
 
 struct CUctx_st {
     int device;
+    atomic_uint peers; /* a bit for each other device whose memory its kernels may use */
 };
 
 struct CUstream_st {
@@ -102,6 +103,8 @@ CUresult cuDeviceCanAccessPeer(int *canAccessPeer, CUdevice dev, CUdevice peerDe
 
 CUresult cuCtxEnablePeerAccess(CUcontext peerContext, unsigned Flags)
 {
+    SIMULATOR_MAY_BLOCK();
+    contexts[simulator_device()].peers |= 1u << peerContext->device;
     return CUDA_SUCCESS;
 }
 
@@ -172,6 +175,7 @@ CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned flags, int prio
     pthread_t thread;
     CUstream stream = calloc(1, sizeof *stream);
 
+    SIMULATOR_MAY_BLOCK();
     if (!stream || depth == 0 || n_streams == MAX_STREAMS) {
         abort();
     }
@@ -381,6 +385,7 @@ typedef struct {
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
+    SIMULATOR_MAY_BLOCK();
     *module = (CUmodule)contexts;
     return depth ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
@@ -440,6 +445,10 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
     }
     memcpy(call.words, kernelParams[0], bytes);
     for (size_t i = 0; i < bytes / sizeof(void *); i++) {
+        int owner = simulator_owner(call.words[i]), device = simulator_device();
+        if (owner >= 0 && owner != device && !(contexts[device].peers >> owner & 1)) {
+            return CUDA_ERROR_ILLEGAL_ADDRESS;
+        }
         call.words[i] = simulator_resolve(call.words[i]);
     }
     return simulator_enqueue(hStream, run_kernel, &call, sizeof call);

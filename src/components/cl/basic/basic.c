@@ -122,6 +122,7 @@ static void offer_algorithms(route_t *route, tutti_rank_t size, tutti_coll_kind_
     if (kind == TUTTI_COLL_ALLTOALLV) {
         offer.method = &bruckv_method;
         offer.ops = &bruckv_ops;
+        offer.memory_types = 1U << UCC_MEMORY_TYPE_HOST;
         offers->add(offers, &offer);
     }
 }

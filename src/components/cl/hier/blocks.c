@@ -43,7 +43,6 @@ static ucc_status_t repack(const hier_plan_t *plan, pipeline_lane_t *lane)
 {
     const tutti_coll_t *coll = plan->coll;
     const tutti_coll_buffer_t *side = all_side(coll);
-    tutti_memory_t memory = lane->mover.memory;
     char *packed = lane->buffer;
     ucc_status_t status = UCC_OK;
     for (tutti_rank_t position = 0; position < coll->size && !plan->unpacked && status == UCC_OK;
@@ -51,9 +50,9 @@ static ucc_status_t repack(const hier_plan_t *plan, pipeline_lane_t *lane)
         tutti_block_t slice = slice_at(plan, lane, position);
         char *address = tutti_coll_address(side, slice.offset);
         if (!is_allgather(coll)) {
-            status = mover_copy(&lane->mover, packed, memory, address, side->memory, slice.bytes);
+            status = mover_copy(&lane->mover, packed, address, slice.bytes);
         } else if (!coll->in_place || plan->hierarchy->order[position] != coll->rank) {
-            status = mover_copy(&lane->mover, address, side->memory, packed, memory, slice.bytes);
+            status = mover_copy(&lane->mover, address, packed, slice.bytes);
         }
         packed += slice.bytes;
     }

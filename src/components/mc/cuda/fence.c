@@ -26,6 +26,7 @@ typedef struct slab {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static slab_t *slabs;
 static tutti_mc_fence_t *spare;
+static size_t n_spare;
 
 ucc_status_t signal_enqueue(tutti_mc_stream_t stream, const tutti_mc_signal_t *signals,
                             unsigned count)
@@ -75,6 +76,7 @@ void fence_discard(tutti_mc_fence_t *fence)
     pthread_mutex_lock(&lock);
     fence->next = spare;
     spare = fence;
+    n_spare++;
     pthread_mutex_unlock(&lock);
 }
 
@@ -100,24 +102,29 @@ void fences_open(int device)
     }
 }
 
+/* The next slab is ordered early, since the caller cannot poll for it. */
 static ucc_status_t fence_take(int device, tutti_mc_fence_t **fence)
 {
-    for (;;) {
-        void *slab;
+    tutti_memory_t memory = {UCC_MEMORY_TYPE_CUDA, device};
+    ucc_status_t status;
+    void *slab;
+
+    do {
         pthread_mutex_lock(&lock);
         *fence = spare;
         spare = spare ? spare->next : NULL;
+        n_spare -= *fence != NULL;
+        bool has_enough = n_spare > SLAB_FENCES / 2;
         pthread_mutex_unlock(&lock);
-        if (likely(*fence)) {
+        if (likely(has_enough)) {
             return UCC_OK;
         }
-        ucc_status_t status =
-            pool_alloc((tutti_memory_t){UCC_MEMORY_TYPE_CUDA, device}, true, sizeof(slab_t), &slab);
-        if (status != UCC_OK) {
-            return status;
+        status = (*fence ? pool_try_alloc : pool_alloc)(memory, true, sizeof(slab_t), &slab);
+        if (status == UCC_OK) {
+            slab_add(device, slab);
         }
-        slab_add(device, slab);
-    }
+    } while (!*fence && status == UCC_OK);
+    return *fence ? UCC_OK : status;
 }
 
 /* The driver calls this once the graph, and all that was made from it, is destroyed and idle. */
@@ -208,4 +215,5 @@ void fences_close(void)
         pool_free((tutti_memory_t){UCC_MEMORY_TYPE_CUDA, slab->device}, true, sizeof *slab, slab);
     }
     spare = NULL;
+    n_spare = 0;
 }

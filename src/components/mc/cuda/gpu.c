@@ -188,6 +188,7 @@ static COLD ucc_status_t open_once(int device)
     cuThreadExchangeStreamCaptureMode(&mode);
     if (opens && status == UCC_OK) {
         fences_open(device);
+        atomic_store(&gpus[device].has_fences, true);
     }
     return status;
 }
@@ -223,7 +224,7 @@ ucc_status_t gpu_try_open(int device)
 {
     ucc_status_t status = UCC_INPROGRESS;
 
-    if (likely(gpu_is_open(device))) {
+    if (likely(gpu_is_open(device) && atomic_load(&gpus[device].has_fences))) {
         return UCC_OK;
     }
     pthread_mutex_lock(&open_job_lock);

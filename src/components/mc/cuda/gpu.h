@@ -19,7 +19,7 @@ typedef struct {
 } gpu_kernel_t;
 
 typedef struct {
-    atomic_bool ready;
+    atomic_bool ready, has_fences;
     atomic_int fault; /* a CUresult, from the housekeeper */
     CUdevice handle;
     CUcontext context;

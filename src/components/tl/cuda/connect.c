@@ -116,11 +116,16 @@ static bool meet_peers(cuda_team_t *team, const tutti_device_setup_t *setup)
                      peer_access_is_disabled() ? "may not use" : "cannot reach", rank);
             return false;
         }
+        bool needs_access = facts->process == own->process && facts->gpu.id != own->gpu.id;
+        const void *probe = (void *)facts->probe.base; // NOLINT(performance-no-int-to-ptr)
+        if (needs_access && setup->streams->reach(setup->device, probe) != UCC_OK) {
+            return false;
+        }
         team->processes[rank] = facts->process;
         team->gpus[rank] = facts->gpu.id;
         team->has_several_gpus |= facts->gpu.id != own->gpu.id;
         /* Peer access within a process does not extend to virtual memory. */
-        mine->maps_virtual &= facts->process != own->process || facts->gpu.id == own->gpu.id;
+        mine->maps_virtual &= !needs_access;
     }
     return try_mapping(setup, own) && control_attach(&team->control, setup);
 }

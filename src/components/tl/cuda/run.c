@@ -135,8 +135,6 @@ static ucc_status_t map_buffers(const tutti_task_t *task, run_t *run, plan_t *pl
             status = call->streams->try_map(call->stream.device, team->processes[rank], share,
                                             &base, &run->mappings[run->n_mappings]);
             run->n_mappings += status == UCC_OK;
-        } else if (share->bytes && team->gpus[rank] != team->gpus[task->coll.rank]) {
-            status = call->streams->reach(call->stream.device, base);
         }
         plan->shifts[rank][i % SIDES] = (uintptr_t)base - share->base;
         result = status == UCC_OK ? result : status;

@@ -3,7 +3,10 @@
 
 #include <string.h>
 
-/* A job that joins some GPUs. Each list of them that is ever used has one. */
+/*
+ * A job that joins some GPUs, and then launches one step at a time, which may have to connect them.
+ * Each list of GPUs that is ever used has one.
+ */
 typedef struct nccl_local {
     struct nccl_local *next;
     const tutti_mc_stream_ops_t *streams;
@@ -12,6 +15,10 @@ typedef struct nccl_local {
     char problem[256]; /* a copy, since the loader's text ends with its thread */
     int devices[TUTTI_REDUCE_MAX_SOURCES];
     ncclComm_t comms[TUTTI_REDUCE_MAX_SOURCES];
+
+    const void *caller; /* names the step that is being launched, or is NULL */
+    tutti_coll_t step;  /* without its buffers */
+    void *buffers[TUTTI_REDUCE_MAX_SOURCES];
 } local_t;
 
 static void join_gpus(void *job)
@@ -67,31 +74,65 @@ static local_t *local_find(nccl_team_t *team, const local_t *wanted)
     return local;
 }
 
-static ncclResult_t local_enqueue(const local_t *local, const tutti_device_local_t *work,
-                                  const tutti_mc_stream_t *streams)
+static ncclResult_t local_enqueue(local_t *local)
 {
     ncclResult_t result = nccl.GroupStart();
+    tutti_mc_stream_t stream;
 
     if (result != ncclSuccess) {
         return result;
     }
-    for (unsigned i = 0; i < work->n_buffers && succeeded(result); i++) {
-        tutti_coll_t coll = {.kind = work->spread ? TUTTI_COLL_BCAST : TUTTI_COLL_REDUCE,
-                             .bytes =
-                                 work->count * tutti_datatype_info[work->reduction->datatype].size,
-                             .src = {.base = work->buffers[i]},
-                             .dst = {.base = work->buffers[i]},
-                             .reduction = *work->reduction};
-        result = calls_enqueue(&coll, local->comms[i], streams[i].handle);
+    for (unsigned i = 0; i < local->count && succeeded(result); i++) {
+        local->step.src.base = local->step.dst.base = local->buffers[i];
+        result = local->streams->own(local->devices[i], &stream) == UCC_OK
+                     ? calls_enqueue(&local->step, local->comms[i], stream.handle)
+                     : ncclUnhandledCudaError;
     }
     return group_end(result);
+}
+
+static void launch_step(void *job)
+{
+    local_t *local = job;
+
+    local->streams->relax();
+    tutti_services->device_lock();
+    ncclResult_t result = local_enqueue(local);
+    tutti_services->device_unlock();
+    if (result != ncclSuccess) {
+        snprintf(local->problem, sizeof local->problem, "%s", nccl.GetErrorString(result));
+    }
+}
+
+static ucc_status_t local_advance(local_t *local, const tutti_device_local_t *work)
+{
+    if (!background_is_done(local)) {
+        return UCC_INPROGRESS;
+    }
+    if (local->problem[0]) {
+        log_error("UCC_TL_NCCL_LOCAL is set, but NCCL failed: %s", local->problem);
+        return UCC_ERR_NO_MESSAGE;
+    }
+    if (local->caller == work->buffers) {
+        local->caller = NULL;
+        return UCC_OK;
+    }
+    if (!local->caller) {
+        local->caller = work->buffers;
+        local->step = (tutti_coll_t){.kind = work->spread ? TUTTI_COLL_BCAST : TUTTI_COLL_REDUCE,
+                                     .bytes = work->count *
+                                              tutti_datatype_info[work->reduction->datatype].size,
+                                     .reduction = *work->reduction};
+        memcpy(local->buffers, work->buffers, local->count * sizeof *local->buffers);
+        background_start(local, launch_step);
+    }
+    return UCC_INPROGRESS;
 }
 
 ucc_status_t local_step(const tutti_offer_t *offer, const tutti_device_local_t *work)
 {
     nccl_team_t *team = offer->owner;
     const tutti_mc_stream_ops_t *ops = tutti_services->mc_find(UCC_MEMORY_TYPE_CUDA)->streams;
-    tutti_mc_stream_t streams[TUTTI_REDUCE_MAX_SOURCES];
     local_t wanted = {NULL, ops, team->config->library, work->n_buffers};
     int *devices = wanted.devices;
 
@@ -105,24 +146,7 @@ ucc_status_t local_step(const tutti_offer_t *offer, const tutti_device_local_t *
                 return UCC_ERR_NOT_SUPPORTED;
             }
         }
-        ucc_status_t status = ops->own(devices[i], &streams[i]);
-        if (status != UCC_OK) {
-            return status;
-        }
     }
     local_t *local = local_find(team, &wanted);
-    if (!local || !background_is_done(local)) {
-        return local ? UCC_INPROGRESS : UCC_ERR_NO_MEMORY;
-    }
-    const char *problem = local->problem[0] ? local->problem : NULL;
-    if (!problem) {
-        tutti_services->device_lock();
-        ncclResult_t result = local_enqueue(local, work, streams);
-        tutti_services->device_unlock();
-        problem = result == ncclSuccess ? NULL : nccl.GetErrorString(result);
-    }
-    if (problem) {
-        log_error("UCC_TL_NCCL_LOCAL is set, but NCCL failed: %s", problem);
-    }
-    return problem ? UCC_ERR_NO_MESSAGE : UCC_OK;
+    return local ? local_advance(local, work) : UCC_ERR_NO_MEMORY;
 }

@@ -11,7 +11,7 @@ static ucc_status_t self_advance(tutti_task_t *task)
 
 static void self_cancel(tutti_task_t *task)
 {
-    mover_drain((mover_t *)task->state, true);
+    mover_cancel((mover_t *)task->state);
 }
 
 static ucc_status_t self_start(tutti_task_t *task)
@@ -24,7 +24,7 @@ static ucc_status_t self_start(tutti_task_t *task)
     mover_t *mover = (mover_t *)task->state;
 
     mover_init(mover, tutti_coll_work_memory(coll));
-    ucc_status_t status = mover_copy(mover, dst, coll->dst.memory, src, coll->src.memory, to.bytes);
+    ucc_status_t status = mover_copy(mover, dst, src, to.bytes);
     return status == UCC_OK ? self_advance(task) : status;
 }
 
