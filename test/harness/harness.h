@@ -122,7 +122,7 @@ const char *test_team(const test_job_t *job, test_rank_fn *body);
 void test_barrier(void);
 void test_allgather(const void *mine, void *all, size_t bytes);
 ucc_oob_coll_t test_oob(const int *members, int count); /* Over some ranks, in this order. */
-pid_t test_rank_pid(int rank); /* Waits until that rank is on its host. */
+pid_t test_rank_pid(int rank);                          /* Waits until that rank is on its host. */
 
 /* In a rank, or in the test after the job. A cut link drops packets silently. */
 uint64_t test_link_bytes_sent(int host);
