@@ -19,4 +19,7 @@ test_net_tests_SOURCES = \
 	src/matching/matching.c
 test_net_tests_CPPFLAGS = $(TEST_CPPFLAGS) $(OFI_CFLAGS)
 test_net_tests_LDADD = libnet.la libtopo.la libutils.la $(TEST_LIBS)
+if HAVE_CUDA
+EXTRA_test_net_tests_DEPENDENCIES = test/memory/libcuda.la
+endif
 test_net_tests_LDFLAGS = $(AM_LDFLAGS) -Wl,--export-dynamic-symbol=fi_fabric

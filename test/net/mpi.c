@@ -137,6 +137,28 @@ TEST(mpi, suite_under_this_builds_mpi)
 }
 #endif
 
+#if HAVE_CUDA
+/* The algorithms and the network's buffers are on the GPU, where the host cannot touch them. */
+TEST(simulated_gpu_mpi, cuda_buffers_go_direct)
+{
+    const char *launcher = test_peer_path("mpich", "bin/mpiexec");
+    const char *simulator = test_build_path("test/memory/.libs");
+    check_ran(TEST_RUN("cc", RANK_PROGRAM, test_source_path("test/net/aware_mpi.c"),
+                       WITH_MPI("mpich"), "-Wl,--no-as-needed",
+                       test_format("%s/libcuda.so.1", simulator),
+                       test_format("-Wl,-rpath,%s", simulator)));
+    build_plugin("mpich");
+    setenv("MPICH_GPU_SUPPORT_ENABLED", "1", 1);
+    setenv("UCC_GPU_DIRECT", "y", 1);
+    setenv("UCC_CL_BASIC_HOST_REDUCE_SIZE", "1K", 1);
+    CHECK_EQ(test_count(launch(launcher, 3, "gpu"), "MPI was given GPU memory"), 3);
+    /* These pack scattered blocks. */
+    setenv("UCC_CL_BASIC_TUNE", "allgather,allgatherv,alltoall,alltoallv:@bruck", 1);
+    setenv("UCC_MC_CUDA_POOL_SIZE", "0", 1);
+    CHECK_EQ(test_count(launch(launcher, 4, "gpu"), "MPI was given GPU memory"), 4);
+}
+#endif
+
 TEST(gpu_mpi, cuda_buffers_are_staged)
 {
     require_gpu_with("mpi");

@@ -13,8 +13,8 @@
 extern "C" {
 #endif
 
-/* Where the simulator itself finds the memory at an address. */
-void *simulator_resolve(const void *address);
+/* Where the simulator itself finds the memory at an address; and a network that takes it. */
+__attribute__((visibility("default"))) void *simulator_resolve(const void *address);
 /* The device on which this process has allocated an address, or -1. */
 int simulator_owner(const void *address);
 /* Runs `work` in a stream's order, on a copy of the argument. */

@@ -128,6 +128,12 @@ CUresult cuCtxPushCurrent(CUcontext ctx)
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxSetCurrent(CUcontext ctx)
+{
+    depth -= depth > 0;
+    return ctx ? cuCtxPushCurrent(ctx) : CUDA_SUCCESS;
+}
+
 CUresult cuCtxPopCurrent(CUcontext *pctx)
 {
     if (depth == 0) {
