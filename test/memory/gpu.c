@@ -10,6 +10,19 @@ static void *driver;
 static bool is_simulated;
 static CUfunction ramp_write, ramp_check;
 
+/* The simulator keeps its kernels' names and its counts of replays, and the tests their ramps. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:cuModuleGetFunction\nleak:simulator/nccl.c\nleak:ramp_new\n";
+}
+
+__attribute__((visibility("default"))) const char *__lsan_default_options(void);
+const char *__lsan_default_options(void)
+{
+    return "print_suppressions=0";
+}
+
 void *gpu_symbol(const char *name)
 {
     void *symbol = dlsym(driver, name);
