@@ -20,6 +20,7 @@ void fault_count_heap(long *blocks, long *bytes);
 
 typedef struct {
     long heap_blocks, heap_bytes, descriptors, threads, shared_mappings;
+    long foreign_connections; /* among the descriptors */
 } usage_t;
 
 usage_t usage_now(void);

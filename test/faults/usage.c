@@ -2,14 +2,29 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/socket.h>
 
-static long count_entries(const char *path)
+static bool is_any(const char *name)
+{
+    return true;
+}
+
+/* The library's own sockets are all closed on exec. */
+static bool is_foreign_connection(const char *name)
+{
+    int fd = (int)strtol(name, NULL, 10), listens = 1;
+    getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
+    return !listens && !(fcntl(fd, F_GETFD) & FD_CLOEXEC);
+}
+
+static long count_entries(const char *path, bool (*counts)(const char *name))
 {
     DIR *directory = opendir(path);
     CHECK(directory);
     long count = 0;
-    while (readdir(directory)) {
-        count++;
+    for (const struct dirent *entry; (entry = readdir(directory));) {
+        count += counts(entry->d_name);
     }
     closedir(directory);
     return count;
@@ -32,8 +47,9 @@ usage_t usage_now(void)
     /* The text of a failed dlopen is kept until it has been fetched, and then asked for again. */
     while (dlerror()) {
     }
-    usage_t usage = {.descriptors = count_entries("/proc/self/fd"),
-                     .threads = count_entries("/proc/self/task"),
+    usage_t usage = {.descriptors = count_entries("/proc/self/fd", is_any),
+                     .foreign_connections = count_entries("/proc/self/fd", is_foreign_connection),
+                     .threads = count_entries("/proc/self/task", is_any),
                      .shared_mappings = count_shared_mappings()};
     fault_count_heap(&usage.heap_blocks, &usage.heap_bytes);
     return usage;
@@ -42,7 +58,7 @@ usage_t usage_now(void)
 void usage_check(usage_t before, bool with_heap)
 {
     /* A thread that has been joined stays listed for a moment. */
-    for (int tries = 0; tries < 1000 && count_entries("/proc/self/task") > before.threads;
+    for (int tries = 0; tries < 1000 && count_entries("/proc/self/task", is_any) > before.threads;
          tries++) {
         test_sleep(0.001);
     }
