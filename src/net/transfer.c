@@ -1,7 +1,7 @@
 /* What both ends of a transfer share: its name, its turn on the link, and how it ends. */
 #include "net/transfer.h"
 
-#include <string.h>
+#include "utils/copy.h"
 
 #define LINK_MOST_OPS 64 /* beyond these, transfers wait for the wire without a buffer */
 
@@ -123,10 +123,10 @@ void transfer_copy(tutti_transfer_t *transfer, net_op_t *op, size_t offset, cons
     if (unlikely(!tutti_memory_is_host(transfer->memory))) {
         gpu_copy_plan(transfer, op, offset, arrived, bytes);
     } else if (arrived) {
-        memcpy(transfer_at(transfer, offset), arrived, bytes);
+        copy_data(transfer_at(transfer, offset), arrived, bytes);
     } else {
-        memcpy(op->pool == NET_POOL_PIECES ? op->data : op_payload(op),
-               transfer_at(transfer, offset), bytes);
+        copy_data(op->pool == NET_POOL_PIECES ? op->data : op_payload(op),
+                  transfer_at(transfer, offset), bytes);
     }
 }
 

@@ -11,7 +11,7 @@ static void copy_slice(void *argument, size_t offset, size_t bytes)
 {
     const operands_t *operands = argument;
 
-    memcpy(operands->dst + offset, (const char *)operands->sources[0] + offset, bytes);
+    copy_data(operands->dst + offset, (const char *)operands->sources[0] + offset, bytes);
 }
 
 void helped_copy_large(void *dst, const void *src, size_t bytes)

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "plugin/component.h"
-#include "utils/common.h"
-
-#include <string.h>
+#include "utils/copy.h"
 
 /* Less than this is not worth sharing, even with helpers that are awake. */
 #define HELPED_LEAST_BYTES (512 * KIB)
@@ -17,7 +15,7 @@ ucc_status_t helped_reduce_large(void *dst, const void *const *sources, unsigned
 static inline void helped_copy(void *dst, const void *src, size_t bytes)
 {
     if (likely(bytes < HELPED_LEAST_BYTES)) {
-        memcpy(dst, src, bytes);
+        copy_data(dst, src, bytes);
     } else {
         helped_copy_large(dst, src, bytes);
     }

@@ -1,6 +1,7 @@
 check_PROGRAMS += test/memory/tests
 test_memory_tests_SOURCES = \
 	test/memory/average_test.c \
+	test/memory/copy_test.c \
 	test/memory/cores_test.c \
 	test/memory/engine_test.c \
 	test/memory/fp_mode_test.c \
@@ -11,7 +12,7 @@ test_memory_tests_SOURCES = \
 	test/memory/reproducible_test.c \
 	src/wrappers/fold.c
 test_memory_tests_CPPFLAGS = $(TEST_CPPFLAGS) $(CUDA_CFLAGS) $(NCCL_CFLAGS)
-test_memory_tests_LDADD = libtopo.la $(TEST_LIBS) -lm
+test_memory_tests_LDADD = libtopo.la libutils.la $(TEST_LIBS) -lm
 
 if HAVE_CUDA
 test_memory_tests_SOURCES += \

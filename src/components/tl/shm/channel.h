@@ -6,8 +6,7 @@
 #pragma once
 
 #include "components/tl/shm/shm.h"
-
-#include <string.h>
+#include "utils/copy.h"
 
 /* A cursor's last value, which tells an empty message from no message. */
 #define SHM_DONE SIZE_MAX
@@ -147,7 +146,7 @@ static ALWAYS_INLINE void shm_copy(char *to, const char *from, size_t bytes)
         memcpy(to, from, 4);
         memcpy(to + bytes - 4, from + bytes - 4, 4);
     } else if (bytes) {
-        memcpy(to, from, bytes);
+        copy_data(to, from, bytes);
     }
 }
 
@@ -188,8 +187,8 @@ static ALWAYS_INLINE void shm_write_eager(shm_endpoint_t *endpoint, const shm_me
 {
     /* Or the record's trip would begin only after the data's stores. */
     shm_prefetch_next_record(endpoint);
-    memcpy(endpoint->eager_buffers[endpoint->spare_eager[endpoint->n_spare_eager - 1]],
-           message->data + offset, bytes);
+    copy_data(endpoint->eager_buffers[endpoint->spare_eager[endpoint->n_spare_eager - 1]],
+              message->data + offset, bytes);
     shm_pass_eager(endpoint, message, offset, bytes);
 }
 

@@ -67,7 +67,7 @@ static ucc_status_t sum_piece(const tutti_task_t *task)
         shm_copy_past_cache(sum.data + done, piece.data, piece.bytes,
                             input.data + done + piece.bytes);
     } else if (goes_back) {
-        memcpy(sum.data + done, piece.data, piece.bytes);
+        copy_data(sum.data + done, piece.data, piece.bytes);
     }
     shm_release(peer, &piece);
     shm_move_cursor(&sum, piece.bytes, &halves->summed);

@@ -126,7 +126,7 @@ bool shm_accept(shm_endpoint_t *endpoint, const shm_record_t *record, const char
     queued->base.envelope = envelope;
     memcpy(&queued->record, record, sizeof *record);
     if (lies_in_channel(record)) {
-        memcpy(queued->copy, data, record->bytes);
+        copy_data(queued->copy, data, record->bytes);
     }
     context->matcher->keep(context->matcher, &queued->base);
     return true;

@@ -130,7 +130,7 @@ static bool send_through_rings(const shm_message_t *message, shm_endpoint_t *con
         shm_record_t *record = shm_next_record(endpoint);
 
         record->position = room_take_bytes(&endpoint->room, bytes);
-        memcpy(endpoint->out->ring + record->position, message->data + *cursor, bytes);
+        copy_data(endpoint->out->ring + record->position, message->data + *cursor, bytes);
         shm_publish_piece(endpoint, record, message, SHM_IN_RING, *cursor, bytes);
     }
     return shm_move_cursor(message, bytes, cursor);

@@ -131,7 +131,7 @@ bool slots_write(shm_slots_t *slots, const tutti_task_t *task)
     if (outside) {
         size_t position = room_take_bytes(&slots->room, outside);
         cpu_prefetch_to_write(slot);
-        memcpy(slots->bytes[coll->rank] + position, coll->src.base, outside);
+        copy_data(slots->bytes[coll->rank] + position, coll->src.base, outside);
         slot->offset = slot->stream = 0;
         slot->total = outside;
         slot->position = position;

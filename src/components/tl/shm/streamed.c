@@ -133,7 +133,7 @@ static bool keep_own_block(tutti_task_t *task)
         shm_copy_past_cache(to.data + streamed->kept, from.data + streamed->kept, bytes,
                             from.data + streamed->kept + bytes);
     } else if (bytes) {
-        memcpy(to.data + streamed->kept, from.data + streamed->kept, bytes);
+        copy_data(to.data + streamed->kept, from.data + streamed->kept, bytes);
     }
     streamed->kept = streamed->kept + bytes == from.bytes ? SHM_DONE : streamed->kept + bytes;
     pattern_context(task)->moved = true;

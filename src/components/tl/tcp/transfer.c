@@ -1,6 +1,7 @@
 /* Turning transfers into frames, and frames into transfers. */
 #include "components/tl/tcp/tcp.h"
 #include "utils/clock.h"
+#include "utils/copy.h"
 
 #include <errno.h>
 #include <string.h>
@@ -313,7 +314,7 @@ bool tcp_post_control(tcp_peer_t *peer, frame_kind_t kind, const void *payload, 
                            ? hold(tcp_context_of(peer), &(frame_t){kind, (uint32_t)bytes})
                            : NULL;
     if (held) {
-        memcpy(held->payload, payload, bytes);
+        copy_data(held->payload, payload, bytes);
         tutti_list_append(&peer->controls, &held->link);
         peer->n_controls++;
         write_or_connect(peer);
@@ -368,7 +369,7 @@ void tcp_deliver(tutti_transfer_t *transfer, tutti_unexpected_t *message)
 
     receive_begin(transfer, &held->frame);
     if (arrived) {
-        memcpy(transfer->buffer, held->payload, arrived);
+        copy_data(transfer->buffer, held->payload, arrived);
     }
     tcp_discard(message);
     if (socket) {
@@ -494,7 +495,7 @@ static void take_staged(tcp_context_t *context, tcp_socket_t *socket, size_t res
         char *to = in->header_rest ? (char *)(&in->frame + 1) - in->header_rest : in->payload;
         int error;
         if (to) {
-            memcpy(to, next, bytes);
+            copy_data(to, next, bytes);
         }
         next += bytes;
         rest -= bytes;
