@@ -13,6 +13,7 @@ enum { SLOT_INPUT, SLOT_SUM };
 typedef struct {
     size_t sent, received; /* of the peer's half */
     size_t summed, shared; /* of the own half */
+    size_t piece;
 } halves_t;
 
 static halves_t *halves_of(const tutti_task_t *task)
@@ -25,17 +26,22 @@ static shm_endpoint_t *peer_of(const tutti_task_t *task)
     return shm_task_endpoint(task, !task->coll.rank);
 }
 
+static size_t first_half_bytes(const tutti_coll_t *coll)
+{
+    return size_min(size_round_up(size_div_up(coll->bytes, 2), SHM_APART), coll->bytes);
+}
+
 static shm_message_t half(const tutti_task_t *task, unsigned slot, tutti_rank_t rank)
 {
     const tutti_coll_t *coll = &task->coll;
-    size_t first = size_min(size_round_up(coll->bytes / 2, SHM_APART), coll->bytes);
+    size_t first = first_half_bytes(coll);
 
     return (shm_message_t){
         task,
         tutti_coll_address(slot == SLOT_SUM ? &coll->dst : &coll->src, rank ? first : 0),
         rank ? coll->bytes - first : first,
         slot,
-        SHM_EAGER_BYTES,
+        halves_of(task)->piece,
         .past_cache = !coll->in_place && coll->bytes >= pattern_context(task)->bypass_min};
 }
 
@@ -81,7 +87,7 @@ static ucc_status_t sum_piece(const tutti_task_t *task)
 /* One piece of input is ahead of the sums, which is as far as the eager buffers reach. */
 static size_t input_ready(const halves_t *halves)
 {
-    return halves->summed == SHM_DONE ? SIZE_MAX : halves->summed + SHM_EAGER_BYTES;
+    return halves->summed == SHM_DONE ? SIZE_MAX : halves->summed + halves->piece;
 }
 
 static bool send_pieces(const tutti_task_t *task)
@@ -128,7 +134,7 @@ static ucc_status_t halves_advance(tutti_task_t *task)
 
 static ucc_status_t halves_start(tutti_task_t *task)
 {
-    *halves_of(task) = (halves_t){0};
+    *halves_of(task) = (halves_t){.piece = shm_even_piece(first_half_bytes(&task->coll), SHM_EAGER_BYTES)};
     return halves_advance(task);
 }
 

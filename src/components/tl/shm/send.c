@@ -287,8 +287,9 @@ static bool follows_advice(const shm_message_t *message, shm_endpoint_t *endpoin
  */
 static size_t piece_bytes(const shm_message_t *message)
 {
-    return message->piece ? message->piece
-                          : size_max(message->bytes / 2 & -SHM_SMALL_PIECE, SHM_SMALL_PIECE);
+    size_t half = size_round_up(size_div_up(message->bytes, 2), SHM_APART);
+
+    return message->piece ? message->piece : message->bytes > SHM_SMALL_PIECE ? half : SIZE_MAX;
 }
 
 bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, unsigned n_endpoints,
@@ -319,8 +320,9 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
     if (!rendezvous && !next_is_wide(message, endpoints[0], ready - *cursor)) {
         ready = *cursor + size_min(ready - *cursor, piece_bytes(message));
         if (suits_eager(endpoints, n_endpoints, bytes)) {
-            return send_eager(message, endpoints, n_endpoints,
-                              size_min(ready - *cursor, SHM_EAGER_BYTES), cursor);
+            size_t most = shm_even_piece(bytes, SHM_EAGER_BYTES);
+            return send_eager(message, endpoints, n_endpoints, size_min(ready - *cursor, most),
+                              cursor);
         }
     }
     if (bytes * n_endpoints < BOUNCE_MIN) {

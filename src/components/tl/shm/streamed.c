@@ -316,7 +316,8 @@ static bool passes_cache(const tutti_task_t *task)
 static size_t choose_piece(const tutti_task_t *task)
 {
     if (streamed_of(task)->paced) {
-        return task->coll.size == 2 ? SHM_EAGER_BYTES : SHM_SMALL_PIECE;
+        return shm_even_piece(task->coll.bytes,
+                              task->coll.size == 2 ? SHM_EAGER_BYTES : SHM_SMALL_PIECE);
     }
     return task->group->crowded ? SIZE_MAX : 0;
 }
