@@ -92,8 +92,20 @@ bool race_begin(shm_race_t *race, bool *timed)
     return *timed ? turn < TIMED : race->rates[true] >= race->rates[false];
 }
 
-void race_timed(shm_race_t *race, bool single_copy, size_t bytes, uint64_t nanoseconds)
+void race_timed(shm_race_t *race, bool way, size_t bytes, uint64_t nanoseconds)
 {
-    race->rates[single_copy] =
-        (uint32_t)size_max(race->rates[single_copy], bytes * 1000 / (nanoseconds + 1));
+    race->rates[way] = (uint32_t)size_max(race->rates[way], bytes * 1000 / (nanoseconds + 1));
+}
+
+/* The speed of memory hardly changes, and is seldom timed. The first pieces meet page faults. */
+bool fill_begin(shm_race_t *race, bool *timed)
+{
+    unsigned turn = race->calls++ - FIRST_TIMED;
+    unsigned past_turn = turn % (16 * PERIOD), cached_turn = (turn - TIMED) % PERIOD;
+
+    if (past_turn == 0 || cached_turn == 0) {
+        race->rates[cached_turn == 0] = 0;
+    }
+    *timed = past_turn < TIMED || cached_turn < TIMED / 2;
+    return *timed ? past_turn >= TIMED : race->rates[true] >= race->rates[false] / 2;
 }

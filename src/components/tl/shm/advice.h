@@ -43,4 +43,11 @@ shm_race_t *race_find(shm_context_t *context, const tutti_coll_t *coll,
                       size_t least_bytes); /* or NULL */
 /* Returns whether to copy once, and says whether to time the call. */
 bool race_begin(shm_race_t *race, bool *timed);
-void race_timed(shm_race_t *race, bool single_copy, size_t bytes, uint64_t nanoseconds);
+void race_timed(shm_race_t *race, bool way, size_t bytes, uint64_t nanoseconds);
+
+/*
+ * To fill a bounce buffer, a core must take its lines back from the last reader. If that lies under
+ * another cache, writing past the caches can be six times as fast. But the reader then has to fetch
+ * from memory, so that way wins only if it is twice as fast. Returns whether to use the caches.
+ */
+bool fill_begin(shm_race_t *race, bool *timed);

@@ -134,7 +134,8 @@ static ucc_status_t halves_advance(tutti_task_t *task)
 
 static ucc_status_t halves_start(tutti_task_t *task)
 {
-    *halves_of(task) = (halves_t){.piece = shm_even_piece(first_half_bytes(&task->coll), SHM_EAGER_BYTES)};
+    *halves_of(task) =
+        (halves_t){.piece = shm_even_piece(first_half_bytes(&task->coll), SHM_EAGER_BYTES)};
     return halves_advance(task);
 }
 

@@ -188,6 +188,26 @@ static bool next_is_wide(const shm_message_t *message, shm_endpoint_t *endpoint,
     return available >= HELPED_LEAST_BYTES && shm_is_wide(shm_context_of(endpoint), message->bytes);
 }
 
+static void fill_bounce(shm_context_t *context, int bounce, const char *from, size_t bytes)
+{
+    char *to = context->bounces + bounce * context->bounce_bytes;
+    bool helped = bytes >= HELPED_LEAST_BYTES, timed = false;
+    shm_race_t *race = &context->fill_races[helped];
+    bool cached = bytes < SHM_SMALL_PIECE || fill_begin(race, &timed);
+    uint64_t start = timed ? clock_now() : 0;
+
+    if (helped) {
+        shm_helped_copy(to, from, bytes, !cached);
+    } else if (cached) {
+        copy_data(to, from, bytes);
+    } else {
+        shm_copy_past_cache(to, from, bytes, from + bytes);
+    }
+    if (timed) {
+        race_timed(race, cached, bytes, clock_now() - start);
+    }
+}
+
 /* Where readers take turns on the CPUs, one buffer serves the turns of all. */
 static unsigned window_of(const shm_message_t *message, const shm_context_t *context,
                           unsigned n_readers, bool wide)
@@ -224,8 +244,7 @@ static bool send_through_bounce(const shm_message_t *message, shm_endpoint_t *co
     size_t bytes = rendezvous ? 0 : size_min(ready - *cursor, most);
 
     if (!rendezvous) {
-        helped_copy(context->bounces + bounce * context->bounce_bytes, message->data + *cursor,
-                    bytes);
+        fill_bounce(context, bounce, message->data + *cursor, bytes);
     } else if (atomic_load_explicit(&context->header->cancelled, memory_order_relaxed) >> bounce &
                1) {
         atomic_fetch_and(&context->header->cancelled, ~(UINT64_C(1) << bounce));

@@ -22,7 +22,7 @@ typedef struct {
     uint32_t copy_rate; /* bytes in a microsecond; 0 if unknown */
 } shm_trial_t;
 
-/* What a rank has learnt about exchanges of one size: its best rates, by whether it copied once. */
+/* The best rates of two ways to do the same thing; see advice.h. */
 typedef struct {
     unsigned calls;
     uint32_t rates[2];
@@ -47,6 +47,7 @@ typedef struct {
     unsigned eager_budget;
     size_t single_copy_min, bypass_min;
     shm_race_t races[TUTTI_COLL_KINDS][2][SHM_RACE_CLASSES]; /* out of place, and in place */
+    shm_race_t fill_races[2]; /* by whether helpers share the piece */
 
     ucc_context_h core;
     const shm_config_t *config;
