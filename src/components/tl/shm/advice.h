@@ -41,7 +41,7 @@ void advice_missed(shm_endpoint_t *endpoint, size_t total);
 size_t race_bytes(const tutti_coll_t *coll);
 shm_race_t *race_find(shm_context_t *context, const tutti_coll_t *coll,
                       size_t least_bytes); /* or NULL */
-/* Returns whether to copy once, and says whether to time the call. */
+/* Returns which way to take, here whether to copy once, and says whether to time it. */
 bool race_begin(shm_race_t *race, bool *timed);
 void race_timed(shm_race_t *race, bool way, size_t bytes, uint64_t nanoseconds);
 

@@ -74,6 +74,7 @@ struct shm_endpoint {
     shm_room_t room;
     tutti_list_t sends; /* transfers that wait for room, in order */
     shm_trial_t trials[SHM_SIZE_CLASSES];
+    shm_race_t fetch_race;
 
     shm_header_t *header;
     const char *bounces;
@@ -167,6 +168,10 @@ ucc_status_t shm_report(const void *settings, FILE *stream);
 void shm_copy_past_cache(char *to, const char *from, size_t bytes, const char *upcoming);
 ucc_status_t shm_reduce_past_cache(const tutti_coll_t *coll, char *to, const void **sources,
                                    size_t bytes, const char *upcoming);
+
+/* prefetch.c. As shm_reduce, for two ranks, with the peer's source in shared memory. */
+ucc_status_t shm_reduce_pair(const tutti_coll_t *coll, shm_endpoint_t *peer, char *to,
+                             const void *const *sources, size_t bytes);
 
 /* transfer.c */
 void shm_transfer_send(tutti_transfer_t *transfer);

@@ -160,26 +160,6 @@ static ucc_status_t copy_arrivals(tutti_task_t *task, rank_set_t *unread, bool *
     return UCC_OK;
 }
 
-/*
- * The processor's own prefetching stops at each page, which holds up a single stream from a distant
- * core. The lines are fetched for writing, as the buffer will carry a reply.
- */
-static ucc_status_t reduce_fetching_ahead(const tutti_coll_t *coll, char *dst,
-                                          const void *const *sources, size_t bytes)
-{
-    const size_t strip = SHM_PAGE / 2;
-    ucc_status_t status = UCC_OK;
-
-    for (size_t at = 0, fetched = 0; at < bytes && status == UCC_OK; at += strip) {
-        const void *parts[] = {(const char *)sources[0] + at, (const char *)sources[1] + at};
-        for (; fetched < size_min(at + SHM_PAGE, bytes); fetched += SHM_LINE) {
-            cpu_prefetch_to_write((const char *)sources[!coll->rank] + fetched);
-        }
-        status = shm_reduce(coll, dst + at, parts, size_min(strip, bytes - at));
-    }
-    return status;
-}
-
 static ucc_status_t reduce_piece(tutti_task_t *task, const void **sources, size_t bytes)
 {
     const streamed_t *streamed = streamed_of(task);
@@ -196,8 +176,9 @@ static ucc_status_t reduce_piece(tutti_task_t *task, const void **sources, size_
             coll, dst, sources, bytes,
             upcoming_input(task, (const char *)sources[coll->rank] + bytes));
     }
-    return coll->size == 2 ? reduce_fetching_ahead(coll, dst, sources, bytes)
-                           : shm_reduce(coll, dst, sources, bytes);
+    return coll->size == 2
+               ? shm_reduce_pair(coll, shm_task_endpoint(task, !coll->rank), dst, sources, bytes)
+               : shm_reduce(coll, dst, sources, bytes);
 }
 
 static ucc_status_t reduce_arrivals(tutti_task_t *task, bool *moved)

@@ -1,0 +1,48 @@
+/*
+ * The processor's own prefetching stops at each page, which holds up a single stream from a distant
+ * core. Fetching its lines for writing also readies the buffer to carry a reply. But some
+ * processors have far more lines on their way if these go only to the L2 cache. Both ways are
+ * timed, and the second has to win by an eighth.
+ */
+#include "components/tl/shm/advice.h"
+#include "utils/clock.h"
+
+#define STRIP_BYTES (SHM_PAGE / 2)
+#define INTO_L2 2 /* as __builtin_prefetch names it */
+
+static ALWAYS_INLINE ucc_status_t reduce_strips(const tutti_coll_t *coll, char *to,
+                                                const void *const *sources, size_t bytes,
+                                                bool to_write)
+{
+    const size_t ahead = to_write ? SHM_PAGE : 2 * SHM_PAGE;
+    const char *distant = sources[!coll->rank];
+    ucc_status_t status = UCC_OK;
+
+    for (size_t at = 0, fetched = 0; at < bytes && status == UCC_OK; at += STRIP_BYTES) {
+        const void *parts[] = {(const char *)sources[0] + at, (const char *)sources[1] + at};
+        for (; fetched < size_min(at + ahead, bytes); fetched += SHM_LINE) {
+            if (to_write) {
+                cpu_prefetch_to_write(distant + fetched);
+            } else {
+                __builtin_prefetch(distant + fetched, 0, INTO_L2);
+            }
+        }
+        status = shm_reduce(coll, to + at, parts, size_min(STRIP_BYTES, bytes - at));
+    }
+    return status;
+}
+
+ucc_status_t shm_reduce_pair(const tutti_coll_t *coll, shm_endpoint_t *peer, char *to,
+                             const void *const *sources, size_t bytes)
+{
+    bool timed = false, to_write = bytes < SHM_RING_PIECE || race_begin(&peer->fetch_race, &timed);
+    uint64_t start = timed ? clock_now() : 0;
+    ucc_status_t status = to_write ? reduce_strips(coll, to, sources, bytes, true)
+                                   : reduce_strips(coll, to, sources, bytes, false);
+
+    if (timed) {
+        race_timed(&peer->fetch_race, to_write, bytes,
+                   (clock_now() - start) * (to_write ? 8 : 9) / 8);
+    }
+    return status;
+}
