@@ -192,8 +192,8 @@ static void fill_bounce(shm_context_t *context, int bounce, const char *from, si
 {
     char *to = context->bounces + bounce * context->bounce_bytes;
     bool helped = bytes >= HELPED_LEAST_BYTES, timed = false;
-    shm_race_t *race = &context->fill_races[helped];
-    bool cached = bytes < SHM_SMALL_PIECE || fill_begin(race, &timed);
+    shm_race_t *race = &context->fill_races[(bytes >= SHM_SMALL_PIECE) + helped];
+    bool cached = bytes < SHM_PAGE || fill_begin(race, &timed);
     uint64_t start = timed ? clock_now() : 0;
 
     if (helped) {

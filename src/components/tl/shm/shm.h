@@ -47,7 +47,7 @@ typedef struct {
     unsigned eager_budget;
     size_t single_copy_min, bypass_min;
     shm_race_t races[TUTTI_COLL_KINDS][2][SHM_RACE_CLASSES]; /* out of place, and in place */
-    shm_race_t fill_races[2]; /* by whether helpers share the piece */
+    shm_race_t fill_races[3];                                /* for small, large and wide pieces */
 
     ucc_context_h core;
     const shm_config_t *config;
