@@ -181,13 +181,23 @@ static ALWAYS_INLINE void shm_write_tail(shm_endpoint_t *endpoint, const shm_mes
     shm_publish_piece(endpoint, record, message, SHM_IN_TAIL, 0, message->bytes);
 }
 
+/*
+ * A small piece would take a buffer's warm lines away with it, and leave the next large piece a
+ * cold one. So small pieces go another way, until that has cost as much as it could save.
+ */
+static ALWAYS_INLINE bool shm_has_eager_for(const shm_endpoint_t *endpoint, size_t bytes)
+{
+    return endpoint->n_spare_eager &&
+           endpoint->spare_eager[endpoint->n_spare_eager - 1].warm_bytes < 2 * bytes;
+}
+
 /* Sends the eager buffer that was last kept, as it is. The endpoint has a free record. */
 static ALWAYS_INLINE void shm_pass_eager(shm_endpoint_t *endpoint, const shm_message_t *message,
                                          size_t offset, size_t bytes)
 {
     shm_record_t *record = shm_next_record(endpoint);
 
-    record->buffer = endpoint->spare_eager[--endpoint->n_spare_eager];
+    record->buffer = endpoint->spare_eager[--endpoint->n_spare_eager].buffer;
     shm_publish_piece(endpoint, record, message, SHM_IN_EAGER, offset, bytes);
 }
 
@@ -197,7 +207,7 @@ static ALWAYS_INLINE void shm_write_eager(shm_endpoint_t *endpoint, const shm_me
 {
     /* Or the record's trip would begin only after the data's stores. */
     shm_prefetch_next_record(endpoint);
-    copy_data(endpoint->eager_buffers[endpoint->spare_eager[endpoint->n_spare_eager - 1]],
+    copy_data(endpoint->eager_buffers[endpoint->spare_eager[endpoint->n_spare_eager - 1].buffer],
               message->data + offset, bytes);
     shm_pass_eager(endpoint, message, offset, bytes);
 }
@@ -211,7 +221,7 @@ static inline const shm_record_t *shm_front(const shm_endpoint_t *endpoint)
 
 static inline void shm_keep_eager(shm_endpoint_t *endpoint, const shm_record_t *record)
 {
-    endpoint->spare_eager[endpoint->n_spare_eager++] = record->buffer;
+    endpoint->spare_eager[endpoint->n_spare_eager++] = (shm_spare_t){record->buffer, record->bytes};
 }
 
 static inline void shm_pop(shm_endpoint_t *endpoint)

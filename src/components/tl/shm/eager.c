@@ -77,7 +77,7 @@ static ALWAYS_INLINE rank_set_t send_all(const tutti_task_t *task, tutti_coll_ki
             shm_write_short(endpoint, &message);
         } else if (uses_tails(&task->coll)) {
             shm_write_tail(endpoint, &message);
-        } else if (one_reader && endpoint->n_spare_eager) {
+        } else if (one_reader && shm_has_eager_for(endpoint, bytes)) {
             shm_write_eager(endpoint, &message, 0, bytes);
         } else {
             break;

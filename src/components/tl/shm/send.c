@@ -136,26 +136,34 @@ static bool send_through_rings(const shm_message_t *message, shm_endpoint_t *con
     return shm_move_cursor(message, bytes, cursor);
 }
 
-static bool has_eager_buffer(shm_endpoint_t *endpoint)
+static bool has_eager_buffer(shm_endpoint_t *endpoint, size_t bytes)
 {
     shm_context_t *context = shm_context_of(endpoint);
 
     if (endpoint->n_spare_eager == 0 && endpoint->next_unused_eager < 2 * SHM_EAGER_BUFFERS &&
         context->eager_budget > 0) {
         context->eager_budget--;
-        endpoint->spare_eager[endpoint->n_spare_eager++] = endpoint->next_unused_eager;
+        endpoint->spare_eager[endpoint->n_spare_eager++] =
+            (shm_spare_t){endpoint->next_unused_eager};
         endpoint->next_unused_eager += 2;
     }
-    return endpoint->n_spare_eager > 0;
+    if (shm_has_eager_for(endpoint, bytes)) {
+        return true;
+    }
+    if (endpoint->n_spare_eager) {
+        endpoint->spare_eager[endpoint->n_spare_eager - 1].warm_bytes -= bytes;
+    }
+    return false;
 }
 
 /* A few copies into warm eager buffers cost less than one into a buffer that others have read. */
-static bool suits_eager(shm_endpoint_t *const *endpoints, unsigned count, size_t bytes)
+static bool suits_eager(shm_endpoint_t *const *endpoints, unsigned count, size_t total,
+                        size_t bytes)
 {
-    bool suits = count == 1 || (count <= EAGER_READERS && bytes <= SHM_SMALL_PIECE);
+    bool suits = count == 1 || (count <= EAGER_READERS && total <= SHM_SMALL_PIECE);
 
     for (unsigned i = 0; suits && i < count; i++) {
-        suits = has_eager_buffer(endpoints[i]);
+        suits = has_eager_buffer(endpoints[i], bytes);
     }
     return suits;
 }
@@ -338,10 +346,9 @@ bool shm_send(const shm_message_t *message, shm_endpoint_t *const *endpoints, un
         atomic_load_explicit(&endpoints[0]->out->can_pull, memory_order_relaxed);
     if (!rendezvous && !next_is_wide(message, endpoints[0], ready - *cursor)) {
         ready = *cursor + size_min(ready - *cursor, piece_bytes(message));
-        if (suits_eager(endpoints, n_endpoints, bytes)) {
-            size_t most = shm_even_piece(bytes, SHM_EAGER_BYTES);
-            return send_eager(message, endpoints, n_endpoints, size_min(ready - *cursor, most),
-                              cursor);
+        size_t piece = size_min(ready - *cursor, shm_even_piece(bytes, SHM_EAGER_BYTES));
+        if (suits_eager(endpoints, n_endpoints, bytes, piece)) {
+            return send_eager(message, endpoints, n_endpoints, piece, cursor);
         }
     }
     if (bytes * n_endpoints < BOUNCE_MIN) {

@@ -16,6 +16,12 @@ typedef struct {
 
 typedef struct shm_endpoint shm_endpoint_t;
 
+/* An eager buffer that this end may fill. */
+typedef struct {
+    uint32_t buffer : 8;
+    uint32_t warm_bytes : 24; /* last read from it, less those that have since passed it by */
+} shm_spare_t;
+
 /* What a reader has learnt about messages of one size. */
 typedef struct {
     unsigned messages, misses;
@@ -68,7 +74,7 @@ struct shm_endpoint {
     bool gone;             /* it will never read again */
     uint64_t handed, held; /* by bounce buffer: flips with each use; out when last looked at */
     char (*eager_buffers)[SHM_EAGER_BYTES];
-    uint8_t spare_eager[2 * SHM_EAGER_BUFFERS]; /* the last is the warmest */
+    shm_spare_t spare_eager[2 * SHM_EAGER_BUFFERS]; /* the last is the warmest */
     uint8_t n_spare_eager;
     uint8_t next_unused_eager; /* one end starts with the even ones, the other with the odd */
     shm_room_t room;
