@@ -1,7 +1,7 @@
 /*
  * Times MPI collectives, so that one program measures every library that can sit under MPI.
  *
- *   mpi_latency BATCH_SECONDS COLLECTIVE:BYTES:DATATYPE[:in_place]...
+ *   mpi_latency BATCH_SECONDS COLLECTIVE:BYTES:DATATYPE[:FORM]...
  *
  * prints "case <tab> microseconds <tab> calls made" for each case, and then a column for each of
  * its 3 to 9 batches. The figure is their median, and each is the slowest rank's mean time per
@@ -11,6 +11,9 @@
  * changes before each call, and results are checked whole. BYTES is the vector for allreduce, bcast
  * and reduce, and one rank's block for the others; in the vector forms, blocks range from half of
  * that to one and a half times it.
+ *
+ * FORM is in_place; or malloc, for buffers 16 bytes into a page, as large ones from malloc are; or
+ * one_root; or after_small, for an allreduce of 1 KiB before each call.
  */
 #include <fcntl.h>
 #include <mpi.h>
@@ -52,13 +55,16 @@ typedef enum { FLOAT32, FLOAT64, INT32, INT64, UINT8 } type_t;
 static const char *const type_names[] = {"float32", "float64", "int32", "int64", "uint8", NULL};
 static const size_t type_sizes[] = {4, 8, 4, 8, 1};
 
+typedef enum { PLAIN, IN_PLACE, MALLOC, ONE_ROOT, AFTER_SMALL } form_t;
+static const char *const form_names[] = {"", "in_place", "malloc", "one_root", "after_small", NULL};
+
 typedef struct {
     const char *text;
     collective_t collective;
     unsigned traits;
     type_t type;
     MPI_Datatype mpi_type;
-    bool in_place;
+    form_t form;
     size_t count, input_count, output_count, per_page;
     unsigned mask; /* keeps sums within the type */
     int send_counts[MAX_RANKS], send_offsets[MAX_RANKS];
@@ -117,12 +123,17 @@ static double output(const case_t *c, size_t i)
                                 : ((uint8_t *)c->out)[i];
 }
 
+static int root_of(const case_t *c)
+{
+    return c->form == ONE_ROOT ? 0 : c->calls % size;
+}
+
 static void call(const case_t *c)
 {
     MPI_Comm world = MPI_COMM_WORLD;
     MPI_Datatype type = c->mpi_type;
-    int root = c->calls % size, n = (int)c->count;
-    const void *in = c->in_place ? MPI_IN_PLACE : c->in;
+    int root = root_of(c), n = (int)c->count;
+    const void *in = c->form == IN_PLACE ? MPI_IN_PLACE : c->in;
     const int *sends = c->send_counts, *from = c->send_offsets;
     const int *receives = c->receive_counts, *to = c->receive_offsets;
     void *out = c->out;
@@ -194,12 +205,12 @@ static void check_block(const case_t *c, int sender, size_t at)
 
 static void check(case_t *c)
 {
-    if (c->in_place) { /* the timed calls have fed on their own results */
+    if (c->form == IN_PLACE) { /* the timed calls have fed on their own results */
         c->calls++;
         fill(c, 1);
         call(c);
     }
-    int root = c->calls % size;
+    int root = root_of(c);
     if (rank == root ? c->collective == CALL_bcast : (c->traits & TO_ROOT) != 0) {
         return;
     }
@@ -218,6 +229,10 @@ static double time_batch(case_t *c, int calls)
     for (int i = 0; i < calls; i++) {
         c->calls++;
         fill(c, c->per_page);
+        if (c->form == AFTER_SMALL) {
+            static float zeros[256];
+            MPI_Allreduce(MPI_IN_PLACE, zeros, 256, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+        }
         call(c);
     }
     double seconds = (MPI_Wtime() - start) / calls;
@@ -232,24 +247,24 @@ static int index_of(const char *text, const char *name, const char *const *names
             return i;
         }
     }
-    fail(text, "an unknown collective or datatype");
+    fail(text, "an unknown collective, datatype or form");
 }
 
 static void parse(const char *text, case_t *c)
 {
     const MPI_Datatype mpi_types[] = {MPI_FLOAT, MPI_DOUBLE, MPI_INT32_T, MPI_INT64_T, MPI_UINT8_T};
-    char collective[32], type[32], place[32] = "";
+    char collective[32], type[32], form[32] = "";
     size_t bytes;
 
-    if (sscanf(text, "%31[^:]:%zu:%31[^:]:%31s", collective, &bytes, type, place) < 3 ||
+    if (sscanf(text, "%31[^:]:%zu:%31[^:]:%31s", collective, &bytes, type, form) < 3 ||
         bytes > INT32_MAX / 2 / (size_t)size) {
-        fail(text, "not COLLECTIVE:BYTES:DATATYPE[:in_place], or too large");
+        fail(text, "not COLLECTIVE:BYTES:DATATYPE[:FORM], or too large");
     }
     *c = (case_t){
         .text = text,
         .collective = index_of(text, collective, collective_names),
         .type = index_of(text, type, type_names),
-        .in_place = strcmp(place, "in_place") == 0,
+        .form = index_of(text, form, form_names),
     };
     c->traits = collective_traits[c->collective];
     c->mpi_type = mpi_types[c->type];
@@ -258,19 +273,24 @@ static void parse(const char *text, case_t *c)
     for (c->mask = 511; c->type == UINT8 && c->mask * size > UINT8_MAX;) {
         c->mask /= 2;
     }
-    if (c->in_place && (c->traits & (SPLITS | COLLECTS)) == SPLITS) {
+    if (c->form == IN_PLACE && (c->traits & (SPLITS | COLLECTS)) == SPLITS) {
         fail(text, "has no in-place form here");
     }
 }
 
+static size_t offset_in_page(const case_t *c)
+{
+    return c->form == MALLOC ? 16 : 0;
+}
+
 static char *allocate(const case_t *c, size_t count)
 {
-    size_t bytes = (count * type_sizes[c->type] / PAGE_BYTES + 1) * PAGE_BYTES;
+    size_t bytes = (count * type_sizes[c->type] / PAGE_BYTES + 2) * PAGE_BYTES;
     char *buffer = aligned_alloc(PAGE_BYTES, bytes);
     if (!buffer) {
         fail(c->text, "out of memory");
     }
-    return memset(buffer, 0xa5, bytes);
+    return (char *)memset(buffer, 0xa5, bytes) + offset_in_page(c);
 }
 
 static void lay_out(case_t *c)
@@ -287,7 +307,7 @@ static void lay_out(case_t *c)
     c->output_count = c->traits & COLLECTS ? received : pair_count(c, 0, rank);
     c->out = allocate(c, c->output_count);
     size_t own = c->input_count < c->output_count ? c->receive_offsets[rank] : 0;
-    c->in = c->in_place ? c->out + own * type_sizes[c->type] : allocate(c, c->input_count);
+    c->in = c->form == IN_PLACE ? c->out + own * type_sizes[c->type] : allocate(c, c->input_count);
 }
 
 static int ascending(const void *a, const void *b)
@@ -367,8 +387,8 @@ int main(int argc, char **argv)
         parse(argv[i], &c);
         lay_out(&c);
         measure(&c, strtod(argv[1], NULL));
-        free(c.in_place ? NULL : c.in);
-        free(c.out);
+        free(c.form == IN_PLACE ? NULL : c.in - offset_in_page(&c));
+        free(c.out - offset_in_page(&c));
     }
     return MPI_Finalize();
 }

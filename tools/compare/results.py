@@ -16,6 +16,7 @@ from peers import ROOT, Failure
 
 FORMAT_VERSION = 1
 OURS = "Tutti"
+FORMS = {"malloc": "from malloc", "one_root": "with one root", "after_small": "after a small one"}
 
 Row = dict[str, Any]
 Record = dict[str, Any]
@@ -84,6 +85,7 @@ def case_text(row: Row) -> str:
     words += [size_text(row["bytes"])] if row["bytes"] else []
     words += [row["datatype"]] if row["datatype"] != "float32" else []
     words += ["in place"] if row["in_place"] else []
+    words += [FORMS[row["form"]]] if "form" in row else []
     words += [f"({row['distance']})"] if "distance" in row else []
     return " ".join(words)
 

@@ -74,7 +74,7 @@ class Samples:
         """A case whose contenders have no distance in common gets one row, marked as mixed."""
         rows, border = [], self.border()
         for case, batches in self.cases.items():
-            collective, size, datatype, *in_place = case.split(":")
+            collective, size, datatype, *form = case.split(":")
             groups = by_distance(batches, border) or {"mixed": batches} if border else {"": batches}
             for distance, alike in groups.items():
                 medians = {
@@ -82,6 +82,7 @@ class Samples:
                     for name, each in alike.items()
                 }
                 row: Row = {"collective": collective, "bytes": int(size), "datatype": datatype}
-                row |= {"in_place": bool(in_place), "microseconds": medians}
+                row |= {"in_place": form == ["in_place"], "microseconds": medians}
+                row |= {"form": form[0]} if form and not row["in_place"] else {}
                 rows.append(row | ({"distance": distance} if distance else {}))
         return rows

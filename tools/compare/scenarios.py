@@ -135,6 +135,10 @@ def extended(setup: Setup) -> Record:
     for datatype in ("float64", "int32", "int64", "uint8"):
         chosen += cases(["allreduce"], sizes[1:], datatype)
     chosen += cases(("allreduce", "bcast", "allgather"), (12, 1004, 100_004, 3_000_004))
+    middling = (4 * KIB, 70_000, MIB)
+    chosen += cases(("allreduce", "alltoall"), middling, "float32:malloc")
+    chosen += cases(("bcast", "reduce"), middling, "float32:one_root")
+    chosen += cases(("allreduce", "allgather"), middling, "float32:after_small")
     return race(setup, setup.ranks, open_mpi_contenders(setup, setup.ranks), chosen)
 
 
