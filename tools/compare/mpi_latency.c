@@ -371,11 +371,15 @@ static void measure(case_t *c, double batch_seconds)
             printf("\t%.3f,%.0f,%.0f", seconds[i] * 1e6, trips[i], trips[i + 1]);
         }
         putchar('\n');
+        fflush(stdout);
     }
 }
 
 int main(int argc, char **argv)
 {
+    /* Lines are written whole, since a library's warnings may come between two writes. */
+    static char line[BUFSIZ];
+    setvbuf(stdout, line, _IOFBF, sizeof line);
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
