@@ -238,8 +238,9 @@ static bool send_through_bounce(const shm_message_t *message, shm_endpoint_t *co
         !all_have_room(endpoints, count, 0)) {
         return false;
     }
-    if (wide) {
-        reclaim_bounces(context); /* each one that is used costs much memory and cache */
+    /* Each one in use costs every reader page faults, and room in a cache that may be shared. */
+    if (wide || message->task->group->crowded) {
+        reclaim_bounces(context);
     }
     int bounce = take_bounce(context, name);
     if (bounce < 0) {
