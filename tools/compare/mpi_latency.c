@@ -14,6 +14,8 @@
  *
  * FORM is in_place; or malloc, for buffers 16 bytes into a page, as large ones from malloc are; or
  * one_root; or after_small, for an allreduce of 1 KiB before each call.
+ *
+ * The lines go to FIGURES_FILE if it is set, as mpirun may splice a library's warnings into stdout.
  */
 #include <fcntl.h>
 #include <mpi.h>
@@ -74,6 +76,7 @@ typedef struct {
 } case_t;
 
 static int rank, size;
+static FILE *figures;
 
 __attribute__((noreturn)) static void fail(const char *text, const char *problem)
 {
@@ -366,25 +369,28 @@ static void measure(case_t *c, double batch_seconds)
     check(c);
     qsort(sorted, batches, sizeof *sorted, ascending);
     if (rank == 0) {
-        printf("%s\t%.3f\t%d", c->text, sorted[batches / 2] * 1e6, c->calls);
+        fprintf(figures, "%s\t%.3f\t%d", c->text, sorted[batches / 2] * 1e6, c->calls);
         for (int i = 0; i < batches; i++) {
-            printf("\t%.3f,%.0f,%.0f", seconds[i] * 1e6, trips[i], trips[i + 1]);
+            fprintf(figures, "\t%.3f,%.0f,%.0f", seconds[i] * 1e6, trips[i], trips[i + 1]);
         }
-        putchar('\n');
-        fflush(stdout);
+        fputc('\n', figures);
+        fflush(figures);
     }
 }
 
 int main(int argc, char **argv)
 {
-    /* Lines are written whole, since a library's warnings may come between two writes. */
-    static char line[BUFSIZ];
-    setvbuf(stdout, line, _IOFBF, sizeof line);
+    const char *path = getenv("FIGURES_FILE");
+
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (argc < 3 || size < 2 || size > MAX_RANKS) {
         fail("usage", "mpirun -np 2..1024 mpi_latency BATCH_SECONDS CASE...");
+    }
+    figures = path && rank == 0 ? fopen(path, "w") : stdout;
+    if (!figures) {
+        fail(path, "cannot be written");
     }
     for (int i = 2; i < argc; i++) {
         static case_t c;

@@ -85,14 +85,16 @@ def common_cases() -> list[str]:
 def race(setup: Setup, ranks: int, contenders: dict[str, Command], chosen: list[str]) -> Record:
     if setup.quick:
         chosen = [case for case in chosen if int(case.split(":")[1]) <= 4 * KIB]
-    samples, probe = Samples(), setup.scratch / "probe"
+    samples, probe, figures = Samples(), setup.scratch / "probe", setup.scratch / "figures"
+    files = ["env", f"PROBE_FILE={probe}", f"FIGURES_FILE={figures}"]
     for turn in range(setup.rounds):
         for name, command in contenders.items():
             print(f"  round {turn + 1} of {setup.rounds}: {name}", file=sys.stderr)
             probe.write_bytes(bytes(4096))
+            figures.write_text("")
             arguments = ["0" if setup.quick else "0.01", *chosen]
-            result = peers.run_isolated(["env", f"PROBE_FILE={probe}", *command, *arguments])
-            lines = [line for line in result.stdout.splitlines() if line.split("\t")[0] in chosen]
+            result = peers.run_isolated([*files, *command, *arguments])
+            lines = figures.read_text().splitlines()
             if len(lines) != len(chosen):
                 raise Failure(f"{name} timed {len(lines)} of {len(chosen)} cases:\n{result.stdout}")
             calls = samples.add(name, lines)
