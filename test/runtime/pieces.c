@@ -38,6 +38,61 @@ TEST(pieces, pass_the_caches_while_that_is_twice_as_fast)
     CHECK(count_past_cache(&race, 10000, 2000) < 20);
 }
 
+/* Of a period's calls with a result of `bytes`, those that write it through the caches. */
+static unsigned count_cached(size_t setting, tutti_coll_kind_t kind, size_t bytes,
+                             uint64_t cached_ns)
+{
+    shm_context_t context = {.config = &(shm_config_t){.bypass_min = setting},
+                             .bypass_min = 4 * MIB};
+    tutti_task_t task = {.coll = {.kind = kind},
+                         .group = &(tutti_group_t){0},
+                         .offer = &(tutti_offer_t){.owner = &(shm_team_t){.context = &context}}};
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < 256; i++) {
+        shm_lap_t lap = {0};
+        count += !bypass_begin(&lap, &task, bytes);
+        if (lap.race) {
+            race_timed(lap.race, lap.way, lap.bytes, lap.way ? 300000 : cached_ns);
+        }
+    }
+    return count;
+}
+
+TEST(pieces, of_a_result_near_the_threshold_go_the_faster_way)
+{
+    const size_t automatic = TUTTI_CONFIG_SIZE_AUTO;
+
+    CHECK_EQ(count_cached(automatic, TUTTI_COLL_ALLREDUCE, 4 * MIB, 200000), 248);
+    CHECK_EQ(count_cached(automatic, TUTTI_COLL_ALLGATHER, 16 * MIB - 1, 400000), 4);
+    CHECK_EQ(count_cached(automatic, TUTTI_COLL_ALLREDUCE, 16 * MIB, 200000), 0);
+    CHECK_EQ(count_cached(automatic, TUTTI_COLL_BCAST, 4 * MIB, 200000), 0);
+    CHECK_EQ(count_cached(4 * MIB, TUTTI_COLL_ALLREDUCE, 4 * MIB, 200000), 0);
+}
+
+/* Enough calls of each size for both ways to be timed, and for ranks to settle on their own. */
+static void cross_the_threshold(test_rank_t *self)
+{
+    static const ucc_coll_type_t kinds[] = {UCC_COLL_TYPE_ALLREDUCE, UCC_COLL_TYPE_ALLGATHER,
+                                            UCC_COLL_TYPE_ALLTOALLV, UCC_COLL_TYPE_REDUCE_SCATTER};
+
+    for (unsigned i = 0; i < 3 * 14 * TEST_LENGTH(kinds); i++) {
+        size_t count = (size_t)17001 << i / (14 * TEST_LENGTH(kinds));
+        CHECK_OK(run_one(self->team, kinds[i % TEST_LENGTH(kinds)], count, 0, i));
+    }
+}
+
+TEST(pieces, of_a_result_near_the_threshold_arrive_whole)
+{
+    for (int ranks = 2; ranks <= 3; ranks++) {
+        test_job_t job = {
+            .ranks = ranks,
+            .env = {"HWLOC_SYNTHETIC=l3:1(size=524288) l2:4(size=1048576) core:1 pu:1",
+                    "UCC_SYNTHETIC_CPUS=0-3", "UCC_WAIT=sleep"}};
+        test_team(&job, cross_the_threshold);
+    }
+}
+
 /* Runs of one size among others, so that every way is timed, and eager buffers pass or stay. */
 static void mix_sizes(test_rank_t *self)
 {

@@ -1,5 +1,7 @@
 #include "components/tl/shm/advice.h"
 
+#include "components/tl/shm/pattern.h"
+
 /* Each period times a few double copies, then tries single ones until several have been slower. */
 enum { PERIOD = 256, FIRST_TIMED = 16, TIMED = 4, MISSES = 3 };
 
@@ -95,6 +97,29 @@ bool race_begin(shm_race_t *race, bool *timed)
 void race_timed(shm_race_t *race, bool way, size_t bytes, uint64_t nanoseconds)
 {
     race->rates[way] = (uint32_t)size_max(race->rates[way], bytes * 1000 / (nanoseconds + 1));
+}
+
+bool lap_begin(shm_lap_t *lap, shm_race_t *race, size_t bytes)
+{
+    bool timed, way = race_begin(race, &timed);
+
+    if (timed) {
+        *lap = (shm_lap_t){race, clock_now(), bytes, way};
+    }
+    return way;
+}
+
+bool bypass_begin(shm_lap_t *lap, const tutti_task_t *task, size_t bytes)
+{
+    shm_context_t *context = pattern_context(task);
+    tutti_coll_kind_t kind = task->coll.kind;
+
+    if (context->config->bypass_min != TUTTI_CONFIG_SIZE_AUTO || task->group->crowded ||
+        tutti_coll_kind_in(kind, TUTTI_COLLS_ROOTED) ||
+        bytes >> SHM_BYPASS_CLASSES >= context->bypass_min) {
+        return true;
+    }
+    return lap_begin(lap, &context->bypass_races[kind][bytes >= 2 * context->bypass_min], bytes);
 }
 
 /* The speed of memory hardly changes, and is seldom timed. The first pieces meet page faults. */

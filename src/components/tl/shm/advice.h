@@ -6,6 +6,7 @@
 #pragma once
 
 #include "components/tl/shm/shm.h"
+#include "utils/clock.h"
 
 #define ADVICE_LEAST_BYTES (32 * KIB)
 
@@ -44,6 +45,31 @@ shm_race_t *race_find(shm_context_t *context, const tutti_coll_t *coll,
 /* Returns which way to take, here whether to copy once, and says whether to time it. */
 bool race_begin(shm_race_t *race, bool *timed);
 void race_timed(shm_race_t *race, bool way, size_t bytes, uint64_t nanoseconds);
+
+/* A whole call's part in a race. */
+typedef struct {
+    shm_race_t *race; /* NULL unless the call is timed */
+    uint64_t start;
+    size_t bytes;
+    bool way;
+} shm_lap_t;
+
+/* Returns which way to take. */
+bool lap_begin(shm_lap_t *lap, shm_race_t *race, size_t bytes);
+
+static inline void lap_end(const shm_lap_t *lap)
+{
+    if (unlikely(lap->race)) {
+        race_timed(lap->race, lap->way, lap->bytes, clock_now() - lap->start);
+    }
+}
+
+/*
+ * How much of the last-level cache a job gets is not known beforehand, and a result that fits takes
+ * twice as long past it. So up to four times the threshold, calls race both ways, if all ranks do
+ * the same work. Returns whether to write a result of at least `bypass_min` past the caches.
+ */
+bool bypass_begin(shm_lap_t *lap, const tutti_task_t *task, size_t bytes);
 
 /*
  * To fill a bounce buffer, a core must take its lines back from the last reader. If that lies under

@@ -6,6 +6,7 @@
  * is added once and not twice, and the result is written by plain copies. A piece that came another
  * way is summed into the result, and sent from there.
  */
+#include "components/tl/shm/advice.h"
 #include "components/tl/shm/pattern.h"
 
 enum { SLOT_INPUT, SLOT_SUM };
@@ -14,6 +15,8 @@ typedef struct {
     size_t sent, received; /* of the peer's half */
     size_t summed, shared; /* of the own half */
     size_t piece;
+    bool past_cache;
+    shm_lap_t lap;
 } halves_t;
 
 static halves_t *halves_of(const tutti_task_t *task)
@@ -42,7 +45,7 @@ static shm_message_t half(const tutti_task_t *task, unsigned slot, tutti_rank_t 
         rank ? coll->bytes - first : first,
         slot,
         halves_of(task)->piece,
-        .past_cache = !coll->in_place && coll->bytes >= pattern_context(task)->bypass_min};
+        .past_cache = halves_of(task)->past_cache};
 }
 
 /* UCC_OK if it summed a piece. */
@@ -122,8 +125,12 @@ static ucc_status_t halves_advance(tutti_task_t *task)
         } else if (halves->summed != SHM_DONE) {
             status = sum_piece(task);
         }
-        if (status < 0 || (halves->sent & halves->received & halves->shared) == SHM_DONE) {
-            return status < 0 ? status : UCC_OK;
+        if (status < 0) {
+            return status;
+        }
+        if ((halves->sent & halves->received & halves->shared) == SHM_DONE) {
+            lap_end(&halves->lap);
+            return UCC_OK;
         }
         if (!moved && status != UCC_OK) {
             break;
@@ -134,8 +141,12 @@ static ucc_status_t halves_advance(tutti_task_t *task)
 
 static ucc_status_t halves_start(tutti_task_t *task)
 {
-    *halves_of(task) =
-        (halves_t){.piece = shm_even_piece(first_half_bytes(&task->coll), SHM_EAGER_BYTES)};
+    const tutti_coll_t *coll = &task->coll;
+    halves_t *halves = halves_of(task);
+
+    *halves = (halves_t){.piece = shm_even_piece(first_half_bytes(coll), SHM_EAGER_BYTES)};
+    halves->past_cache = !coll->in_place && coll->bytes >= pattern_context(task)->bypass_min &&
+                         bypass_begin(&halves->lap, task, coll->bytes);
     return halves_advance(task);
 }
 

@@ -35,7 +35,7 @@ static const tutti_config_field_t fields[] = {
      .fallback = "auto",
      .doc = "The size of a result from which it is written past the caches, which it would not fit "
             "in; twice that where no source shares them with it. With auto it follows the size of "
-            "the L3 cache and the number of ranks.",
+            "the L3 cache and the number of ranks, and both ways are timed near it.",
      .type = TUTTI_CONFIG_SIZE,
      .offset = offsetof(shm_config_t, bypass_min)},
     {0},

@@ -13,6 +13,7 @@ typedef struct {
 } shm_config_t;
 
 #define SHM_RACE_CLASSES 12
+#define SHM_BYPASS_CLASSES 2
 
 typedef struct shm_endpoint shm_endpoint_t;
 
@@ -53,7 +54,8 @@ typedef struct {
     unsigned eager_budget;
     size_t single_copy_min, bypass_min;
     shm_race_t races[TUTTI_COLL_KINDS][2][SHM_RACE_CLASSES]; /* out of place, and in place */
-    shm_race_t fill_races[3];                                /* for small, large and wide pieces */
+    shm_race_t bypass_races[TUTTI_COLL_KINDS][SHM_BYPASS_CLASSES];
+    shm_race_t fill_races[3]; /* for small, large and wide pieces */
 
     ucc_context_h core;
     const shm_config_t *config;

@@ -8,7 +8,6 @@
 #include "components/tl/shm/advice.h"
 #include "components/tl/shm/helped.h"
 #include "components/tl/shm/pattern.h"
-#include "utils/clock.h"
 
 enum { SLOT_INPUT, SLOT_RESULT };
 
@@ -18,8 +17,8 @@ typedef struct {
     size_t piece;           /* as in shm_message_t */
     size_t single_copy_min; /* SIZE_MAX for never */
     bool advised, past_cache;
-    bool paced;          /* each peer sends this rank as much as it is sent */
-    uint64_t timed_from; /* 0 unless the call is in a race */
+    bool paced; /* each peer sends this rank as much as it is sent */
+    shm_lap_t lap;
     size_t kept, reduced, shared;
     size_t sent[SHM_STREAMED_MAX_RANKS]; /* only [0] when all get the same message */
     size_t received[SHM_STREAMED_MAX_RANKS];
@@ -263,34 +262,36 @@ static ucc_status_t streamed_advance(tutti_task_t *task)
         }
         if (!(streamed->unsent | streamed->unread | streamed->ungathered) &&
             (streamed->kept & streamed->reduced & streamed->shared) == SHM_DONE) {
-            if (unlikely(streamed->timed_from)) {
-                race_timed(race_find(pattern_context(task), &task->coll, 0),
-                           streamed->single_copy_min != SIZE_MAX, race_bytes(&task->coll),
-                           clock_now() - streamed->timed_from);
-            }
+            lap_end(&streamed->lap);
             return UCC_OK;
         }
     }
     return UCC_INPROGRESS;
 }
 
-/* Whether the result is too large for the caches, and is written without having just been read. */
-static bool passes_cache(const tutti_task_t *task)
+/* The size of a result that is written without having just been read, as bypass_min counts it. */
+static size_t cache_demand(const tutti_coll_t *coll)
 {
-    const tutti_coll_t *coll = &task->coll;
     size_t bytes =
         tutti_coll_kind_in(coll->kind, TUTTI_COLLS_DST_BLOCKS) ? coll->total_bytes : coll->bytes;
 
     if (coll->in_place &&
         tutti_coll_kind_in(coll->kind, TUTTI_COLLS_SRC_BLOCKS | TUTTI_COLLS_REDUCING)) {
-        return false;
+        return 0;
     }
     for (tutti_rank_t rank = 0; coll->dst.blocks && !coll->total_bytes && rank < coll->size;
          rank++) {
         bytes += coll->dst.blocks[rank].bytes;
     }
     bool has_no_source = coll->in_place || coll->kind == TUTTI_COLL_BCAST;
-    return bytes / (has_no_source ? 2 : 1) >= pattern_context(task)->bypass_min;
+    return bytes / (has_no_source ? 2 : 1);
+}
+
+static bool exceeds_cache(const tutti_task_t *task)
+{
+    size_t bytes = cache_demand(&task->coll);
+
+    return bytes && bytes >= pattern_context(task)->bypass_min;
 }
 
 /* Large pieces idle nobody in an exchange, nor where ranks take turns on the CPUs. */
@@ -312,24 +313,25 @@ static ucc_status_t streamed_start(tutti_task_t *task, size_t slice, size_t sing
     shm_race_t *race = single_copy_min == SIZE_MAX || task->group->crowded
                            ? NULL
                            : race_find(pattern_context(task), coll, single_copy_min);
-    bool timed = false;
+    bool exceeds = exceeds_cache(task);
 
-    if (race && !race_begin(race, &timed)) {
+    streamed->lap.race = NULL;
+    if (race && !lap_begin(&streamed->lap, race, race_bytes(coll))) {
         single_copy_min = SIZE_MAX;
     }
-    streamed->timed_from = timed ? clock_now() : 0;
     streamed->unsent = pattern_targets(coll, coll->kind);
     streamed->unread = pattern_sources(coll, coll->kind);
     streamed->ungathered = slice ? streamed->unread : 0;
     streamed->slice = slice;
     streamed->single_copy_min = single_copy_min;
-    streamed->past_cache = passes_cache(task);
+    /* A call takes part in one race only. */
+    streamed->past_cache =
+        exceeds && (race || bypass_begin(&streamed->lap, task, cache_demand(coll)));
     /* A sender that reads the block for its own copy takes it out of the reader's cache. */
     bool rereads = !coll->in_place && tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER |
                                                                          UCC_COLL_TYPE_ALLGATHERV);
     streamed->advised = !tutti_coll_kind_in(coll->kind, TUTTI_COLLS_REDUCING) && !rereads &&
-                        !swaps_blocks(coll) && !streamed->past_cache && !task->group->crowded &&
-                        !race;
+                        !swaps_blocks(coll) && !exceeds && !task->group->crowded && !race;
     streamed->paced = !task->group->crowded && single_copy_min == SIZE_MAX && !coll->src.blocks &&
                       !coll->dst.blocks && !slice && (coll->size == 2 || sends_apart(task)) &&
                       !shm_is_wide(pattern_context(task), coll->bytes) && streamed->unsent &&
@@ -355,7 +357,7 @@ static ucc_status_t direct_start(tutti_task_t *task)
     bool single_copy =
         coll->in_place && coll->size == 2 &&
         tutti_coll_kind_in(coll->kind, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV) &&
-        !passes_cache(task);
+        !exceeds_cache(task);
 
     return streamed_start(task, 0, single_copy ? pattern_context(task)->single_copy_min : SIZE_MAX);
 }
@@ -375,7 +377,7 @@ static ucc_status_t single_copy_start(tutti_task_t *task)
     bool streams_to_one = coll->kind == TUTTI_COLL_SCATTERV && coll->size == 2 &&
                           coll->src.blocks &&
                           coll->src.blocks[!coll->rank].bytes >= pattern_context(task)->bypass_min;
-    if (streams_to_one || (coll->kind == TUTTI_COLL_ALLTOALLV && passes_cache(task))) {
+    if (streams_to_one || (coll->kind == TUTTI_COLL_ALLTOALLV && exceeds_cache(task))) {
         return direct_start(task);
     }
     return streamed_start(task, 0, coll->total_bytes ? 0 : pattern_context(task)->single_copy_min);
