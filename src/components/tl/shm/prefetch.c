@@ -2,7 +2,8 @@
  * The processor's own prefetching stops at each page, which holds up a single stream from a distant
  * core. Fetching its lines for writing also readies the buffer to carry a reply. But some
  * processors have far more lines on their way if these go only to the L2 cache. Both ways are
- * timed, and the second has to win by an eighth.
+ * timed, and the second has to win by an eighth. Under one cache either only costs time, so that
+ * the winner in turn races against no prefetching.
  */
 #include "components/tl/shm/advice.h"
 #include "utils/clock.h"
@@ -32,17 +33,31 @@ static ALWAYS_INLINE ucc_status_t reduce_strips(const tutti_coll_t *coll, char *
     return status;
 }
 
-ucc_status_t shm_reduce_pair(const tutti_coll_t *coll, shm_endpoint_t *peer, char *to,
-                             const void *const *sources, size_t bytes)
+static ucc_status_t reduce_prefetched(const tutti_coll_t *coll, shm_race_t *race, char *to,
+                                      const void *const *sources, size_t bytes)
 {
-    bool timed = false, to_write = bytes < SHM_RING_PIECE || race_begin(&peer->fetch_race, &timed);
+    bool timed, to_write = race_begin(race, &timed);
     uint64_t start = timed ? clock_now() : 0;
     ucc_status_t status = to_write ? reduce_strips(coll, to, sources, bytes, true)
                                    : reduce_strips(coll, to, sources, bytes, false);
 
     if (timed) {
-        race_timed(&peer->fetch_race, to_write, bytes,
-                   (clock_now() - start) * (to_write ? 8 : 9) / 8);
+        race_timed(race, to_write, bytes, (clock_now() - start) * (to_write ? 8 : 9) / 8);
     }
+    return status;
+}
+
+ucc_status_t shm_reduce_pair(const tutti_coll_t *coll, shm_endpoint_t *peer, char *to,
+                             const void *const *sources, size_t bytes)
+{
+    shm_lap_t lap = {0};
+
+    if (bytes < SHM_RING_PIECE) {
+        return reduce_strips(coll, to, sources, bytes, true);
+    }
+    ucc_status_t status = lap_begin(&lap, &peer->whether_to_fetch, bytes)
+                              ? reduce_prefetched(coll, &peer->how_to_fetch, to, sources, bytes)
+                              : shm_reduce(coll, to, sources, bytes);
+    lap_end(&lap);
     return status;
 }

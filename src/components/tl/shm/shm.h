@@ -82,7 +82,7 @@ struct shm_endpoint {
     shm_room_t room;
     tutti_list_t sends; /* transfers that wait for room, in order */
     shm_trial_t trials[SHM_SIZE_CLASSES];
-    shm_race_t fetch_race;
+    shm_race_t whether_to_fetch, how_to_fetch;
 
     shm_header_t *header;
     const char *bounces;
