@@ -83,7 +83,7 @@ shm_race_t *race_find(shm_context_t *context, const tutti_coll_t *coll, size_t l
     return &context->races[coll->kind][coll->in_place][size_min(class, SHM_RACE_CLASSES - 1)];
 }
 
-bool race_begin(shm_race_t *race, bool *timed)
+static bool race_begin(shm_race_t *race, bool *timed)
 {
     unsigned turn = race->calls++ % PERIOD - TIMED;
 

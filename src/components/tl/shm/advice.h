@@ -42,19 +42,17 @@ void advice_missed(shm_endpoint_t *endpoint, size_t total);
 size_t race_bytes(const tutti_coll_t *coll);
 shm_race_t *race_find(shm_context_t *context, const tutti_coll_t *coll,
                       size_t least_bytes); /* or NULL */
-/* Returns which way to take, here whether to copy once, and says whether to time it. */
-bool race_begin(shm_race_t *race, bool *timed);
 void race_timed(shm_race_t *race, bool way, size_t bytes, uint64_t nanoseconds);
 
-/* A whole call's part in a race. */
+/* A call's or a piece's part in a race. */
 typedef struct {
-    shm_race_t *race; /* NULL unless the call is timed */
+    shm_race_t *race; /* NULL unless it is timed */
     uint64_t start;
     size_t bytes;
     bool way;
 } shm_lap_t;
 
-/* Returns which way to take. */
+/* Returns which way to take: in race_find's races, whether to copy once. */
 bool lap_begin(shm_lap_t *lap, shm_race_t *race, size_t bytes);
 
 static inline void lap_end(const shm_lap_t *lap)
@@ -66,8 +64,8 @@ static inline void lap_end(const shm_lap_t *lap)
 
 /*
  * How much of the last-level cache a job gets is not known beforehand, and a result that fits takes
- * twice as long past it. So up to four times the threshold, calls race both ways, if all ranks do
- * the same work. Returns whether to write a result of at least `bypass_min` past the caches.
+ * twice as long past it. So up to four times the threshold, calls without a root race both ways.
+ * Returns whether to write a result of at least `bypass_min` past the caches.
  */
 bool bypass_begin(shm_lap_t *lap, const tutti_task_t *task, size_t bytes);
 

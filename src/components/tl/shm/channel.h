@@ -73,14 +73,19 @@ void shm_observe_read(const tutti_peer_t *writer, const shm_record_t *record, bo
 #define shm_observe_read(writer, record, in_slot)
 #endif
 
+/* The size of each of `parts` equal parts, of which the last may be short. */
+static inline size_t shm_equal_part(size_t bytes, size_t parts)
+{
+    return size_round_up(size_div_up(bytes, parts), SHM_APART);
+}
+
 /*
  * The size of the fewest equal pieces of up to `most` bytes. An eager buffer is warm only as far as
  * it was last read, and one that has carried a short last piece is slow to fill.
  */
 static inline size_t shm_even_piece(size_t bytes, size_t most)
 {
-    return bytes <= most ? most
-                         : size_round_up(size_div_up(bytes, size_div_up(bytes, most)), SHM_APART);
+    return bytes <= most ? most : shm_equal_part(bytes, size_div_up(bytes, most));
 }
 
 static inline bool shm_move_cursor(const shm_message_t *message, size_t bytes, size_t *cursor)

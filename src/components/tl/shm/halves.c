@@ -31,7 +31,7 @@ static shm_endpoint_t *peer_of(const tutti_task_t *task)
 
 static size_t first_half_bytes(const tutti_coll_t *coll)
 {
-    return size_min(size_round_up(size_div_up(coll->bytes, 2), SHM_APART), coll->bytes);
+    return size_min(shm_equal_part(coll->bytes, 2), coll->bytes);
 }
 
 static shm_message_t half(const tutti_task_t *task, unsigned slot, tutti_rank_t rank)

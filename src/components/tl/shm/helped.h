@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "components/tl/shm/shm.h"
+#include "components/tl/shm/channel.h"
 #include "utils/helped.h"
 
 #include <sys/types.h>
@@ -30,3 +30,16 @@ void shm_helped_reduce(const tutti_coll_t *coll, char *to, const void *const *so
                        bool past_cache);
 /* As process_vm_readv, for any size. */
 ssize_t shm_helped_read(pid_t pid, char *to, uintptr_t from, size_t bytes);
+
+/* `upcoming` is as for shm_copy_past_cache. */
+static ALWAYS_INLINE void shm_copy_piece(char *to, const char *from, size_t bytes, bool past_cache,
+                                         const char *upcoming)
+{
+    if (bytes >= HELPED_LEAST_BYTES) {
+        shm_helped_copy(to, from, bytes, past_cache);
+    } else if (past_cache && bytes) {
+        shm_copy_past_cache(to, from, bytes, upcoming);
+    } else {
+        shm_copy(to, from, bytes);
+    }
+}

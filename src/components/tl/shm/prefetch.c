@@ -6,7 +6,6 @@
  * the winner in turn races against no prefetching.
  */
 #include "components/tl/shm/advice.h"
-#include "utils/clock.h"
 
 #define STRIP_BYTES (SHM_PAGE / 2)
 #define INTO_L2 2 /* as __builtin_prefetch names it */
@@ -36,14 +35,13 @@ static ALWAYS_INLINE ucc_status_t reduce_strips(const tutti_coll_t *coll, char *
 static ucc_status_t reduce_prefetched(const tutti_coll_t *coll, shm_race_t *race, char *to,
                                       const void *const *sources, size_t bytes)
 {
-    bool timed, to_write = race_begin(race, &timed);
-    uint64_t start = timed ? clock_now() : 0;
+    shm_lap_t lap = {0};
+    bool to_write = lap_begin(&lap, race, bytes);
     ucc_status_t status = to_write ? reduce_strips(coll, to, sources, bytes, true)
                                    : reduce_strips(coll, to, sources, bytes, false);
 
-    if (timed) {
-        race_timed(race, to_write, bytes, (clock_now() - start) * (to_write ? 8 : 9) / 8);
-    }
+    lap.bytes = to_write ? bytes : bytes * 8 / 9;
+    lap_end(&lap);
     return status;
 }
 

@@ -271,12 +271,8 @@ ucc_status_t shm_recv(const shm_message_t *message, shm_endpoint_t *endpoint, si
         message->advised && *cursor == 0 && advice_begin(endpoint, message->bytes, !piece.data);
     uint64_t start = timed ? clock_now() : 0;
 
-    if (piece.data && bytes >= HELPED_LEAST_BYTES) {
-        shm_helped_copy(message->data + *cursor, piece.data, bytes, message->past_cache);
-    } else if (piece.data && message->past_cache && bytes) {
-        shm_copy_past_cache(message->data + *cursor, piece.data, bytes, piece.data);
-    } else if (piece.data) {
-        shm_copy(message->data + *cursor, piece.data, bytes);
+    if (piece.data) {
+        shm_copy_piece(message->data + *cursor, piece.data, bytes, message->past_cache, piece.data);
     } else if ((status = pull(message, endpoint, piece.record, *cursor, &bytes)) != UCC_OK) {
         return status;
     }

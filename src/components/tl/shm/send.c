@@ -204,13 +204,7 @@ static void fill_bounce(shm_context_t *context, int bounce, const char *from, si
     bool cached = bytes < SHM_PAGE || fill_begin(race, &timed);
     uint64_t start = timed ? clock_now() : 0;
 
-    if (helped) {
-        shm_helped_copy(to, from, bytes, !cached);
-    } else if (cached) {
-        copy_data(to, from, bytes);
-    } else {
-        shm_copy_past_cache(to, from, bytes, from + bytes);
-    }
+    shm_copy_piece(to, from, bytes, !cached, from + bytes);
     if (timed) {
         race_timed(race, cached, bytes, clock_now() - start);
     }
@@ -315,7 +309,7 @@ static bool follows_advice(const shm_message_t *message, shm_endpoint_t *endpoin
  */
 static size_t piece_bytes(const shm_message_t *message)
 {
-    size_t half = size_round_up(size_div_up(message->bytes, 2), SHM_APART);
+    size_t half = shm_equal_part(message->bytes, 2);
 
     return message->piece ? message->piece : message->bytes > SHM_SMALL_PIECE ? half : SIZE_MAX;
 }

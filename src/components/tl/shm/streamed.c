@@ -385,8 +385,7 @@ static ucc_status_t single_copy_start(tutti_task_t *task)
 
 static ucc_status_t sliced_start(tutti_task_t *task)
 {
-    size_t slice = size_round_up(size_div_up(task->coll.bytes, task->coll.size), SHM_APART);
-    return streamed_start(task, slice, SIZE_MAX);
+    return streamed_start(task, shm_equal_part(task->coll.bytes, task->coll.size), SIZE_MAX);
 }
 
 static void streamed_cancel(tutti_task_t *task)

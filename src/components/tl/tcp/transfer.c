@@ -314,7 +314,7 @@ bool tcp_post_control(tcp_peer_t *peer, frame_kind_t kind, const void *payload, 
                            ? hold(tcp_context_of(peer), &(frame_t){kind, (uint32_t)bytes})
                            : NULL;
     if (held) {
-        copy_data(held->payload, payload, bytes);
+        memcpy(held->payload, payload, bytes);
         tutti_list_append(&peer->controls, &held->link);
         peer->n_controls++;
         write_or_connect(peer);
