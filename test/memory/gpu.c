@@ -40,7 +40,9 @@ void gpu_require_devices(int count)
         _exit(GPU_FUNCTION(cuInit)(0) || GPU_FUNCTION(cuDeviceGetCount)(&found) || found < count);
     }
     CHECK_EQ(waitpid(pid, &status, 0), pid);
-    if (status != 0) {
+    if (status != 0 && count > 1) {
+        test_skip_gpu_without(test_format("a set of %d GPUs", count));
+    } else if (status != 0) {
         test_skip_without_gpu();
     }
 }

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import Rank, run, same
+from ranks import Rank, run, same, strided
 
 
 def other_threads_switches() -> int:
@@ -171,6 +171,32 @@ def test_stream_order(device: str) -> None:
                 results.append(tensor.clone())
         stream.synchronize()
         same(results, [me.total(1 << 18, seed=seed) for seed in range(40)])
+
+    run(body, 2, device)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("layout", [torch.clone, strided])
+def test_asynchronous_calls_follow_a_slow_producer(layout: Any, device: str) -> None:
+    def body(me: Rank) -> None:
+        mine, first, peer = me.values(me.index, 2, 999), me.values(0, 2, 999), 1 - me.index
+        total, both = me.total(2, 999), torch.stack([first, me.values(1, 2, 999)])
+        calls = [
+            (lambda a, _: dist.all_reduce(a, async_op=True), None, total),
+            (lambda a, _: dist.broadcast(a, 0, async_op=True), None, first),
+            (lambda a, b: dist.all_gather_into_tensor(b, a, async_op=True), (2, 2, 999), both),
+            (lambda a, b: dist.reduce_scatter_tensor(b, a, async_op=True), (999,), total[me.index]),
+            (lambda a, _: (dist.irecv if me.index else dist.isend)(a, peer), None, first),
+        ]
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            for call, shape, expected in calls * 2:  # the first round loads the kernels
+                source = layout(me.poison(2, 999))
+                result = layout(me.poison(*shape)) if shape else source
+                torch.cuda._sleep(1 << 26)
+                work = call(source.copy_(mine), result)
+                assert torch.cuda.current_stream() == stream
+                work.wait()
+                same(result.clone(), expected)
 
     run(body, 2, device)
 

@@ -51,7 +51,7 @@ def end_coalescing(group: Communicator) -> Work:
 
 def _signal(group: Communicator, name: str, peer: int) -> Operation:
     with Call(group, name, (), ()) as call:
-        messages.post(call, torch.empty(0, device="cpu"), peer, USER_TAGS)
+        messages.post(call.operation, torch.empty(0, device="cpu"), peer, USER_TAGS)
     return call.operation
 
 

@@ -1,6 +1,5 @@
 """Builds the operation of one call: makes its tensors dense, picks its stream, and posts it."""
 
-import contextlib
 import functools
 import itertools
 import threading
@@ -14,6 +13,7 @@ from tutti import _core
 
 from tutti_torch.communicator import Communicator
 from tutti_torch.operation import Operation
+from tutti_torch.streams import OnStream, current_stream
 from tutti_torch.work import Work
 
 _c10d = torch._C._distributed_c10d
@@ -116,9 +116,8 @@ class Call:
     on CUDA it follows the current stream, and holds back none until it is waited for.
     """
 
-    _guards: contextlib.ExitStack | None = None
-    _caller_stream: "torch.cuda.Stream | None" = None
-    engine = 0
+    _on_stream: OnStream | None = None
+    _engine = 0
     work: Work
 
     def __init__(
@@ -145,34 +144,15 @@ class Call:
 
     def __enter__(self) -> "Call":
         if self._is_cuda:
-            with contextlib.ExitStack() as guards:
-                self._enter_device(guards, self._device.index)
-                self._guards = guards.pop_all()
+            operation, stream = self.operation, current_stream(self._device.index)
+            if operation.is_on_stream:
+                stream = operation.choose_stream(stream, self._blocks)
+                self._engine = self._communicator.engine(operation.name, stream)
+            else:
+                operation.follows = stream
+            self._on_stream = OnStream(stream)
+            self._on_stream.__enter__()
         return self
-
-    def _enter_device(self, guards: contextlib.ExitStack, index: int) -> None:
-        """Processes take turns on a GPU, and one whose stream waits for an event wastes its turn.
-
-        So ranks that share one reduce their gradients on the stream that computes them.
-        """
-        if torch.cuda.current_device() != index:
-            guards.enter_context(torch.cuda.device(index))
-        current, in_backward = (
-            torch.cuda.current_stream(index),
-            torch._C._current_graph_task_id() >= 0,
-        )
-        if not self.operation.is_on_stream:
-            self.operation.follows = current
-        else:
-            self._caller_stream = current
-            if not self._blocks and not (in_backward and self._communicator.job.shares_gpu(index)):
-                self.operation.stream = self._communicator.side_stream(index)
-                self.operation.stream.wait_stream(current)
-                guards.enter_context(torch.cuda.stream(self.operation.stream))
-        try:
-            self.engine = self._communicator.engine(index)
-        except _core.Failure as failure:
-            raise self._communicator.error(self.operation.name, failure) from None
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         operation = self.operation
@@ -182,8 +162,8 @@ class Call:
             elif operation.is_on_stream:
                 self._finish_on_stream()
         finally:
-            if self._guards:
-                self._guards.close()
+            if self._on_stream:
+                self._on_stream.__exit__(kind, error, traceback)
             operation.seal()  # what has been posted has to end, even if the rest was refused
         if isinstance(error, _core.Failure):
             raise self._communicator.error(operation.name, error) from None
@@ -195,13 +175,10 @@ class Call:
         for step in steps:
             step()
         if not self._blocks:
-            self.operation.event = torch.cuda.Event()
-            self.operation.event.record()
+            self.operation.event = current_stream(self._device.index).record_event()
 
     def _hand_over(self) -> None:
         self.work = work = Work(self.operation, self._outputs)
-        if self._caller_stream:
-            work.caller_stream = self._caller_stream
         if self._communicator.batch is not None:
             self._communicator.batch.append(work)
         if self._blocks:
@@ -225,7 +202,7 @@ class Call:
         if self._blocks and not self._is_cuda:
             team.run(*arguments)
         else:
-            request = team.post(*arguments, self.engine, operation)
+            request = team.post(*arguments, self._engine, operation)
             operation.requests = [*operation.requests, request]
 
     def add_last_step(self, function: Any, *arguments: object) -> None:
@@ -300,6 +277,6 @@ def refuse_internal_overlap(tensor: Tensor) -> None:
 
 
 def _copy_on(stream: "torch.cuda.Stream", to: Tensor, source: Tensor) -> None:
-    with torch.cuda.stream(stream):
+    with OnStream(stream):
         copy(to, source)
     stream.synchronize()

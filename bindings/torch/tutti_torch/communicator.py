@@ -14,6 +14,7 @@ from tutti import _completer, _core
 from tutti._meeting import Meeting, subteam_id
 
 from tutti_torch.errors import backend_error
+from tutti_torch.streams import OnStream
 
 if TYPE_CHECKING:
     from tutti_torch.operation import Operation
@@ -134,10 +135,15 @@ class Communicator:
         except _core.Failure as failure:
             raise self.error(operation, failure) from None
 
-    def engine(self, index: int) -> int:
-        """For the current stream of a GPU, which is the current GPU."""
-        key = (index, torch._C._cuda_getCurrentRawStream(index))
-        return self.engines.get(key) or self.engines.setdefault(key, self.team.engine(key[1]))
+    def engine(self, operation: str, stream: "torch.cuda.Stream") -> int:
+        key = (stream.device_index, stream.cuda_stream)
+        if key not in self.engines:
+            try:
+                with OnStream(stream):  # the default stream's handle does not name its GPU
+                    self.engines.setdefault(key, self.team.engine(key[1]))
+            except _core.Failure as failure:
+                raise self.error(operation, failure) from None
+        return self.engines[key]
 
     def side_stream(self, index: int) -> "torch.cuda.Stream":
         # PyTorch hands out the same few streams again and again; programs seldom take urgent ones.

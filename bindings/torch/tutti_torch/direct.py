@@ -5,7 +5,7 @@ calls go through it only when something there wants to see them.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from torch.utils import _python_dispatch as modes
 from tutti import _core
 from tutti._core import ANY_SOURCE, CUDA, HOST, UINT8
 
+from tutti_torch import messages
 from tutti_torch.backend import IS_DISPATCHED
 from tutti_torch.call import is_wrapper, timeout_of
 from tutti_torch.methods import METHODS, Method
@@ -21,7 +22,8 @@ from tutti_torch.operation import Operation
 from tutti_torch.plain_work import PlainWork
 from tutti_torch.process_group import ProcessGroup
 from tutti_torch.reductions import DATATYPES, OPS
-from tutti_torch.work import FINISHED
+from tutti_torch.streams import current_stream
+from tutti_torch.work import FINISHED, Work
 
 _c10d = torch._C._distributed_c10d
 _ON_HOST, _STRIDED = -1, torch.strided
@@ -85,6 +87,12 @@ class DirectGroup(ProcessGroup):
         is_tracked = _c10d._allow_inflight_collective_as_graph_input()
         return self.communicator.batch is None and not is_tracked
 
+    def _can_run(self, place: int | None, opts: Any) -> TypeGuard[int]:
+        """Whether _run() takes a call on tensors with this place."""
+        return place is not None and (
+            not opts.asyncOp or (place != _ON_HOST and self._takes_plain_work())
+        )
+
     def _run(
         self,
         name: str,
@@ -98,7 +106,9 @@ class DirectGroup(ProcessGroup):
         src_count: int,
         dst: int,
         dst_count: int,
+        *tensors: Tensor,
     ) -> Any:
+        """The first of the tensors is the result."""
         group, timeout = self.communicator, opts.timeout
         timeout = (timeout != _UNSET and timeout.total_seconds()) or group.timeout
         group.calls += 1
@@ -108,15 +118,21 @@ class DirectGroup(ProcessGroup):
                     kind, op, datatype, root, HOST, src, src_count, dst, dst_count, timeout
                 )
                 return FINISHED
-            # The order of the current stream protects the tensors.
-            operation = Operation(group, name)
+            operation, blocks = Operation(group, name), not opts.asyncOp
+            stream = operation.choose_stream(current_stream(place), blocks)
             arguments = (kind, op, datatype, root, CUDA, src, src_count, dst, dst_count, timeout)
-            operation.requests = [group.team.post(*arguments, group.engine(place), operation)]
+            operation.requests = [
+                group.team.post(*arguments, group.engine(name, stream), operation)
+            ]
         except _core.Failure as failure:
             raise group.error(name, failure) from None
         operation.is_on_stream = True
+        if blocks:  # the order of the current stream protects the tensors
+            operation.seal()
+            return FINISHED
+        operation.kept, operation.event = list(tensors), stream.record_event()
         operation.seal()
-        return FINISHED
+        return Work(operation, [tensors[0]])
 
     def allreduce(self, *args: Any, **named: Any) -> Any:
         if (
@@ -127,10 +143,10 @@ class DirectGroup(ProcessGroup):
             and (op := OPS.get(hash(opts.reduceOp))) is not None
             and (datatype := DATATYPES.get(tensor.dtype)) is not None
         ):
-            if not opts.asyncOp:
+            if not opts.asyncOp or self._can_run(place, opts):
                 return self._run(
                     "all_reduce", place, opts, _core.ALLREDUCE, op, datatype, 0,
-                    None, 0, tensor.data_ptr(), tensor.numel(),
+                    None, 0, tensor.data_ptr(), tensor.numel(), tensor,
                 )  # fmt: skip
             if place == _ON_HOST and self._takes_plain_work():
                 group = self.communicator
@@ -146,14 +162,13 @@ class DirectGroup(ProcessGroup):
         if (
             len(args) == 2
             and type(opts := args[1]) is _c10d.BroadcastOptions
-            and not opts.asyncOp
             and len(args[0]) == 1
-            and (place := self._place(tensor := args[0][0])) is not None
+            and self._can_run(place := self._place(tensor := args[0][0]), opts)
             and 0 <= (root := opts.rootRank) < self.communicator.size
         ):
             return self._run(
                 "broadcast", place, opts, _core.BCAST, 0, UINT8, root,
-                tensor.data_ptr(), tensor.nbytes, 0, 0,
+                tensor.data_ptr(), tensor.nbytes, 0, 0, tensor,
             )  # fmt: skip
         return _GENERAL["broadcast"](self, *args, **named)
 
@@ -168,24 +183,24 @@ class DirectGroup(ProcessGroup):
         return None
 
     def all_gather_single(self, *args: Any, **named: Any) -> Any:
-        if len(args) == 3 and type(args[2]) is _c10d.AllgatherOptions and not args[2].asyncOp:
+        if len(args) == 3 and type(args[2]) is _c10d.AllgatherOptions:
             whole, part, opts = args
-            if (place := self._place_of_pair(whole, part)) is not None:
+            if self._can_run(place := self._place_of_pair(whole, part), opts):
                 return self._run(
                     "all_gather", place, opts, _core.ALLGATHER, 0, UINT8, 0,
-                    part.data_ptr(), part.nbytes, whole.data_ptr(), whole.nbytes,
+                    part.data_ptr(), part.nbytes, whole.data_ptr(), whole.nbytes, whole, part,
                 )  # fmt: skip
         return _GENERAL["all_gather_single"](self, *args, **named)
 
     def reduce_scatter_single(self, *args: Any, **named: Any) -> Any:
-        if len(args) == 3 and type(args[2]) is _c10d.ReduceScatterOptions and not args[2].asyncOp:
+        if len(args) == 3 and type(args[2]) is _c10d.ReduceScatterOptions:
             part, whole, opts = args
             op, datatype = OPS.get(hash(opts.reduceOp)), DATATYPES.get(whole.dtype)
             place = self._place_of_pair(whole, part)
-            if place is not None and op is not None and datatype is not None:
+            if self._can_run(place, opts) and op is not None and datatype is not None:
                 return self._run(
                     "reduce_scatter", place, opts, _core.REDUCE_SCATTER, op, datatype, 0,
-                    whole.data_ptr(), whole.numel(), part.data_ptr(), part.numel(),
+                    whole.data_ptr(), whole.numel(), part.data_ptr(), part.numel(), part, whole,
                 )  # fmt: skip
         return _GENERAL["reduce_scatter_single"](self, *args, **named)
 
@@ -198,22 +213,30 @@ class DirectGroup(ProcessGroup):
             return _GENERAL["barrier"](self, opts)
         return self._run("barrier", _ON_HOST, opts, _core.BARRIER, 0, UINT8, 0, 0, 0, 0, 0)
 
-    def _message(self, name: str, tensors: Any, peer: int, tag: int) -> PlainWork | None:
-        group = self.communicator
-        if (
+    def _message(self, name: str, tensors: Any, peer: int, tag: int) -> Work | None:
+        group, receives = self.communicator, name != "send"
+        if not (
             type(tensors) is list
             and len(tensors) == 1
-            and self._place(tensors[0]) == _ON_HOST
+            and (place := self._place(tensor := tensors[0])) is not None
             and (0 <= peer < group.size or name == "recvAnySource")
             and 0 <= tag < 1 << 31
             and self._takes_plain_work()
         ):
-            tensor = tensors[0]
+            return None
+        if place == _ON_HOST:
             return PlainWork(
                 group, name, tensor, peer, group.team.message,
-                name != "send", tensor.data_ptr(), tensor.nbytes, HOST, peer, tag, False,
+                receives, tensor.data_ptr(), tensor.nbytes, HOST, peer, tag, False,
             )  # fmt: skip
-        return None
+        operation = Operation(group, name)
+        operation.kept, operation.follows = [tensor], current_stream(place)
+        try:
+            messages.post(operation, tensor, peer, tag, exact=receives)
+        except _core.Failure as failure:
+            raise group.error(name, failure) from None
+        operation.seal()
+        return Work(operation, [tensor])
 
     def send(self, *args: Any, **named: Any) -> Any:
         work = len(args) == 3 and self._message("send", *args)

@@ -28,20 +28,19 @@ def checked_peer(group: Communicator, peer: int) -> int:
     return int(peer)
 
 
-def post(call: Call, dense: Tensor, peer: int, tag: int, exact: bool = False) -> None:
-    operation, size = call.operation, dense.nbytes
-    receives, team = operation.name != "send", operation.communicator.team
-    memory, engine = (_core.CUDA, call.engine) if dense.is_cuda and size else (_core.HOST, 0)
-    operation.peer = peer
-    operation.requests = [
-        team.message(receives, dense.data_ptr(), size, memory, peer, tag, exact, operation, engine)
-    ]
+def post(operation: Operation, dense: Tensor, peer: int, tag: int, exact: bool = False) -> None:
+    group, size, memory, engine = operation.communicator, dense.nbytes, _core.HOST, 0
+    if operation.follows and size:
+        memory, engine = _core.CUDA, group.engine(operation.name, operation.follows)
+    receives, operation.peer = operation.name != "send", peer
+    arguments = (receives, dense.data_ptr(), size, memory, peer, tag, exact, operation, engine)
+    operation.requests = [group.team.message(*arguments)]
 
 
 def send(group: Communicator, tensors: list[Tensor], dstRank: int, tag: int) -> Work:
     tensor, peer, tag = only(tensors), checked_peer(group, dstRank), checked_tag(tag)
     with Call(group, "send", tensors, tensors) as call:
-        post(call, call.input(tensor), peer, tag)
+        post(call.operation, call.input(tensor), peer, tag)
     return call.work
 
 
@@ -63,7 +62,7 @@ def _receive(group: Communicator, name: str, tensors: list[Tensor], peer: int, t
             refuse_internal_overlap(tensor)
             dense = call.stand_in(tensor)
             call.add_last_step(_copy_head, call.operation, tensor, dense)
-        post(call, dense, peer, tag, exact=tensor.is_cuda)
+        post(call.operation, dense, peer, tag, exact=tensor.is_cuda)
     return call.work
 
 

@@ -10,6 +10,7 @@ import torch
 from tutti import _core
 
 from tutti_torch.communicator import Communicator
+from tutti_torch.streams import OnStream, current_stream
 
 
 class Operation:
@@ -25,6 +26,7 @@ class Operation:
     last_steps: Sequence[Callable[[], object]] = ()
     earlier: Sequence["Operation"] = ()
     _listeners: Sequence[Callable[[], object]] = ()
+    caller_stream: "torch.cuda.Stream | None" = None  # of a collective on a GPU
     stream: "torch.cuda.Stream | None" = None  # which runs it, if that is not the caller's
     is_on_stream = False
     event: "torch.cuda.Event | None" = None  # on that stream, behind the operation
@@ -39,6 +41,20 @@ class Operation:
         self.requests: Sequence[_core.Request] = ()
         self.kept: list[torch.Tensor] = []
         self._lock = threading.Lock()
+
+    def choose_stream(self, current: "torch.cuda.Stream", blocks: bool) -> "torch.cuda.Stream":
+        """The stream for a collective, whose next work comes after the current one's.
+
+        Processes take turns on a GPU, and one whose stream waits for an event wastes its turn.
+        So ranks that share one reduce their gradients on the stream that computes them.
+        """
+        self.caller_stream, index = current, current.device_index
+        in_backward = torch._C._current_graph_task_id() >= 0
+        if blocks or (in_backward and self.communicator.job.shares_gpu(index)):
+            return current
+        self.stream = self.communicator.side_stream(index)
+        self.stream.wait_stream(current)
+        return self.stream
 
     def _pending(self) -> dict[Any, None]:
         return self.communicator.collectives if self.peer is None else self.communicator.messages
@@ -101,16 +117,16 @@ class Operation:
         needs_host = self.last_steps or self.peer == _core.ANY_SOURCE
         if not self.follows or needs_host or self.poll():
             return self.join(seconds)
-        index = self.follows.device.index
+        current = current_stream(self.follows.device_index)
+        engine = self.communicator.engine(self.name, current)
         try:
-            with torch.cuda.device(index):
-                engine = self.communicator.engine(index)
+            with OnStream(current):
                 if not all(request.wait_on(engine, seconds) for request in self.requests):
                     return False
         except _core.Failure as failure:
             raise self.communicator.error(self.name, failure) from None
         self.is_ordered = True
-        if not self.poll() and torch.cuda.current_stream(index) == self.follows:
+        if not self.poll() and current is self.follows:
             self.kept = []
         return True
 

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from tutti import _core
 
 from tutti_torch.operation import Operation
+from tutti_torch.streams import OnStream, current_stream
 
 _c10d = torch._C._distributed_c10d
 
@@ -35,8 +36,6 @@ class Work(dist.Work):  # type: ignore[misc]
     """
 
     _future: Any = None
-    # Of work on a GPU: the stream that was current at the call.
-    caller_stream: "torch.cuda.Stream | None" = None
     parts: Sequence["Work"] = ()  # of coalesced work
 
     def __init__(self, operation: Operation, results: list[torch.Tensor]) -> None:
@@ -85,11 +84,11 @@ class Work(dist.Work):  # type: ignore[misc]
     def synchronize(self) -> None:
         """Makes the current stream wait for the work."""
         operation = self._own()
-        if self.caller_stream:
-            current = torch.cuda.current_stream(self.caller_stream.device)
+        if operation.caller_stream:
+            current = current_stream(operation.caller_stream.device_index)
             if operation.event:
                 current.wait_event(operation.event)
-            if current == self.caller_stream:
+            if current is operation.caller_stream:
                 operation.kept = []
         for part in self.parts:
             part.synchronize()
@@ -130,11 +129,11 @@ class Work(dist.Work):  # type: ignore[misc]
         """On CUDA, as with NCCL, the future is complete at once, and its users' streams wait."""
         operation = self._own()
         if self._future is None:
-            stream = operation.stream or self.caller_stream
+            stream = operation.stream or operation.caller_stream
             outcome = torch.futures.Future(devices=[stream.device] if stream else None)
             is_decided = operation.poll() or stream is not None
             if is_decided and operation.error is None:
-                with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
+                with OnStream(stream) if stream else contextlib.nullcontext():
                     outcome.set_result(self._results)
                 self._future = outcome
             else:
