@@ -183,7 +183,7 @@ static NOINLINE ucc_status_t name_repeated_run(request_t *request)
 {
     uint64_t earlier = request->posts;
 
-    request->flags &= ~(REQUEST_WARNED | REQUEST_MATCHED | REQUEST_EVENT_DRIVEN);
+    request->flags &= ~(REQUEST_WARNED | REQUEST_MATCHED | REQUEST_EVENT_DRIVEN | REQUEST_QUEUED);
     if (request->flags & REQUEST_MESSAGE) {
         message_enqueue(request);
         return UCC_OK;

@@ -39,7 +39,7 @@ typedef struct ucc_context {
     bool sleeps;    /* ucc_context_progress may sleep */
     atomic_uint n_pending;
     atomic_uint idle_calls;
-    unsigned n_polled, n_awake, n_unswept;
+    unsigned n_polled, n_awake, n_unswept, n_queued;
     tutti_list_t pending, polled, awake; /* posted requests; see progress.c */
     tutti_list_t *sweep;                 /* the next of `polled` to have its turn */
     bool has_failed_requests;

@@ -40,6 +40,7 @@ static void count_pending(request_t *request, int change)
     atomic_store_explicit(&context->n_pending, count + change, memory_order_relaxed);
     request->team->n_pending += change;
     request->flags ^= REQUEST_PENDING;
+    context->n_queued += request->flags & REQUEST_QUEUED ? change : 0;
     if (!(request->flags & REQUEST_EVENT_DRIVEN)) {
         context->matching.matcher.n_listeners -= context->n_polled > OLDEST_POLLED;
         context->n_polled += change;

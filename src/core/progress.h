@@ -29,6 +29,15 @@ void progress_announce(tutti_list_t *ended);
 /* Under the lock: makes threads that sleep in a transport look again. */
 void progress_wake(context_t *context);
 
+/* Under the lock: all of the request's work is on a stream, which waits for no host. */
+static inline void progress_set_queued(request_t *request)
+{
+    bool is_counted = (request->flags & (REQUEST_PENDING | REQUEST_QUEUED)) == REQUEST_PENDING;
+
+    request->team->context->n_queued += is_counted;
+    request->flags |= REQUEST_QUEUED;
+}
+
 /* Under the lock: the pending request with this operation after `previous`, or the first. */
 static inline request_t *pending_find(const context_t *context, uint64_t operation,
                                       const request_t *previous)

@@ -1,4 +1,10 @@
-/* UCC_PROGRESS_THREAD: finishes posted collectives while the application does something else. */
+/*
+ * UCC_PROGRESS_THREAD: finishes posted collectives while the application does something else.
+ *
+ * Polling takes the lock, for which a post then has to wait. That gains nothing for collectives
+ * that are queued on a GPU. So while only such are being posted, the thread pauses between its
+ * polls, and a post need not wake it.
+ */
 #include "core/progress.h"
 #include "utils/background.h"
 #include "utils/clock.h"
@@ -8,12 +14,16 @@
 
 /* Peers' questions are answered this often while nothing is pending. */
 #define IDLE_PERIOD (250 * NS_PER_MS)
+#define PAUSE (NS_PER_MS / 2)
+#define PAUSES_AFTER_POST (20 * NS_PER_MS)
 
 typedef struct progress_thread {
     pthread_t thread;
     pthread_cond_t roused;
     atomic_uint waiters; /* application threads that drive progress themselves */
-    bool resting, stopping;
+    uint64_t rest;       /* how long the present one is; 0 while it is awake */
+    uint64_t pauses_until;
+    bool stopping;
 } progress_thread_t;
 
 static bool has_work(const context_t *context, const progress_thread_t *thread)
@@ -21,14 +31,19 @@ static bool has_work(const context_t *context, const progress_thread_t *thread)
     return context->n_pending > 0 && thread->waiters == 0;
 }
 
-static void rest(context_t *context, progress_thread_t *thread)
+static bool all_are_queued(const context_t *context)
 {
-    uint64_t until = clock_now() + IDLE_PERIOD;
+    return context->n_pending == context->n_queued;
+}
+
+static void rest(context_t *context, progress_thread_t *thread, uint64_t nanoseconds)
+{
+    uint64_t until = clock_now() + nanoseconds;
     struct timespec time = {(time_t)(until / NS_PER_SECOND), (long)(until % NS_PER_SECOND)};
 
-    thread->resting = true;
+    thread->rest = nanoseconds;
     pthread_cond_timedwait(&thread->roused, &context->lock, &time);
-    thread->resting = false;
+    thread->rest = 0;
 }
 
 static void *run(void *argument)
@@ -38,8 +53,9 @@ static void *run(void *argument)
     context_lock(context);
     progress_thread_t *thread = context->thread;
     while (!thread->stopping) {
-        if (!has_work(context, thread)) {
-            rest(context, thread);
+        bool pauses = all_are_queued(context) && clock_coarse() < thread->pauses_until;
+        if (!has_work(context, thread) || (pauses && context->idle_polls > 0)) {
+            rest(context, thread, pauses ? PAUSE : IDLE_PERIOD);
         }
         bool works = has_work(context, thread);
         context_unlock(context);
@@ -96,14 +112,22 @@ void progress_thread_stop(context_t *context)
 
 void progress_thread_rouse(context_t *context)
 {
+    progress_thread_t *thread = context->thread;
+
     /* Either the last waiter to leave sees the new request, or this sees that it has left. */
     atomic_thread_fence(memory_order_seq_cst);
-    if (!has_work(context, context->thread)) {
+    if (!has_work(context, thread)) {
         return;
     }
-    if (context->thread->resting) {
-        context->thread->resting = false;
-        pthread_cond_signal(&context->thread->roused);
+    if (all_are_queued(context)) {
+        thread->pauses_until = clock_coarse() + PAUSES_AFTER_POST;
+        if (thread->rest == PAUSE) {
+            return;
+        }
+    }
+    if (thread->rest) {
+        thread->rest = 0;
+        pthread_cond_signal(&thread->roused);
     } else {
         progress_wake(context);
     }

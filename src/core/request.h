@@ -27,6 +27,7 @@ enum {
     REQUEST_REPRODUCIBLE = 1 << 19,
     REQUEST_WATCHED = 1 << 20,  /* the context's watcher is told when it ends */
     REQUEST_UNLOCKED = 1 << 21, /* a thread works on it without the lock; it cannot be cancelled */
+    REQUEST_QUEUED = 1 << 22,   /* a GPU runs it without progress, which only has to end it */
 };
 
 /* In a label, beside the sequence number or the tag. */

@@ -130,6 +130,15 @@ static ucc_status_t await_turn(trigger_t *trigger, const tutti_task_t *task)
     return status == UCC_OK ? placement_at_gate(placement, task) : status;
 }
 
+/* A message's other end may still wait for this one's notes. */
+static bool needs_no_host(const trigger_t *trigger)
+{
+    const placement_t *placement = trigger->placement;
+
+    return placement && placement->placed && !placement->gate &&
+           !(trigger->request->flags & REQUEST_MESSAGE);
+}
+
 static ucc_status_t trigger_advance(tutti_task_t *task)
 {
     trigger_t *trigger = trigger_of(task);
@@ -149,6 +158,9 @@ static ucc_status_t trigger_advance(tutti_task_t *task)
         }
         trigger->stage = TRIGGER_RUNNING;
         status = trigger->wrapped->ops->start(task);
+    }
+    if (needs_no_host(trigger)) {
+        progress_set_queued(trigger->request);
     }
     if (status != UCC_OK) {
         return status;
