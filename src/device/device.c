@@ -292,7 +292,8 @@ static ucc_status_t device_start(tutti_task_t *task)
         .in_order = !(request->flags & (REQUEST_PERSISTENT | REQUEST_TAGGED)) &&
                     request->team->ordering == UCC_COLLECTIVE_POST_ORDERED,
         .watched = true,
-        .set_lock = placement && placement->is_applications ? task_set_lock : NULL};
+        .set_lock = placement && placement->is_applications ? task_set_lock : NULL,
+        .is_message = request->flags & REQUEST_MESSAGE};
     if (device->principal) {
         request->flags &= ~REQUEST_PEER_ON_HOST;
     }

@@ -39,6 +39,7 @@ typedef struct tutti_device_call {
      * triggered task that starts without it is deferred: progress adds its work to the stream.
      */
     void (*set_lock)(const tutti_task_t *task, bool held);
+    bool is_message; /* it is a broadcast between two ends that have been matched */
 } tutti_device_call_t;
 
 /*

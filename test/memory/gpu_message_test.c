@@ -91,12 +91,15 @@ GPU_TEST(messages_follow_a_stream)
     }
 }
 
-static void load_kernels_soon(void)
+/* As a first backward pass does, so that some fall between the launches of two messages. */
+static void keep_loading_kernels(void)
 {
     static unsigned turn;
 
-    test_sleep(20e-6 * turn++);
-    gpu_load_kernels();
+    for (double end = test_now() + 2e-3; test_now() < end;) {
+        test_sleep(10e-6 * (turn++ % 16));
+        gpu_load_kernels();
+    }
 }
 
 static void load_kernels_among_messages(test_rank_t *self)
@@ -108,8 +111,9 @@ static void load_kernels_among_messages(test_rank_t *self)
         if (self->arg == &ways[BY_CUDA_VIRTUAL]) {
             gpu_remap(bench.src); /* the leader then takes a while */
         }
+        bool connects = self->arg == &ways[BY_NCCL] && round == 0;
         test_barrier();
-        ring_step(self, &bench, round, load_kernels_soon, requests);
+        ring_step(self, &bench, round, connects ? NULL : keep_loading_kernels, requests);
         finish(self, requests[0]);
         finish(self, requests[1]);
         gpu_await_idle(bench.lane.stream);
@@ -122,6 +126,9 @@ GPU_TEST(a_first_launch_does_not_deadlock_with_messages)
     test_job_t job = {.ranks = 2, .env = {"UCC_PROGRESS_THREAD=y"}};
 
     run_way(job, BY_CUDA_VIRTUAL, load_kernels_among_messages);
+    for (; job.ranks <= 3; job.ranks++) {
+        run_way(job, BY_NCCL, load_kernels_among_messages);
+    }
 }
 
 /* Rank 0 sends, in turn by a triggered post and by a plain one; rank 1 receives likewise. */

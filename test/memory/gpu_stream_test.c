@@ -43,6 +43,37 @@ GPU_TEST(triggered_collectives_beside_a_progress_thread)
     run_way(job, BY_HOST, alternate);
 }
 
+/* In bursts, which find the thread pausing between its polls, polling, and resting. */
+static void leave_them_to_the_thread(test_rank_t *self)
+{
+    enum { BURST = 20 };
+    static const double gaps[] = {0, 0.002, 0.03, 0.3};
+    bench_t bench = bench_open(self);
+    ucc_coll_req_h requests[BURST];
+
+    for (uint32_t burst = 0; burst < TEST_LENGTH(gaps); burst++) {
+        test_sleep(gaps[burst] * self->rank);
+        for (uint32_t i = 0; i < BURST; i++) {
+            requests[i] = bench_post(self, &bench, burst * BURST + i, 20);
+        }
+        for (uint32_t i = 0; i < BURST; i++) {
+            while (ucc_collective_test(requests[i]) == UCC_INPROGRESS) {
+                test_sleep(1e-4);
+            }
+            finish(self, requests[i]);
+        }
+    }
+    bench_close(&bench);
+}
+
+GPU_TEST(a_progress_thread_ends_triggered_collectives)
+{
+    for (int way = 0; way < WAYS; way++) {
+        run_way((test_job_t){.ranks = 3, .env = {"UCC_PROGRESS_THREAD=y"}}, way,
+                leave_them_to_the_thread);
+    }
+}
+
 static void post_in_turn(test_rank_t *self)
 {
     bench_t bench = bench_open_warm(self);

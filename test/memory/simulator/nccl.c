@@ -1,6 +1,6 @@
 /*
  * NCCL, as messages in files of the working directory. As with the real one, calls match by their
- * order alone, and a receive waits on its stream until the message comes or it is aborted.
+ * order alone, and each end waits on its stream for the other, or until it is aborted.
  */
 #include "memory/simulator/simulator.h"
 
@@ -100,6 +100,17 @@ static bool message_read(const step_t *step, int peer, void *buffer)
     return unlink(name) == 0;
 }
 
+static void await_receiver(void *argument)
+{
+    const step_t *step = argument;
+    char name[80];
+
+    message_name(step, step->peer, name);
+    while (access(name, F_OK) == 0 && !step->comm->aborted) {
+        usleep(50);
+    }
+}
+
 static void run_step(void *argument)
 {
     static const ucc_reduction_op_t ops[] = {[ncclSum] = UCC_OP_SUM,
@@ -168,6 +179,11 @@ ncclResult_t ncclGroupEnd(void)
         const step_t *step = &steps[i % n_steps];
         if (step->sends == (i < n_steps)) {
             simulator_enqueue(step->stream, run_step, step, sizeof *step);
+        }
+    }
+    for (const step_t *step = steps; step < steps + n_steps; step++) {
+        if (step->sends && !step->comm->is_local) {
+            simulator_enqueue(step->stream, await_receiver, step, sizeof *step);
         }
     }
     n_steps = 0;

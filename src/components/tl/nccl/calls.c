@@ -134,6 +134,9 @@ uint64_t calls_pattern(const tutti_coll_t *coll)
         reduces || coll->kind == TUTTI_COLL_BCAST || coll->kind == TUTTI_COLL_ALLGATHER;
     uint64_t pattern = tutti_hash_mix(coll->kind, coll->root);
 
+    if (tutti_coll_kind_is_message(coll->kind)) {
+        return pattern | 1;
+    }
     if (is_native) {
         pattern = tutti_hash_mix(tutti_hash_mix(pattern, coll->bytes),
                                  coll->reduction.datatype * UCC_OP_LAST + coll->reduction.op);
@@ -161,6 +164,10 @@ ncclResult_t calls_enqueue(const tutti_coll_t *coll, ncclComm_t comm, cudaStream
     } else if (coll->kind == TUTTI_COLL_ALLGATHER) {
         result =
             nccl.AllGather(coll->src.base, coll->dst.base, coll->bytes, ncclUint8, comm, stream);
+    } else if (coll->kind == TUTTI_COLL_SEND) {
+        result = nccl.Send(coll->src.base, coll->bytes, ncclUint8, !coll->rank, comm, stream);
+    } else if (coll->kind == TUTTI_COLL_RECV) {
+        result = nccl.Recv(coll->dst.base, coll->bytes, ncclUint8, !coll->rank, comm, stream);
     } else {
         result = enqueue_messages(coll, comm, stream);
     }

@@ -3,6 +3,11 @@
  * compare their calls on the host: whether all have come, after the same collectives, with counts
  * that match. A triggered collective is launched at once, and is compared later, during progress;
  * its request ends only after both. Any other is launched once it has been compared.
+ *
+ * A message is launched during progress. The program may then be in a driver call that waits for
+ * all kernels and blocks further launches, so ranks that had each launched one end of different
+ * messages would wait in a circle. Therefore the end with the lower id launches first and only then
+ * compares, which tells the other to launch. A pair's first message cannot do so, as it connects.
  */
 #include "components/tl/nccl/team.h"
 #include "utils/clock.h"
@@ -17,6 +22,8 @@ typedef struct {
 typedef struct {
     nccl_team_t *team;
     tutti_list_t link;
+    bool is_eager; /* it is launched before it has been compared */
+    bool goes_first;
     bool holds, begun, launched;
     tutti_mc_fence_t *fence;
     tutti_task_t *check; /* while it runs; the call is `settled` once it has passed */
@@ -99,11 +106,6 @@ static ucc_status_t check_advance(tutti_task_t *task)
 
 /* ---- Launching ---- */
 
-static bool is_eager(const tutti_device_call_t *call)
-{
-    return call->triggered && !call->stream.capture;
-}
-
 static ucc_status_t add_last_steps(tutti_task_t *task, tutti_mc_stream_t stream)
 {
     const tutti_coll_t *coll = &task->coll;
@@ -136,11 +138,15 @@ static ucc_status_t launch(tutti_task_t *task)
     tutti_device_call_t *call = task->device;
     tutti_mc_stream_t stream = call->triggered ? call->stream : run->team->stream;
 
-    if (run->team->queue.next != &run->link || !(call->settled || is_eager(call)) ||
+    if (run->team->queue.next != &run->link || !(call->settled || run->is_eager) ||
         !(call->triggered || run->holds || (run->holds = call->streams->try_hold()))) {
         return UCC_INPROGRESS;
     }
     ucc_status_t status = comm_launch(run->team, task, stream, &run->begun);
+    if (status == UCC_OK && run->goes_first) { /* before the next call to the driver can block */
+        status = check_advance(task);
+        status = status == UCC_INPROGRESS ? UCC_OK : status;
+    }
     status = status == UCC_OK ? add_last_steps(task, stream) : status;
     if (status == UCC_OK) {
         run->launched = true;
@@ -158,7 +164,8 @@ static ucc_status_t nccl_advance(tutti_task_t *task)
     if (run->team->is_broken) {
         return UCC_ERR_NO_MESSAGE;
     }
-    ucc_status_t status = call->settled ? UCC_OK : check_advance(task);
+    bool compares = !call->settled && (run->launched || !run->goes_first);
+    ucc_status_t status = compares ? check_advance(task) : UCC_OK;
     if (status >= UCC_OK) {
         status = run->launched ? UCC_OK : launch(task);
     }
@@ -174,15 +181,36 @@ static ucc_status_t nccl_advance(tutti_task_t *task)
     return call->settled ? status : UCC_INPROGRESS;
 }
 
+/* Unlike a broadcast, a send and a receive connect once for all sizes. */
+static void start_message(tutti_task_t *task)
+{
+    run_t *run = run_of(task);
+    tutti_coll_t *coll = &task->coll;
+
+    coll->kind = coll->rank == coll->root ? TUTTI_COLL_SEND : TUTTI_COLL_RECV;
+    if (run->team->has_had_message) {
+        run->is_eager =
+            tutti_task_peer(task, coll->rank)->id < tutti_task_peer(task, !coll->rank)->id;
+        run->goes_first = run->is_eager && launches_in_progress(task);
+    }
+    run->team->has_had_message = true;
+}
+
 static ucc_status_t nccl_start(tutti_task_t *task)
 {
     nccl_team_t *team = task->offer->owner;
     run_t *run = run_of(task);
+    const tutti_device_call_t *call = task->device;
 
     team->order += tutti_hash_mix(task->operation, CHECK_LABEL);
-    *run = (run_t){.team = team, .own.order = tutti_hash_mix(team->order, CHECK_LABEL)};
+    *run = (run_t){.team = team,
+                   .is_eager = call->triggered && !call->stream.capture,
+                   .own.order = tutti_hash_mix(team->order, CHECK_LABEL)};
+    if (call->is_message) {
+        start_message(task);
+    }
     tutti_list_append(&team->queue, &run->link);
-    if (!is_eager(task->device) || team->is_broken) {
+    if (!run->is_eager || team->is_broken) {
         return nccl_advance(task);
     }
     ucc_status_t status = launch(task);

@@ -1,7 +1,7 @@
 /*
  * A team's communicator. It is a blocking one, since NCCL starts a thread for every call on any
  * other. But making it, and a call that has to connect, wait for ranks that may be dead. So only a
- * call that has been made before is made by the posting thread; any other is a job for another.
+ * call that has been made before is made by the calling thread; any other is a job for another.
  */
 #include "components/tl/nccl/team.h"
 #include "utils/clock.h"
@@ -180,14 +180,15 @@ static ucc_status_t job_test(nccl_team_t *team, const tutti_task_t *task)
 
 /* ---- Launching ---- */
 
-static ucc_status_t launch_here(nccl_team_t *team, const tutti_task_t *task)
+static ucc_status_t launch_here(nccl_team_t *team, const tutti_task_t *task,
+                                tutti_mc_stream_t stream)
 {
     ncclComm_t comm = team->comm;
 
     team->is_calling = true;
     tutti_device_unlock(task);
     tutti_services->device_lock();
-    ncclResult_t result = call(team->streams, task->device->stream, &task->coll, comm);
+    ncclResult_t result = call(team->streams, stream, &task->coll, comm);
     tutti_services->device_unlock();
     tutti_device_lock(task);
     team->is_calling = false;
@@ -231,8 +232,8 @@ ucc_status_t comm_launch(nccl_team_t *team, const tutti_task_t *task, tutti_mc_s
     }
     if (!*begun) {
         *begun = true;
-        if (*known == pattern && task->device->set_lock) {
-            return launch_here(team, task);
+        if (*known == pattern && (task->device->set_lock || launches_in_progress(task))) {
+            return launch_here(team, task, stream);
         }
         status = launch_elsewhere(team, task, stream, *known == pattern);
     }

@@ -60,6 +60,7 @@ typedef struct {
 
     tutti_list_t queue; /* runs that have not been launched, in the order of posting */
     uint64_t order;     /* a sum over the collectives that have come here */
+    bool has_had_message;
 
     struct nccl_local *locals;
 } nccl_team_t;
@@ -94,6 +95,12 @@ ncclResult_t calls_enqueue(const tutti_coll_t *coll, ncclComm_t comm, cudaStream
 
 ucc_status_t local_step(const tutti_offer_t *offer, const tutti_device_local_t *work);
 void local_close(nccl_team_t *team);
+
+/* Progress has the context's lock, so it must not wait for the application's. */
+static inline bool launches_in_progress(const tutti_task_t *task)
+{
+    return task->device->is_message && !tutti_services->has_device_lock();
+}
 
 static inline bool succeeded(ncclResult_t result)
 {
