@@ -32,11 +32,6 @@ ucc_status_t uccx_add_component(const char *name, const char *path)
     return plugin_add(name, path);
 }
 
-static bool has_device_lock(void)
-{
-    return application_lock.lock != NULL;
-}
-
 static void device_lock(void)
 {
     if (application_lock.lock) {
@@ -90,7 +85,6 @@ static const tutti_services_t core_services = {
     .scratch_free = scratch_free,
     .mc_find = memory_component,
     .notice_deliver = membership_deliver_notice,
-    .has_device_lock = has_device_lock,
     .device_lock = device_lock,
     .device_unlock = device_unlock,
     .attachment = attachment,

@@ -83,8 +83,6 @@ typedef struct {
      * returns when all are done. Slices begin at multiples of 4096. `work` may use no service.
      */
     void (*share_work)(tutti_slice_work_t work, void *argument, size_t bytes);
-
-    bool (*has_device_lock)(void); /* if not, device_lock never waits */
 } tutti_services_t;
 
 typedef enum { TUTTI_LAYER_CL, TUTTI_LAYER_TL, TUTTI_LAYER_MC } tutti_layer_t;

@@ -187,6 +187,8 @@ ncclResult_t ncclGroupEnd(void)
         }
     }
     n_steps = 0;
+    usleep(20); /* the real one goes on to record events, when its kernel is running already */
+    simulator_await_loading();
     return ncclSuccess;
 }
 

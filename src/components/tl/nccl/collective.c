@@ -142,10 +142,11 @@ static ucc_status_t launch(tutti_task_t *task)
         !(call->triggered || run->holds || (run->holds = call->streams->try_hold()))) {
         return UCC_INPROGRESS;
     }
+    bool tells_peer = run->goes_first && !run->begun;
     ucc_status_t status = comm_launch(run->team, task, stream, &run->begun);
-    if (status == UCC_OK && run->goes_first) { /* before the next call to the driver can block */
-        status = check_advance(task);
-        status = status == UCC_INPROGRESS ? UCC_OK : status;
+    if (status >= UCC_OK && tells_peer) { /* now, as the next call to the driver may block */
+        ucc_status_t compared = check_advance(task);
+        status = compared < UCC_OK ? compared : status;
     }
     status = status == UCC_OK ? add_last_steps(task, stream) : status;
     if (status == UCC_OK) {
@@ -164,7 +165,7 @@ static ucc_status_t nccl_advance(tutti_task_t *task)
     if (run->team->is_broken) {
         return UCC_ERR_NO_MESSAGE;
     }
-    bool compares = !call->settled && (run->launched || !run->goes_first);
+    bool compares = !call->settled && (run->begun || !run->goes_first);
     ucc_status_t status = compares ? check_advance(task) : UCC_OK;
     if (status >= UCC_OK) {
         status = run->launched ? UCC_OK : launch(task);
@@ -189,9 +190,8 @@ static void start_message(tutti_task_t *task)
 
     coll->kind = coll->rank == coll->root ? TUTTI_COLL_SEND : TUTTI_COLL_RECV;
     if (run->team->has_had_message) {
-        run->is_eager =
+        run->is_eager = run->goes_first =
             tutti_task_peer(task, coll->rank)->id < tutti_task_peer(task, !coll->rank)->id;
-        run->goes_first = run->is_eager && launches_in_progress(task);
     }
     run->team->has_had_message = true;
 }

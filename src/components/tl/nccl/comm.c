@@ -1,7 +1,7 @@
 /*
  * A team's communicator. It is a blocking one, since NCCL starts a thread for every call on any
  * other. But making it, and a call that has to connect, wait for ranks that may be dead. So only a
- * call that has been made before is made by the calling thread; any other is a job for another.
+ * call that has been made before is made by the posting thread; any other is a job for another.
  */
 #include "components/tl/nccl/team.h"
 #include "utils/clock.h"
@@ -12,6 +12,8 @@
 #define CALL_WAIT (100 * NS_PER_MS)
 /* How long the application's lock covers a launch on another thread. */
 #define LAUNCH_WAIT (2 * NS_PER_MS)
+/* A launch that takes longer may be on the GPU, and be kept from returning until it has run. */
+#define MESSAGE_WAIT (50 * NS_PER_MS)
 
 /* ---- Connecting ---- */
 
@@ -180,15 +182,14 @@ static ucc_status_t job_test(nccl_team_t *team, const tutti_task_t *task)
 
 /* ---- Launching ---- */
 
-static ucc_status_t launch_here(nccl_team_t *team, const tutti_task_t *task,
-                                tutti_mc_stream_t stream)
+static ucc_status_t launch_here(nccl_team_t *team, const tutti_task_t *task)
 {
     ncclComm_t comm = team->comm;
 
     team->is_calling = true;
     tutti_device_unlock(task);
     tutti_services->device_lock();
-    ncclResult_t result = call(team->streams, stream, &task->coll, comm);
+    ncclResult_t result = call(team->streams, task->device->stream, &task->coll, comm);
     tutti_services->device_unlock();
     tutti_device_lock(task);
     team->is_calling = false;
@@ -232,10 +233,13 @@ ucc_status_t comm_launch(nccl_team_t *team, const tutti_task_t *task, tutti_mc_s
     }
     if (!*begun) {
         *begun = true;
-        if (*known == pattern && (task->device->set_lock || launches_in_progress(task))) {
-            return launch_here(team, task, stream);
+        if (*known == pattern && task->device->set_lock) {
+            return launch_here(team, task);
         }
         status = launch_elsewhere(team, task, stream, *known == pattern);
+        if (status == UCC_OK && *known == pattern && task->device->is_message) {
+            background_wait(team->job, MESSAGE_WAIT);
+        }
     }
     if (status != UCC_OK || (status = job_test(team, task)) != UCC_OK) {
         return status;

@@ -74,7 +74,7 @@ bool comm_connect(void *data, tutti_device_setup_t *setup);
 /*
  * Puts the task's collective on a stream, and is called again while it returns UCC_INPROGRESS. One
  * task at a time does this. *begun turns true once it cannot be taken back. An error fails the
- * task.
+ * task. For a message that need not connect, the first call waits a while for the launch.
  */
 ucc_status_t comm_launch(nccl_team_t *team, const tutti_task_t *task, tutti_mc_stream_t stream,
                          bool *begun);
@@ -95,12 +95,6 @@ ncclResult_t calls_enqueue(const tutti_coll_t *coll, ncclComm_t comm, cudaStream
 
 ucc_status_t local_step(const tutti_offer_t *offer, const tutti_device_local_t *work);
 void local_close(nccl_team_t *team);
-
-/* Progress has the context's lock, so it must not wait for the application's. */
-static inline bool launches_in_progress(const tutti_task_t *task)
-{
-    return task->device->is_message && !tutti_services->has_device_lock();
-}
 
 static inline bool succeeded(ncclResult_t result)
 {
