@@ -191,6 +191,9 @@ COLD bool progress_stop(request_t *request, ucc_status_t *status)
         tutti_tl_context_t *tl = context->pollers[i];
         stopped &= !tl->iface->stop || tl->iface->stop(tl, &request->handle);
     }
+    if (stopped && request->team->device) {
+        stopped = request->team->device->may_cancel(request);
+    }
     if (stopped) {
         request_cancel(request);
     }

@@ -38,8 +38,9 @@ struct ucc_team {
 
 /* The first member of a team's state for device memory. */
 typedef struct team_device {
-    void (*halt)(team_t *team);    /* after its requests have ended */
-    void (*release)(team_t *team); /* before its group goes */
+    void (*halt)(team_t *team);                   /* after its requests have ended */
+    void (*release)(team_t *team);                /* before its group goes */
+    bool (*may_cancel)(const request_t *request); /* once it has failed; it is asked again */
 } team_device_t;
 
 /* All under the lock. A team starts as zeroed memory. */

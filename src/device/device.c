@@ -156,8 +156,10 @@ static ucc_status_t step_route(tutti_task_t *task)
     }
     ucc_status_t status =
         run_use_device(task, (tutti_memory_t){run->home.type, (int16_t)routes->device});
-    status =
-        status == UCC_OK ? run_stage(task, run_sides_to_stage(task, run->offer), false) : status;
+    if (status == UCC_OK) {
+        unsigned sides = run_sides_to_stage(task, run->offer);
+        status = sides & SIDES_UNKNOWN ? UCC_INPROGRESS : run_stage(task, sides, false);
+    }
     return status == UCC_OK ? go_to(task, step_start_route) : status;
 }
 

@@ -129,8 +129,8 @@ static ucc_status_t step_end(tutti_task_t *task)
 
     status = status == UCC_OK ? part_status(run->offering) : status;
     status = status == UCC_OK && sends(task) ? part_status(run->told) : status;
-    if (status != UCC_OK || request_of(task->request)->flags & REQUEST_UNLOCKED) {
-        return status < UCC_OK ? status : UCC_INPROGRESS;
+    if (status != UCC_OK) {
+        return status;
     }
     request_of(task->request)->chosen = device_ran(run->child);
     if (message->counted) {
@@ -470,34 +470,46 @@ ucc_status_t device_message_post_after(request_t *request, tutti_mc_stream_t str
     return status;
 }
 
-/* Under the lock. UCC_INPROGRESS unless the transfer is on the pair's stream. */
-static ucc_status_t follow_transfer(request_t *request, tutti_mc_stream_t stream)
+/*
+ * Under the lock. UCC_INPROGRESS unless the transfer is on the pair's stream. The request may end
+ * while the driver is called, as it must if that waits for a dead rank.
+ */
+static ucc_status_t follow_transfer(request_t *request, tutti_mc_stream_t stream, uint64_t *ticket)
 {
     tutti_task_t *task = &request->task;
-    bool runs = request->flags & REQUEST_PENDING && !(request->flags & REQUEST_UNLOCKED) &&
-                request->team->status == UCC_OK && task->offer == &message_offer;
+    context_t *context = request->team->context;
+    bool runs = request->flags & REQUEST_PENDING && request->team->status == UCC_OK &&
+                task->offer == &message_offer;
     placement_t *side = runs ? run_of(task)->side : NULL;
+    tutti_mc_fence_t *passed = NULL;
 
-    if (!side || !side->placed || side->passed) {
+    if (!side || !side->placed || side->passed || side->is_followed) {
         return UCC_INPROGRESS;
     }
-    task_set_lock(task, false);
-    ucc_status_t status = side->mc->streams->follow(stream, side->end);
-    status = status == UCC_OK ? side->mc->streams->fence(stream, false, &side->passed) : status;
-    task_set_lock(task, true);
+    const tutti_mc_stream_ops_t *streams = side->mc->streams;
+    ucc_status_t status = streams->try_flush(side->stream.device, ticket);
+    if (status == UCC_OK) {
+        side->is_followed = true;
+        context_unlock(context);
+        status = streams->follow(stream, side->end);
+        status = status == UCC_OK ? streams->fence(stream, false, &passed) : status;
+        context_lock(context);
+        side->passed = passed;
+        side->is_followed = false;
+    }
     return gpu_failure(task, status);
 }
 
 ucc_status_t device_message_wait_on(request_t *request, tutti_mc_stream_t stream, double seconds)
 {
     context_t *context = request->team->context;
-    uint64_t end = clock_after(clock_now(), seconds > 0 ? seconds : 0);
+    uint64_t end = clock_after(clock_now(), seconds > 0 ? seconds : 0), ticket = 0;
     ucc_status_t status;
 
     progress_thread_relieve(context);
     while ((status = ucc_collective_test(&request->handle)) == UCC_INPROGRESS) {
         context_lock(context);
-        status = follow_transfer(request, stream);
+        status = follow_transfer(request, stream, &ticket);
         context_unlock(context);
         if (status != UCC_INPROGRESS || clock_now() > end) {
             break;

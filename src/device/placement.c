@@ -121,6 +121,9 @@ static bool free_if_idle(placement_t *placement)
     tutti_mc_fence_t *fences[] = {placement->after, placement->gate, placement->end,
                                   placement->passed};
 
+    if (placement->is_followed) {
+        return false;
+    }
     for (size_t i = 0; i < ARRAY_LENGTH(fences); i++) {
         if (fences[i] && streams->peek(fences[i]) == UCC_INPROGRESS) {
             return false;

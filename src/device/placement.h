@@ -22,6 +22,7 @@ typedef struct placement {
     /* On a stream of the library's: where it begins, and where another has gone past its end. */
     tutti_mc_fence_t *after, *passed;
     bool has_begun;
+    bool is_followed; /* a thread is making another stream wait for it, without the lock */
 } placement_t;
 
 /* It takes over a hold on the stream, even if it fails for want of memory. */

@@ -51,6 +51,24 @@ static void halt_team(team_t *team)
     }
 }
 
+/*
+ * Work that the driver has not taken yet would touch the buffers after the request's end. Those on
+ * the program's streams are cancelled first, since that is what frees the driver.
+ */
+static bool may_cancel(const request_t *request)
+{
+    device_team_t *state = state_of(request->team);
+    int device = tutti_coll_work_memory(&request->task.coll).device;
+
+    if (request->placement || task_is_on_host(&request->task) ||
+        state->mc->streams->try_flush(device, &(uint64_t){0}) != UCC_INPROGRESS) {
+        return true;
+    }
+    state->cancels_from =
+        state->cancels_from ? state->cancels_from : clock_now() + FENCE_ABANDON_WAIT;
+    return clock_now() > state->cancels_from;
+}
+
 /* A thread or a graph may still use what they hold, so they are never destroyed. */
 static void abandon_transports(const routes_t *routes)
 {
@@ -93,7 +111,7 @@ device_team_t *device_team_of(team_t *team)
     }
     device_team_t *state = calloc(1, sizeof *state);
     if (state) {
-        state->hooks = (team_device_t){halt_team, release_team};
+        state->hooks = (team_device_t){halt_team, release_team, may_cancel};
         state->mc = memory_component(UCC_MEMORY_TYPE_CUDA);
         tutti_list_init(&state->routes);
         tutti_list_init(&state->retired);

@@ -49,7 +49,7 @@ typedef struct {
     tutti_list_t retired, captured; /* see placement.h */
     uint64_t host_until;            /* see device.c */
     uint32_t n_offers;              /* see message.c */
-    uint64_t next_watch;
+    uint64_t next_watch, cancels_from;
     unsigned lost_watches;
 } device_team_t;
 

@@ -110,18 +110,33 @@ const tutti_coll_t *run_coll(tutti_task_t *task)
     return run_of(task)->staging ? &run_of(task)->staging->coll : &task->coll;
 }
 
-unsigned run_sides_to_stage(tutti_task_t *task, const tutti_offer_t *route)
+static ucc_status_t try_take(tutti_task_t *task, const tutti_offer_t *route,
+                             const tutti_coll_buffer_t *side)
 {
     const run_t *run = run_of(task);
+    const tutti_device_ops_t *ops = route ? offer_device_ops(route) : NULL;
+
+    if (tutti_memory_is_host(side->memory) || side->memory.device != run->home.device) {
+        return UCC_ERR_NOT_SUPPORTED;
+    }
+    if (ops && ops->try_take) {
+        return ops->try_take(route, &run->call, &task->coll, side);
+    }
+    return !ops || ops->takes(route, &run->call, &task->coll, side) ? UCC_OK
+                                                                    : UCC_ERR_NOT_SUPPORTED;
+}
+
+unsigned run_sides_to_stage(tutti_task_t *task, const tutti_offer_t *route)
+{
     const tutti_coll_t *coll = &task->coll;
     const tutti_coll_buffer_t *sides[] = {&coll->src, &coll->dst};
     unsigned to_stage = route && coll->detours & TUTTI_COLL_OVERLAPS ? STAGE_SRC : 0;
 
     for (unsigned i = 0; i < 2; i++) {
-        if (tutti_side_extent(coll, sides[i]).bytes &&
-            (tutti_memory_is_host(sides[i]->memory) ||
-             sides[i]->memory.device != run->home.device ||
-             (route && !offer_device_ops(route)->takes(route, &run->call, coll, sides[i])))) {
+        ucc_status_t status =
+            tutti_side_extent(coll, sides[i]).bytes ? try_take(task, route, sides[i]) : UCC_OK;
+        to_stage |= status == UCC_INPROGRESS ? SIDES_UNKNOWN : 0;
+        if (status < UCC_OK) {
             to_stage |= i ? STAGE_DST : STAGE_SRC;
         }
     }

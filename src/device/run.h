@@ -63,8 +63,12 @@ ucc_status_t run_stage(tutti_task_t *task, unsigned sides, bool on_host);
 /* Nothing is copied back. */
 void run_drop_staging(run_t *run);
 const tutti_coll_t *run_coll(tutti_task_t *task);
-/* The sides with data that are not on the home device, or that the route, if any, cannot use. */
+/*
+ * The sides with data that are not on the home device, or that the route, if any, cannot use. It
+ * has SIDES_UNKNOWN while the route cannot say yet.
+ */
 unsigned run_sides_to_stage(tutti_task_t *task, const tutti_offer_t *route);
+#define SIDES_UNKNOWN 4u
 void run_drop_child(run_t *run);
 void run_stop_listening(tutti_task_t *task);
 void run_end(tutti_task_t *task, bool staging_is_idle);

@@ -132,6 +132,9 @@ typedef struct {
      * Returns false if it knows of a failure, on any rank.
      */
     bool (*watch_graphs)(void *team, bool failed);
+    /* In place of `takes`, if the answer may take time: UCC_OK, UCC_INPROGRESS, or else no. */
+    ucc_status_t (*try_take)(const tutti_offer_t *offer, const tutti_device_call_t *call,
+                             const tutti_coll_t *coll, const tutti_coll_buffer_t *side);
 } tutti_device_ops_t;
 
 /* Such a transport's context has only its settings, so that a host-only program pays nothing. */

@@ -5,9 +5,10 @@
  * calls that release memory wait for it too. So whatever must happen before a hold can end is put
  * on the stream before the hold, and releases are put off until no stream is held.
  *
- * Opening a device, making a stream, allocating, mapping and copying pageable memory can block.
- * Under a context's lock use the try_ calls, which leave that to another thread and return
- * UCC_INPROGRESS until a later call finds it done.
+ * Opening a device, making a stream, allocating, sharing, mapping and copying pageable memory can
+ * block. Under a context's lock use the try_ calls, which leave that to another thread and return
+ * UCC_INPROGRESS until a later call finds it done. Adding work to a stream can block too. So while
+ * any stream is held, work for those from `own` and `create` is added by another thread, in order.
  */
 #pragma once
 
@@ -23,6 +24,7 @@ typedef struct {
     void *handle;
     int device;
     bool per_thread;  /* on any other thread, the handle names another stream */
+    bool is_own;      /* from `own` or `create` */
     uint64_t capture; /* not 0 while its work goes into a graph; names that capture */
 } tutti_mc_stream_t;
 
@@ -112,7 +114,10 @@ typedef struct tutti_mc_stream_ops {
 
     /* The rest takes devices for which `own` or `adopt` has succeeded. */
     const tutti_mc_identity_t *(*identity)(int device);
-    /* Make the device's context current on this thread, for another library, and undo that. */
+    /*
+     * Make the device's context current on this thread, for another library, and undo that. The
+     * first waits as try_flush does.
+     */
     ucc_status_t (*enter)(int device);
     void (*leave)(void);
 
@@ -151,6 +156,15 @@ typedef struct tutti_mc_stream_ops {
     int (*current)(void);
     /* For a thread of the library's: keeps its calls from spoiling another thread's capture. */
     void (*relax)(void);
+
+    /* As `share`, with UCC_ERR_NOT_SUPPORTED for false. */
+    ucc_status_t (*try_share)(int device, const void *address, size_t bytes,
+                              tutti_mc_share_t *share);
+    /*
+     * UCC_OK once the work that had been added before the first call is on its streams. *ticket
+     * starts as 0, and is 0 again by then.
+     */
+    ucc_status_t (*try_flush)(int device, uint64_t *ticket);
 } tutti_mc_stream_ops_t;
 
 static inline bool tutti_mc_next_single_job(void *data, tutti_mc_job_t *job)

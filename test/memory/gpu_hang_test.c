@@ -158,6 +158,101 @@ TEST(simulated_gpu, a_death_is_seen_while_an_algorithm_waits_for_scratch)
     test_team(&job, allocate_for_an_algorithm);
 }
 
+typedef enum { LATE_COLLECTIVE, LATE_MESSAGE, LATE_MESSAGE_AFTER_STREAM, LATE_KINDS } late_kind_t;
+
+static late_kind_t late_kind;
+static bool late_rank_dies;
+
+static ucc_coll_req_h post_late_kind(const test_rank_t *self, ucc_team_h team, const bench_t *bench,
+                                     uint32_t *data, size_t count)
+{
+    ucc_coll_args_t args = sum_args(data, data, count);
+    uccx_message_t message = {args.src.info, !self->rank};
+    ucc_coll_req_h request;
+
+    if (late_kind == LATE_COLLECTIVE) {
+        CHECK_OK(ucc_collective_init(&args, &request, team));
+    } else {
+        CHECK_OK((self->rank ? uccx_message_send_init : uccx_message_recv_init)(&message, &request,
+                                                                                team));
+    }
+    CHECK_OK(late_kind == LATE_MESSAGE_AFTER_STREAM
+                 ? uccx_message_post_after(request, bench->lane.engine)
+                 : ucc_collective_post(request));
+    return request;
+}
+
+/*
+ * Rank 0 loads a kernel behind a collective that rank 1 never joins. Only then does rank 1 post
+ * something else, for which rank 0's progress thread has work for the blocked driver.
+ */
+static void block_the_driver(test_rank_t *self)
+{
+    enum { LONG_COUNT = 50021 };
+    bench_t bench = bench_open_warm(self);
+    const suite_memory_t *memory = ((const way_t *)self->arg)->memory;
+    ucc_team_h other = test_team_from_oob(self->context, self->oob);
+    uint32_t *data = ramp_new(memory, LONG_COUNT, 1 + self->rank, 3);
+
+    finish(self, post_late_kind(self, other, &bench, data, LONG_COUNT));
+    data = ramp_new(memory, LONG_COUNT, 5 + self->rank, 3);
+    test_barrier();
+    test_sleep(self->rank ? 0.1 : 0);
+    ucc_coll_req_h late = post_late_kind(self, other, &bench, data, LONG_COUNT);
+    if (self->rank == 1 && late_rank_dies) {
+        test_sleep(0.1);
+        raise(SIGKILL);
+    }
+    if (self->rank == 0) {
+        ucc_coll_args_t args = sum_args(bench.src, bench.dst, COUNT);
+        ucc_coll_req_h held;
+        args.mask = UCC_COLL_ARGS_FIELD_FLAGS;
+        args.flags = UCC_COLL_ARGS_FLAG_TIMEOUT;
+        args.timeout = late_rank_dies ? 100 : 0.3;
+        CHECK_OK(ucc_collective_init(&args, &held, self->team));
+        CHECK_OK(gpu_trigger(&bench.lane, held));
+        gpu_load_kernels();
+        ucc_status_t status = test_wait(self->context, held);
+        CHECK(late_rank_dies ? status < UCC_OK : status == UCC_ERR_TIMED_OUT);
+        CHECK(strstr(uccx_team_error(self->team), "rank 1") ||
+              strstr(uccx_team_error(self->team), "NCCL"));
+        CHECK_OK(ucc_collective_finalize(held));
+    }
+    if (late_rank_dies) {
+        test_wait(self->context, late); /* its data may have come before the death */
+        CHECK_OK(ucc_collective_finalize(late));
+    } else {
+        finish(self, late);
+        ramp_expect(data, LONG_COUNT, late_kind == LATE_COLLECTIVE ? 11 : 6,
+                    late_kind == LATE_COLLECTIVE ? 6 : 3);
+        test_barrier();
+    }
+    CHECK_OK(ucc_ee_destroy(bench.lane.engine));
+    test_team_destroy(self->context, other);
+}
+
+static void block_the_driver_in_all_ways(bool dies)
+{
+    test_job_t job = {.ranks = 2, .env = {"UCC_PROGRESS_THREAD=y"}, .killed = dies ? 2 : 0};
+
+    late_rank_dies = dies;
+    for (int way = 0; way < WAYS; way++) {
+        for (late_kind = 0; late_kind < LATE_KINDS; late_kind++) {
+            run_way(job, way, block_the_driver);
+        }
+    }
+}
+
+GPU_TEST(a_death_is_seen_while_a_first_launch_blocks_the_driver)
+{
+    block_the_driver_in_all_ways(true);
+}
+
+GPU_TEST(a_timeout_is_seen_while_a_first_launch_blocks_the_driver)
+{
+    block_the_driver_in_all_ways(false);
+}
+
 static void die_before_the_first(test_rank_t *self)
 {
     bench_t bench = bench_open(self);

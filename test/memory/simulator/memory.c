@@ -188,6 +188,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr)
 {
     allocation_t found = find(dptr);
 
+    simulator_await_loading();
     memset(pHandle, 0, sizeof *pHandle);
     memcpy(pHandle, &found, sizeof found);
     return found.base && found.kind == PLAIN ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;

@@ -5,7 +5,7 @@ libtutti_mc_cuda_la_SOURCES = src/components/mc/cuda/cuda.c src/components/mc/cu
 	src/components/mc/cuda/gpu.c src/components/mc/cuda/housekeeper.c \
 	src/components/mc/cuda/launch.c src/components/mc/cuda/mappings.c \
 	src/components/mc/cuda/pool.c src/components/mc/cuda/release.c \
-	src/components/mc/cuda/server.c
+	src/components/mc/cuda/server.c src/components/mc/cuda/submit.c
 libtutti_mc_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CFLAGS)
 libtutti_mc_cuda_la_LIBADD = libutils.la $(CUDA_DRIVER_LIBS)
 libtutti_mc_cuda_la_LDFLAGS = $(PLUGIN_FLAGS)

@@ -26,6 +26,7 @@ static ucc_status_t cuda_open(const void *config)
 static void cuda_close(void)
 {
     gpus_await_opening();
+    submit_drain();
     housekeeper_stop();
     server_stop();
     exports_lock();
@@ -85,7 +86,7 @@ static ucc_status_t stream_own(int device, tutti_mc_stream_t *stream)
     ucc_status_t status = gpu_enter(device);
 
     if (status == UCC_OK) {
-        *stream = (tutti_mc_stream_t){gpus[device].stream, device};
+        *stream = (tutti_mc_stream_t){gpus[device].stream, device, .is_own = true};
         gpu_leave();
     }
     return status;
@@ -148,19 +149,31 @@ static ucc_status_t stream_create(int device, tutti_mc_stream_t *stream)
         status = DRIVER(cuStreamCreateWithPriority, &handle, CU_STREAM_NON_BLOCKING, 0);
         gpu_leave();
     }
-    *stream = (tutti_mc_stream_t){handle, device};
+    *stream = (tutti_mc_stream_t){handle, device, .is_own = true};
     return status;
+}
+
+static ucc_status_t destroy_now(void *handle)
+{
+    cuStreamDestroy(*(void **)handle);
+    return UCC_OK;
 }
 
 static void stream_destroy(tutti_mc_stream_t stream)
 {
-    cuStreamDestroy(stream.handle);
+    submit(stream, destroy_now, (void *)&stream.handle, sizeof stream.handle);
+}
+
+static ucc_status_t cuda_enter(int device)
+{
+    ucc_status_t status = submit_flush(device);
+    return status == UCC_OK ? gpu_enter(device) : status;
 }
 
 static ucc_status_t stream_order(tutti_mc_stream_t first, tutti_mc_stream_t then)
 {
     CUevent event;
-    ucc_status_t status = gpu_enter(first.device);
+    ucc_status_t status = cuda_enter(first.device);
 
     if (status != UCC_OK) {
         return status;
@@ -175,6 +188,18 @@ static ucc_status_t stream_order(tutti_mc_stream_t first, tutti_mc_stream_t then
     return status;
 }
 
+typedef struct {
+    CUdeviceptr dst, src;
+    size_t bytes;
+    CUstream stream;
+} copy_call_t;
+
+static ucc_status_t copy_now(void *arguments)
+{
+    const copy_call_t *call = arguments;
+    return DRIVER(cuMemcpyAsync, call->dst, call->src, call->bytes, call->stream);
+}
+
 static ucc_status_t stream_copy(tutti_mc_stream_t stream, void *dst, const void *src, size_t bytes)
 {
     if (bytes == 0 || dst == src) {
@@ -182,7 +207,8 @@ static ucc_status_t stream_copy(tutti_mc_stream_t stream, void *dst, const void 
     }
     ucc_status_t status = gpu_enter(stream.device);
     if (status == UCC_OK) {
-        status = DRIVER(cuMemcpyAsync, (CUdeviceptr)dst, (CUdeviceptr)src, bytes, stream.handle);
+        copy_call_t call = {(CUdeviceptr)dst, (CUdeviceptr)src, bytes, stream.handle};
+        status = submit(stream, copy_now, &call, sizeof call);
         gpu_leave();
     }
     return status;
@@ -258,6 +284,17 @@ static ucc_status_t cuda_reach(int device, const void *address)
                : driver_status(result, "cuCtxEnablePeerAccess");
 }
 
+static bool cuda_share(int device, const void *address, size_t bytes, tutti_mc_share_t *share)
+{
+    uint64_t began = clock_now();
+    ucc_status_t status;
+
+    while ((status = export_try_range(device, address, bytes, share)) == UCC_INPROGRESS) {
+        work_pause(began);
+    }
+    return status == UCC_OK;
+}
+
 static ucc_status_t cuda_map(int device, uint64_t process, const tutti_mc_share_t *share,
                              void **base, tutti_mc_mapping_t **mapping)
 {
@@ -317,13 +354,13 @@ static const tutti_mc_stream_ops_t stream_ops = {
     .peek = fence_peek,
     .open = fence_open,
     .discard = fence_discard,
-    .check = fault_check,
+    .check = work_check,
     .hold_begin = hold_begin,
     .hold_end = hold_end,
     .identity = cuda_identity,
-    .enter = gpu_enter,
+    .enter = cuda_enter,
     .leave = gpu_leave,
-    .share = export_range,
+    .share = cuda_share,
     .map = cuda_map,
     .unmap = mapping_put,
     .reach = cuda_reach,
@@ -341,6 +378,8 @@ static const tutti_mc_stream_ops_t stream_ops = {
     .can_ask = cuda_can_ask,
     .current = cuda_current,
     .relax = cuda_relax,
+    .try_share = export_try_range,
+    .try_flush = submit_try_flush,
 };
 
 static const tutti_mc_iface_t cuda_iface = {

@@ -1,5 +1,5 @@
 /*
- * The memory that this process has offered to others. It is exported by the thread that offers it,
+ * The memory that this process has offered to others. It is exported before it is offered,
  * and kept in a table until it is freed. Questions about it then need no call to the driver, which
  * could wait behind a stream that is held until the asker has its answer.
  */
@@ -20,6 +20,7 @@ typedef struct {
     uint64_t base, bytes, id, block;
     int device;
     bool is_virtual;
+    ucc_status_t status; /* of exporting it, which gives one of the following */
     int descriptor;
     CUipcMemHandle handle;
 } export_t;
@@ -67,7 +68,7 @@ static bool inspect(CUdeviceptr address, export_t *found)
     void *values[] = {&is_plain,    &found->device, &found->id,
                       &found->base, &found->bytes,  &found->block};
 
-    *found = (export_t){.device = -1, .descriptor = -1};
+    *found = (export_t){.device = -1, .status = UCC_INPROGRESS, .descriptor = -1};
     return cuPointerGetAttributes(ARRAY_LENGTH(names), names, values, address) == CUDA_SUCCESS &&
            (is_plain || inspect_virtual(address, found)) && address - found->base < found->bytes;
 }
@@ -126,10 +127,10 @@ static export_t *table_find(uint64_t base)
 
 static void table_remove(export_t *entry)
 {
-    if (entry->is_virtual) {
+    if (entry->descriptor >= 0) {
         close(entry->descriptor);
-        table.n_descriptors--;
     }
+    table.n_descriptors -= entry->is_virtual;
     table.count--;
     memmove(entry, entry + 1, (table.entries + table.count - entry) * sizeof *entry);
 }
@@ -168,26 +169,47 @@ static bool is_same(const export_t *known, const export_t *entry)
     return known && known->id == entry->id && known->block == entry->block;
 }
 
-/* Fills in the handle. */
-static bool export_once(export_t *entry)
+/* The memory may have been freed meanwhile. */
+static void record_outcome(const export_t *entry, bool exported)
 {
     pthread_mutex_lock(&table.lock);
-    const export_t *known = table_find(entry->base);
-    bool is_known = is_same(known, entry), has_room = is_known || table_has_room(entry);
-    if (is_known) {
-        entry->handle = known->handle;
-    }
-    pthread_mutex_unlock(&table.lock);
-    if (likely(is_known) || !has_room || !export_new(entry)) {
-        return is_known;
-    }
-    pthread_mutex_lock(&table.lock);
-    bool added = table_add(entry);
-    pthread_mutex_unlock(&table.lock);
-    if (!added && entry->is_virtual) {
+    export_t *known = table_find(entry->base);
+    if (is_same(known, entry) && known->status == UCC_INPROGRESS) {
+        *known = *entry;
+        known->status = exported ? UCC_OK : UCC_ERR_NOT_SUPPORTED;
+    } else if (entry->descriptor >= 0) {
         close(entry->descriptor);
     }
-    return added;
+    pthread_mutex_unlock(&table.lock);
+}
+
+static ucc_status_t export_now(void *entry)
+{
+    record_outcome(entry, export_new(entry));
+    return UCC_OK;
+}
+
+/* Fills in the handle. */
+static ucc_status_t export_once(export_t *entry)
+{
+    for (;;) {
+        pthread_mutex_lock(&table.lock);
+        const export_t *known = table_find(entry->base);
+        bool is_known = is_same(known, entry);
+        bool is_added = !is_known && table_has_room(entry) && table_add(entry);
+        ucc_status_t status = is_known ? known->status : UCC_ERR_NOT_SUPPORTED;
+        if (is_known) {
+            entry->handle = known->handle;
+        }
+        pthread_mutex_unlock(&table.lock);
+        if (likely(!is_added)) {
+            return status;
+        }
+        tutti_mc_stream_t own = {.device = entry->device, .is_own = true};
+        if (submit(own, export_now, entry, sizeof *entry) != UCC_OK) {
+            record_outcome(entry, false);
+        }
+    }
 }
 
 static uint64_t id_extend(uint64_t id, const export_t *entry)
@@ -195,9 +217,12 @@ static uint64_t id_extend(uint64_t id, const export_t *entry)
     return tutti_hash_mix(tutti_hash_mix(tutti_hash_mix(id, entry->id), entry->block), entry->base);
 }
 
-bool export_range(int device, const void *address, size_t bytes, tutti_mc_share_t *share)
+ucc_status_t export_try_range(int device, const void *address, size_t bytes,
+                              tutti_mc_share_t *share)
 {
     tutti_mc_share_t made = {.device = device};
+    ucc_status_t status = UCC_OK;
+    bool is_waiting = false;
     export_t entry;
 
     server_name(&made);
@@ -205,9 +230,10 @@ bool export_range(int device, const void *address, size_t bytes, tutti_mc_share_
          next = entry.base + entry.bytes) {
         if (!inspect(next, &entry) || entry.device != device ||
             (made.bytes && !(made.is_virtual && entry.is_virtual)) ||
-            (entry.is_virtual && !made.server) || !export_once(&entry)) {
-            return false;
+            (entry.is_virtual && !made.server) || (status = export_once(&entry)) < UCC_OK) {
+            return UCC_ERR_NOT_SUPPORTED;
         }
+        is_waiting |= status == UCC_INPROGRESS;
         made.base = made.bytes ? made.base : entry.base;
         made.bytes += entry.bytes;
         made.id = id_extend(made.id, &entry);
@@ -215,10 +241,13 @@ bool export_range(int device, const void *address, size_t bytes, tutti_mc_share_
         made.is_virtual = entry.is_virtual;
         memcpy(made.handle, &entry.handle, sizeof made.handle);
     }
+    if (is_waiting) {
+        return work_check(device, NULL);
+    }
     if (share) {
         *share = made;
     }
-    return made.bytes > 0;
+    return made.bytes ? UCC_OK : UCC_ERR_NOT_SUPPORTED;
 }
 
 /* ---- Answering ---- */

@@ -27,15 +27,31 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static slab_t *slabs;
 static tutti_mc_fence_t *spare;
 static size_t n_spare;
+static atomic_size_t n_of_graphs;
+
+typedef struct {
+    CUstream stream;
+    unsigned count;
+    CUstreamBatchMemOpParams steps[TUTTI_MC_MAX_SIGNALS];
+} signal_call_t;
+
+static ucc_status_t signal_now(void *arguments)
+{
+    signal_call_t *call = arguments;
+    return DRIVER(cuStreamBatchMemOp, call->stream, call->count, call->steps, 0);
+}
 
 ucc_status_t signal_enqueue(tutti_mc_stream_t stream, const tutti_mc_signal_t *signals,
                             unsigned count)
 {
-    CUstreamBatchMemOpParams steps[TUTTI_MC_MAX_SIGNALS];
+    signal_call_t call;
+    CUstreamBatchMemOpParams *steps = call.steps;
 
     if (count == 0) {
         return UCC_OK;
     }
+    call.stream = stream.handle;
+    call.count = count;
     for (unsigned i = 0; i < count; i++) {
         CUdeviceptr word = (CUdeviceptr)signals[i].word;
         if (signals[i].pair) {
@@ -59,7 +75,8 @@ ucc_status_t signal_enqueue(tutti_mc_stream_t stream, const tutti_mc_signal_t *s
     }
     ucc_status_t status = gpu_enter(stream.device);
     if (status == UCC_OK) {
-        status = DRIVER(cuStreamBatchMemOp, stream.handle, count, steps, 0);
+        status = submit(stream, signal_now, &call,
+                        offsetof(signal_call_t, steps) + count * sizeof *steps);
         gpu_leave();
     }
     return status;
@@ -132,8 +149,14 @@ static void graph_has_ended(void *data)
 {
     tutti_mc_fence_t *fence = data;
 
+    atomic_fetch_sub(&n_of_graphs, 1);
     atomic_store(&fence->reached, 1);
     fence_discard(fence);
+}
+
+bool graphs_exist(void)
+{
+    return atomic_load(&n_of_graphs) > 0;
 }
 
 /* It is not in a slab, since a graph may outlive the library. The context is current. */
@@ -154,6 +177,7 @@ static ucc_status_t fence_graph(tutti_mc_stream_t stream, tutti_mc_fence_t **res
         free(fence);
         return fence ? status : UCC_ERR_NO_MEMORY;
     }
+    atomic_fetch_add(&n_of_graphs, 1);
     status = DRIVER(cuGraphRetainUserObject, graph, object, 1, 0);
     cuUserObjectRelease(object, 1);
     *result = fence;
@@ -190,16 +214,9 @@ ucc_status_t fence_follow(tutti_mc_stream_t stream, tutti_mc_fence_t *fence)
     return signal_enqueue(stream, &(tutti_mc_signal_t){&fence->reached, 1, true}, 1);
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): the interface has it so
-ucc_status_t fault_check(int device, uint64_t *since)
-{
-    return likely(atomic_load(&gpus[device].fault) == CUDA_SUCCESS) ? UCC_INPROGRESS
-                                                                    : UCC_ERR_NO_MESSAGE;
-}
-
 ucc_status_t fence_peek(tutti_mc_fence_t *fence)
 {
-    return atomic_load(&fence->reached) ? UCC_OK : fault_check(fence->device, NULL);
+    return atomic_load(&fence->reached) ? UCC_OK : work_check(fence->device, NULL);
 }
 
 void fence_open(tutti_mc_fence_t *gate)

@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     atomic_bool ready, has_fences;
-    atomic_int fault; /* a CUresult, from the housekeeper */
+    atomic_int fault; /* a CUresult, from the housekeeper or from a queued call */
     CUdevice handle;
     CUcontext context;
     CUstream stream;
@@ -45,6 +45,12 @@ static inline ucc_status_t driver_status(CUresult result, const char *call)
 
 #define DRIVER(function, ...) driver_status(function(__VA_ARGS__), #function)
 
+static inline struct timespec time_after(clockid_t clock, uint64_t nanoseconds)
+{
+    uint64_t end = clock_read(clock) + nanoseconds;
+    return (struct timespec){(time_t)(end / NS_PER_SECOND), (long)(end % NS_PER_SECOND)};
+}
+
 /* Opens the GPU on first use, and makes its context current until gpu_leave. */
 ucc_status_t gpu_enter(int device);
 void gpu_leave(void);
@@ -57,6 +63,19 @@ CUstreamCaptureMode capture_relax(void);
 ucc_status_t capture_find(CUstream stream, uint64_t *capture, CUgraph *graph);
 bool gpu_has_type(unsigned datatype);
 
+/* Calls that must not block their caller; see submit.c. */
+typedef ucc_status_t (*driver_call_t)(void *arguments);
+
+/* Makes the call: at once for an application's stream, or else perhaps later, on a copy. */
+ucc_status_t submit(tutti_mc_stream_t stream, driver_call_t call, void *arguments, size_t bytes);
+ucc_status_t submit_try_flush(int device, uint64_t *ticket);
+ucc_status_t submit_flush(int device);
+void submit_drain(void); /* for a bounded time */
+/* For loops that wait for such work: UCC_INPROGRESS, or a fault. */
+ucc_status_t work_check(int device, uint64_t *since);
+/* For such a loop that has nothing else to do: sleeps a little if it began long ago. */
+void work_pause(uint64_t since);
+
 /* Kernels; see launch.c. */
 ucc_status_t launch_jobs(tutti_mc_stream_t stream, const tutti_mc_jobs_t *jobs);
 
@@ -68,12 +87,14 @@ ucc_status_t fence_follow(tutti_mc_stream_t stream, tutti_mc_fence_t *fence);
 ucc_status_t fence_peek(tutti_mc_fence_t *fence);
 void fence_open(tutti_mc_fence_t *gate);
 void fence_discard(tutti_mc_fence_t *fence);
-ucc_status_t fault_check(int device, uint64_t *since);
+/* Whether a graph with captured collectives is left, whose replay would hold a stream. */
+bool graphs_exist(void);
 void fences_open(int device);
 void fences_close(void);
 
 /* This process's memory, as others can open it; see exports.c. */
-bool export_range(int device, const void *address, size_t bytes, tutti_mc_share_t *share);
+ucc_status_t export_try_range(int device, const void *address, size_t bytes,
+                              tutti_mc_share_t *share);
 bool export_is_live(const tutti_mc_share_t *share);
 /* A new descriptor of the virtual mapping that begins there, or -1. */
 int export_descriptor(uint64_t base, uint64_t *bytes);
@@ -142,4 +163,8 @@ void release_add(holding_t *holding);
 void releases_run(bool all);
 void hold_begin(void);
 bool hold_try(void);
+void hold_force(void); /* for work that waits for nothing */
 void hold_end(void);
+/* True if no stream is held and no release runs. No hold then begins before unheld_end. */
+bool unheld_try(void);
+void unheld_end(void);

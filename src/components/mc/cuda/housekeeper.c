@@ -15,12 +15,6 @@ static struct {
     bool woken, stopping, has_handlers;
 } keeper = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
-static struct timespec time_after(clockid_t clock, uint64_t nanoseconds)
-{
-    uint64_t end = clock_read(clock) + nanoseconds;
-    return (struct timespec){(time_t)(end / NS_PER_SECOND), (long)(end % NS_PER_SECOND)};
-}
-
 /* A fault stops every stream of the context, and any of them reports it. */
 static void look_for_faults(void)
 {
@@ -68,6 +62,7 @@ static void *keep_house(void *unused)
 static void stop_at_exit(void)
 {
     if (keeper.process == getpid()) {
+        submit_drain();
         housekeeper_stop();
         server_stop();
     }

@@ -17,8 +17,8 @@ static struct {
     tutti_list_t waiting;
     size_t bytes, count;
     unsigned holds;
-    /* No hold begins while either is set. */
-    unsigned n_running;
+    /* No hold begins while one of these is set. */
+    unsigned n_running, n_unheld;
     bool promised; /* to the housekeeper, which would otherwise miss a short gap between holds */
 } releases = {
     PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, {&releases.waiting, &releases.waiting}};
@@ -51,10 +51,10 @@ static bool batch_is_due(void)
 void releases_run(bool all)
 {
     pthread_mutex_lock(&releases.lock);
-    bool runs = releases.holds == 0 && (all || batch_is_due());
+    bool runs = all || batch_is_due();
     releases.promised = false;
     releases.n_running++;
-    while (runs && !tutti_list_is_empty(&releases.waiting)) {
+    while (runs && releases.holds == 0 && !tutti_list_is_empty(&releases.waiting)) {
         holding_t *holding = container_of(releases.waiting.next, holding_t, link);
         tutti_list_remove(&holding->link);
         releases.bytes -= holding->bytes;
@@ -102,16 +102,26 @@ void hold_begin(void)
         pthread_cond_wait(&releases.changed, &releases.lock);
     }
     releases.holds++;
+    while (unlikely(releases.n_unheld)) {
+        pthread_cond_wait(&releases.changed, &releases.lock);
+    }
     pthread_mutex_unlock(&releases.lock);
 }
 
 bool hold_try(void)
 {
     pthread_mutex_lock(&releases.lock);
-    bool holds = !releases.n_running && !releases.promised;
+    bool holds = !releases.n_running && !releases.promised && !releases.n_unheld;
     releases.holds += holds;
     pthread_mutex_unlock(&releases.lock);
     return holds;
+}
+
+void hold_force(void)
+{
+    pthread_mutex_lock(&releases.lock);
+    releases.holds++;
+    pthread_mutex_unlock(&releases.lock);
 }
 
 void hold_end(void)
@@ -119,6 +129,24 @@ void hold_end(void)
     pthread_mutex_lock(&releases.lock);
     if (--releases.holds == 0 && unlikely(batch_is_due())) {
         releases.promised = housekeeper_wake();
+    }
+    pthread_mutex_unlock(&releases.lock);
+}
+
+bool unheld_try(void)
+{
+    pthread_mutex_lock(&releases.lock);
+    bool is_unheld = releases.holds == 0 && !releases.n_running;
+    releases.n_unheld += is_unheld;
+    pthread_mutex_unlock(&releases.lock);
+    return is_unheld;
+}
+
+void unheld_end(void)
+{
+    pthread_mutex_lock(&releases.lock);
+    if (--releases.n_unheld == 0 && releases.holds) {
+        pthread_cond_broadcast(&releases.changed);
     }
     pthread_mutex_unlock(&releases.lock);
 }

@@ -55,9 +55,8 @@ static ucc_status_t launch(tutti_task_t *task, plan_t *plan)
     tutti_device_call_t *call = task->device;
     signals_t signals;
 
-    run->leads = run->team->led_last = true;
+    run->leads = run->is_launching = run->team->led_last = true;
     run->follows = call->triggered && plan->own_index > 0;
-    call->placed = call->triggered;
     atomic_store(&run->slot->launched, LAUNCH_BEGUN);
 
     tutti_device_unlock(task);
@@ -73,9 +72,22 @@ static ucc_status_t launch(tutti_task_t *task, plan_t *plan)
     signals_then_work(&signals, plan, &run->slot->veto);
     signals_close(&signals, task, plan);
     ucc_status_t status = signals_flush(&signals);
-    atomic_store(&run->slot->launched, LAUNCH_ENDED);
     tutti_device_lock(task);
     return gpu_failure(task, status);
+}
+
+/* It is placed only then, since its program need make no more progress after that. */
+static ucc_status_t end_launch(tutti_task_t *task)
+{
+    run_t *run = run_of(task);
+    ucc_status_t status = run_try_flush(task);
+
+    if (status == UCC_OK) {
+        atomic_store(&run->slot->launched, LAUNCH_ENDED);
+        task->device->placed = task->device->triggered;
+        run->is_launching = false;
+    }
+    return status;
 }
 
 /* For a candidate, once all have arrived. It stays one while it has to wait. */
@@ -194,12 +206,15 @@ static ucc_status_t cuda_advance(tutti_task_t *task)
     if (unlikely(call->stream.capture)) {
         return graph_advance(task);
     }
-    if (!run->slot && (status = run_arrive(task)) == UCC_OK && call->triggered &&
+    if (!run->has_arrived && (status = run_arrive(task)) == UCC_OK && call->triggered &&
         !run->self->deferred) {
         spin_for_peers(task);
     }
     if (status == UCC_OK && run->may_lead && all_arrived(task, atomic_load(&run->slot->state))) {
         status = lead_if_chosen(task);
+    }
+    if (status == UCC_OK && run->is_launching) {
+        status = end_launch(task);
     }
     if (status == UCC_OK && call->triggered && !call->placed) {
         status = may_follow(run) ? follow(task) : UCC_INPROGRESS;
@@ -218,16 +233,17 @@ static ucc_status_t cuda_start(tutti_task_t *task)
 }
 
 /* One share must cover a side. */
-static bool cuda_takes(const tutti_offer_t *offer, const tutti_device_call_t *call,
-                       const tutti_coll_t *coll, const tutti_coll_buffer_t *side)
+static ucc_status_t cuda_try_take(const tutti_offer_t *offer, const tutti_device_call_t *call,
+                                  const tutti_coll_t *coll, const tutti_coll_buffer_t *side)
 {
     bool maps_virtual = ((const cuda_team_t *)offer->owner)->maps_virtual;
     tutti_block_t extent = tutti_side_extent(coll, side);
     tutti_mc_share_t share;
+    ucc_status_t status =
+        call->streams->try_share(call->stream.device, tutti_coll_address(side, extent.offset),
+                                 extent.bytes, maps_virtual ? NULL : &share);
 
-    return call->streams->share(call->stream.device, tutti_coll_address(side, extent.offset),
-                                extent.bytes, maps_virtual ? NULL : &share) &&
-           (maps_virtual || !share.is_virtual);
+    return status == UCC_OK && !maps_virtual && share.is_virtual ? UCC_ERR_NOT_SUPPORTED : status;
 }
 
 /* A kernel that has not begun will see the veto. A running one is awaited for a bounded time. */
@@ -271,7 +287,7 @@ static void cuda_release(tutti_task_t *task)
 
 static void cuda_blockers(tutti_task_t *task, tutti_blocker_visitor_t visitor, void *visit)
 {
-    const slot_t *slot = run_of(task)->slot;
+    const slot_t *slot = run_of(task)->has_arrived ? run_of(task)->slot : NULL;
     uint64_t state = slot ? atomic_load(&slot->state) : 0;
     unsigned excused = slot && !all_arrived(task, state) ? atomic_load(&slot->arrived) : 0;
 
@@ -291,7 +307,7 @@ const tutti_device_ops_t cuda_ops = {
              .cancel = cuda_cancel,
              .release = cuda_release,
              .blockers = cuda_blockers},
-    .takes = cuda_takes,
+    .try_take = cuda_try_take,
     .connect = cuda_connect,
     .watch_graphs = graphs_watch,
 };

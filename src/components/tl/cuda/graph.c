@@ -153,7 +153,7 @@ ucc_status_t graph_advance(tutti_task_t *task)
     bool all_have_cells = true;
     plan_t plan;
 
-    if (!run->slot) {
+    if (!run->has_arrived) {
         run->cell = run->cell == NO_CELL ? cell_take(run->team) : run->cell;
         ucc_status_t status = run_arrive(task);
         if (status != UCC_OK) {

@@ -38,7 +38,16 @@ void signals_then_work(signals_t *signals, plan_t *plan, const atomic_uint *veto
     }
 }
 
-static bool describe(tutti_task_t *task)
+ucc_status_t run_try_flush(tutti_task_t *task)
+{
+    const tutti_device_call_t *call = task->device;
+
+    return call->stream.is_own ? gpu_failure(task, call->streams->try_flush(call->stream.device,
+                                                                            &run_of(task)->ticket))
+                               : UCC_OK;
+}
+
+static ucc_status_t describe(tutti_task_t *task)
 {
     const tutti_coll_t *coll = &task->coll;
     const tutti_device_call_t *call = task->device;
@@ -61,19 +70,28 @@ static bool describe(tutti_task_t *task)
             self->blocks[s * coll->size + i] = block;
         }
         self->shares[s].bytes = 0;
-        if (extent.bytes &&
-            !call->streams->share(call->stream.device, tutti_coll_address(sides[s], extent.offset),
-                                  extent.bytes, &self->shares[s])) {
-            return false;
+        ucc_status_t status =
+            extent.bytes ? call->streams->try_share(call->stream.device,
+                                                    tutti_coll_address(sides[s], extent.offset),
+                                                    extent.bytes, &self->shares[s])
+                         : UCC_OK;
+        if (status != UCC_OK) {
+            return status == UCC_INPROGRESS
+                       ? status
+                       : tutti_services->task_fail(
+                             task, NULL, UCC_ERR_NO_RESOURCE,
+                             "cannot share a GPU buffer; UCC_TLS=^cuda avoids that");
         }
     }
-    return true;
+    run_of(task)->is_described = true;
+    tutti_mc_signal_t ready = {&self->ready, 1};
+    return self->deferred ? gpu_failure(task, call->streams->signal(call->stream, &ready, 1))
+                          : UCC_OK;
 }
 
-ucc_status_t run_arrive(tutti_task_t *task)
+static ucc_status_t join_slot(tutti_task_t *task)
 {
     run_t *run = run_of(task);
-    tutti_rank_t rank = task->coll.rank;
     slot_t *slot;
     ucc_status_t status = control_join(&run->team->control, task, &slot);
 
@@ -89,19 +107,23 @@ ucc_status_t run_arrive(tutti_task_t *task)
                       : UCC_INPROGRESS;
     }
     run->slot = slot;
-    run->self = member_of(run, rank);
-    if (!describe(task)) {
-        return tutti_services->task_fail(task, NULL, UCC_ERR_NO_RESOURCE,
-                                         "cannot share a GPU buffer; UCC_TLS=^cuda avoids that");
+    run->self = member_of(run, task->coll.rank);
+    return UCC_OK;
+}
+
+ucc_status_t run_arrive(tutti_task_t *task)
+{
+    run_t *run = run_of(task);
+    ucc_status_t status = run->slot ? UCC_OK : join_slot(task);
+
+    status = status == UCC_OK && !run->is_described ? describe(task) : status;
+    status = status == UCC_OK && run->self->deferred ? run_try_flush(task) : status;
+    if (status == UCC_OK) {
+        atomic_fetch_or(&run->slot->arrived, 1u << task->coll.rank);
+        atomic_fetch_add(&run->slot->state, 1 + STATE_CANDIDATE(task->coll.rank));
+        run->has_arrived = run->may_lead = true;
     }
-    if (run->self->deferred) {
-        tutti_mc_signal_t ready = {&run->self->ready, 1};
-        status = task->device->streams->signal(task->device->stream, &ready, 1);
-    }
-    atomic_fetch_or(&slot->arrived, 1u << rank);
-    atomic_fetch_add(&slot->state, 1 + STATE_CANDIDATE(rank));
-    run->may_lead = true;
-    return gpu_failure(task, status);
+    return status;
 }
 
 void run_put_mappings(const cuda_team_t *team, tutti_mc_mapping_t *const *mappings, unsigned count)

@@ -9,12 +9,14 @@ typedef struct {
     cuda_team_t *team;
     slot_t *slot; /* NULL until it has one */
     member_t *self;
-    bool may_lead;    /* is a candidate, and has not yet led or declined */
-    bool leads;       /* has launched */
-    bool follows;     /* its stream waits for `released` */
-    uint32_t awaited; /* other leaders, for which this one releases all from the host */
+    bool is_described, has_arrived;
+    bool may_lead;     /* is a candidate, and has not yet led or declined */
+    bool leads;        /* has launched */
+    bool is_launching; /* and that has yet to reach its stream */
+    bool follows;      /* its stream waits for `released` */
+    uint32_t awaited;  /* other leaders, for which this one releases all from the host */
     uint32_t cell;
-    uint64_t vetoed;
+    uint64_t vetoed, ticket;
     unsigned n_mappings;
     tutti_mc_mapping_t *mappings[CONTROL_MAX_RANKS * SIDES];
 } run_t;
@@ -22,8 +24,10 @@ typedef struct {
 _Static_assert(sizeof(run_t) <= TUTTI_TASK_STATE_BYTES, "a run must fit in its task");
 _Static_assert(CONTROL_MAX_RANKS <= TUTTI_MC_MAX_TARGETS, "one job must reach all ranks");
 
-/* Describes the buffers in the collective's slot. UCC_INPROGRESS while there is no room. */
+/* Describes the buffers in the collective's slot. It may have to be called again. */
 ucc_status_t run_arrive(tutti_task_t *task);
+/* UCC_OK once the steps that it has added are on its stream. */
+ucc_status_t run_try_flush(tutti_task_t *task);
 /* Checks the lengths and maps all buffers, for which it may have to be called again. */
 ucc_status_t run_prepare_to_lead(tutti_task_t *task, plan_t *plan);
 void run_put_mappings(const cuda_team_t *team, tutti_mc_mapping_t *const *mappings, unsigned count);
