@@ -102,6 +102,11 @@ void gpu_stall(bool on)
     ((void (*)(bool))gpu_symbol("simulator_stall"))(on);
 }
 
+void gpu_refuse_copies(void)
+{
+    ((void (*)(void))gpu_symbol("simulator_refuse_copies"))();
+}
+
 void gpu_load_kernels(void)
 {
     CUmodule module;
@@ -267,6 +272,23 @@ ucc_status_t gpu_trigger(const gpu_lane_t *lane, ucc_coll_req_h request)
         CHECK_OK(ucc_ee_ack_event(lane->engine, posted));
     }
     return status;
+}
+
+CUgraph gpu_graph_new(ucc_team_h team)
+{
+    gpu_lane_t lane = gpu_lane_create(team);
+    uint32_t *data = ramp_new(&gpu_plain, GRAPH_COUNT, 1, 1);
+    ucc_coll_args_t args = sum_args(data, data, GRAPH_COUNT);
+    ucc_coll_req_h request;
+    CUgraph graph;
+
+    CHECK_OK(ucc_collective_init(&args, &request, team));
+    CHECK_CUDA(cuStreamBeginCapture, lane.stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    CHECK_OK(gpu_trigger(&lane, request));
+    CHECK_CUDA(cuStreamEndCapture, lane.stream, &graph);
+    CHECK_OK(ucc_collective_finalize(request));
+    CHECK_OK(ucc_ee_destroy(lane.engine));
+    return graph;
 }
 
 bool gpu_is_idle(CUstream stream)

@@ -39,7 +39,8 @@ void gpu_require_nccl(void);
 /* In a rank. */
 void gpu_use(int device);
 /* Makes the library's allocations block, as on a full GPU, and its other calls that can. */
-void gpu_stall(bool on); /* only on the simulator */
+void gpu_stall(bool on);      /* only on the simulator */
+void gpu_refuse_copies(void); /* likewise; the asynchronous ones */
 /* Lets NCCL take ranks on one GPU for ranks on different hosts. */
 void gpu_disguise(int rank);
 
@@ -61,6 +62,10 @@ typedef struct {
 
 gpu_lane_t gpu_lane_create(ucc_team_h team);
 ucc_status_t gpu_trigger(const gpu_lane_t *lane, ucc_coll_req_h request);
+/* Captures a sum of GRAPH_COUNT elements. While a graph is left, a stream may be held at any time.
+ */
+enum { GRAPH_COUNT = 1111 };
+CUgraph gpu_graph_new(ucc_team_h team);
 bool gpu_is_idle(CUstream stream);
 /* Without progress. */
 void gpu_await_idle(CUstream stream);

@@ -162,6 +162,7 @@ typedef enum { LATE_COLLECTIVE, LATE_MESSAGE, LATE_MESSAGE_AFTER_STREAM, LATE_KI
 
 static late_kind_t late_kind;
 static bool late_rank_dies;
+static double held_timeout = 0.3;
 
 static ucc_coll_req_h post_late_kind(const test_rank_t *self, ucc_team_h team, const bench_t *bench,
                                      uint32_t *data, size_t count)
@@ -208,7 +209,7 @@ static void block_the_driver(test_rank_t *self)
         ucc_coll_req_h held;
         args.mask = UCC_COLL_ARGS_FIELD_FLAGS;
         args.flags = UCC_COLL_ARGS_FLAG_TIMEOUT;
-        args.timeout = late_rank_dies ? 100 : 0.3;
+        args.timeout = late_rank_dies ? 100 : held_timeout;
         CHECK_OK(ucc_collective_init(&args, &held, self->team));
         CHECK_OK(gpu_trigger(&bench.lane, held));
         gpu_load_kernels();
@@ -251,6 +252,39 @@ GPU_TEST(a_death_is_seen_while_a_first_launch_blocks_the_driver)
 GPU_TEST(a_timeout_is_seen_while_a_first_launch_blocks_the_driver)
 {
     block_the_driver_in_all_ways(false);
+}
+
+TEST(simulated_gpu, a_driver_that_stays_blocked_is_named)
+{
+    test_job_t job = {.ranks = 2, .env = {"UCC_PROGRESS_THREAD=y"}};
+
+    gpu_load(true);
+    late_kind = LATE_MESSAGE_AFTER_STREAM;
+    held_timeout = 6;
+    CHECK_EQ(test_count(run_way(job, BY_CUDA, block_the_driver), "CUDA_MODULE_LOADING=EAGER"), 1);
+}
+
+/* The call is made by another thread, long after the one that asked for it has returned. */
+static void refuse_a_queued_copy(test_rank_t *self)
+{
+    bench_t bench = bench_open(self);
+    CUgraph graph = gpu_graph_new(self->team);
+    ucc_coll_args_t args = sum_args(bench.src, bench.dst, COUNT);
+
+    if (self->rank == 1) {
+        gpu_refuse_copies();
+    }
+    CHECK(test_collective(self, &args) < UCC_OK);
+    CHECK_CONTAINS(uccx_team_error(self->team), "cannot stage a GPU buffer");
+    CHECK_CUDA(cuGraphDestroy, graph);
+    CHECK_OK(ucc_ee_destroy(bench.lane.engine));
+}
+
+TEST(simulated_gpu, a_queued_call_that_fails_is_an_error)
+{
+    gpu_load(true);
+    CHECK_CONTAINS(run_way((test_job_t){.ranks = 2}, BY_CUDA_POOLED, refuse_a_queued_copy),
+                   "cuMemcpyAsync failed");
 }
 
 static void die_before_the_first(test_rank_t *self)

@@ -16,6 +16,7 @@ typedef struct {
     int gpus;           /* that the ranks take in turn; 1 if zero */
     uint64_t triggered; /* a bit for each rank that posts on a stream */
     bool disguised;
+    bool has_graph;
     bool averages;      /* in place of the suite */
     test_suite_t suite; /* the default memory is gpu_plain */
 } scenario_t;
@@ -40,6 +41,7 @@ static void scenario_rank(test_rank_t *self)
         lane = gpu_lane_create(self->team);
         suite.post = post_on_lane;
     }
+    CUgraph graph = scenario->has_graph ? gpu_graph_new(self->team) : NULL;
     suite.memory = suite.memory ? suite.memory : &gpu_plain;
     if (!suite.max_bytes && gpu_is_brief()) {
         suite.max_bytes = 140000;
@@ -51,6 +53,9 @@ static void scenario_rank(test_rank_t *self)
     }
     if (suite.post) {
         CHECK_OK(ucc_ee_destroy(lane.engine));
+    }
+    if (graph) {
+        CHECK_CUDA(cuGraphDestroy, graph);
     }
 }
 
@@ -195,6 +200,30 @@ GPU_TEST(suite_by_tl_nccl)
             expect_all_by(log, "tl/nccl");
         }
     }
+}
+
+/* Another thread then adds all work to the library's streams. */
+GPU_TEST(suite_beside_a_graph)
+{
+    const char *only_graph =
+        test_format("UCC_TL_CUDA_TUNE=0#allreduce:%d-%d:inf", 4 * GRAPH_COUNT, 4 * GRAPH_COUNT);
+    scenario_t scenario = {.ranks = 3, .has_graph = true, .suite = random_part};
+
+    expect_most_by(run(scenario), "tl/cuda");
+    scenario.suite.memory = &gpu_pooled;
+    expect_most_by(run(scenario), "tl/cuda");
+    scenario.suite.memory = &gpu_virtual;
+    expect_most_by(run(scenario), "tl/cuda");
+    scenario.env[0] = only_graph;
+    CHECK_LACKS(run(scenario), "tl/cuda allgather");
+    scenario.env[1] = "UCC_CL_BASIC_TUNE=allreduce:cuda:8k-inf:@ring:inf";
+    scenario.env[2] = "UCC_COLL_TRACE=info";
+    scenario.suite = (test_suite_t){
+        .parts = SUITE_SIZES, .collectives = UCC_COLL_TYPE_ALLREDUCE, .max_bytes = 1100000};
+    CHECK_CONTAINS(run(scenario), "ring");
+    scenario = (scenario_t){.ranks = 2, .env = {BY_NCCL}, .disguised = true, .has_graph = true};
+    scenario.suite = (test_suite_t){.parts = SUITE_RANDOM, .memory = &gpu_pooled};
+    expect_most_by(run(scenario), "tl/nccl");
 }
 
 GPU_TEST(suite_on_streams)

@@ -441,10 +441,21 @@ static void run_copy(void *argument)
     memmove(copy->to, copy->from, copy->bytes);
 }
 
+static atomic_bool refuses_copies;
+
+__attribute__((visibility("default"))) void simulator_refuse_copies(void);
+void simulator_refuse_copies(void)
+{
+    refuses_copies = true;
+}
+
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
 {
     copy_t copy = {simulator_resolve((void *)dst), simulator_resolve((void *)src), ByteCount};
 
+    if (refuses_copies) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
     if (is_pageable(dst) || is_pageable(src)) {
         SIMULATOR_MAY_BLOCK();
     }

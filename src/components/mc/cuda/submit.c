@@ -80,10 +80,10 @@ static void *make_calls(void *argument)
 
         pthread_mutex_lock(&lock);
         tutti_list_remove(&queued->link);
-        atomic_fetch_add(&queue->n_made, 1);
-        if (is_empty(queue)) {
+        if (tutti_list_is_empty(&queue->calls)) {
             hold_end();
         }
+        atomic_fetch_add(&queue->n_made, 1);
         pthread_mutex_unlock(&lock);
     }
     return NULL;
