@@ -49,8 +49,7 @@ class Operation:
         So ranks that share one reduce their gradients on the stream that computes them.
         """
         self.caller_stream, index = current, current.device_index
-        in_backward = torch._C._current_graph_task_id() >= 0
-        if blocks or (in_backward and self.communicator.job.shares_gpu(index)):
+        if blocks or (_is_in_backward() and self.communicator.job.shares_gpu(index)):
             return current
         self.stream = self.communicator.side_stream(index)
         self.stream.wait_stream(current)
@@ -168,6 +167,10 @@ class Operation:
         if listeners:
             self.communicator.job.completer.run_callbacks(lambda: _call_each(listeners))
         del self._pending()[self]
+
+
+def _is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() >= 0)
 
 
 def _call_each(listeners: Sequence[Callable[[], object]]) -> None:
