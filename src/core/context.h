@@ -62,7 +62,8 @@ typedef struct ucc_context {
     table_t operations; /* pending requests */
     table_t team_marks; /* the teams that have members, until they are destroyed */
     matching_t matching;
-    tutti_list_t early_messages; /* for teams that have yet to be made here */
+    tutti_list_t early_messages;    /* for teams that have yet to be made here */
+    tutti_list_t unplaced_messages; /* in device memory, with work that is on no stream yet */
     tutti_tl_context_t loopback_context;
     tutti_tl_endpoint_t loopback;
 

@@ -95,6 +95,7 @@ void progress_init(context_t *context)
     tutti_list_init(&context->pending);
     tutti_list_init(&context->polled);
     tutti_list_init(&context->awake);
+    tutti_list_init(&context->unplaced_messages);
     context->sweep = &context->polled;
     table_init(&context->operations);
     matching_init(&context->matching, admit_message);

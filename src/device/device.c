@@ -9,6 +9,7 @@
 #include "core/memory.h"
 #include "core/select.h"
 #include "device/host.h"
+#include "device/overtaking.h"
 #include "health/failure.h"
 #include "utils/clock.h"
 
@@ -106,7 +107,11 @@ static ucc_status_t route_returned(tutti_task_t *task, ucc_status_t status)
 
 static ucc_status_t step_on_route(tutti_task_t *task)
 {
-    return route_returned(task, tutti_task_advance(run_of(task)->child));
+    run_t *run = run_of(task);
+
+    run->call.awaits_all =
+        run->call.awaits_all && !run->call.placed && overtaking_must_wait(task, run->began);
+    return route_returned(task, tutti_task_advance(run->child));
 }
 
 static ucc_status_t step_start_route(tutti_task_t *task)
@@ -127,6 +132,8 @@ static ucc_status_t step_start_route(tutti_task_t *task)
     child->operation = task->operation;
     child->device = &run->call;
     run->call.settled = false;
+    run->call.awaits_all = run->placement && device_of(task)->principal &&
+                           !run->call.stream.capture && overtaking_must_wait(task, run->began);
     run->step = step_on_route;
     run->child_runs = true;
     return route_returned(task,

@@ -13,6 +13,7 @@
 #include "core/progress.h"
 #include "core/select.h"
 #include "device/device.h"
+#include "device/overtaking.h"
 #include "health/failure.h"
 #include "report/stats.h"
 #include "utils/clock.h"
@@ -35,6 +36,7 @@ typedef struct {
     tutti_task_t *offering, *told, *awaited; /* the offer, and the notes after it */
     tutti_task_t *child;
     placement_t *side; /* on the pair's stream */
+    unplaced_message_t unplaced;
 } run_t;
 
 typedef struct {
@@ -106,6 +108,7 @@ static void end_run(tutti_task_t *task)
     run_t *run = &message->run;
 
     set_listening(task, false);
+    unplaced_message_end(&run->unplaced);
     part_drop(&run->offering);
     part_drop(&run->told);
     part_drop(&run->awaited);
@@ -374,11 +377,15 @@ static ucc_status_t step_probe(tutti_task_t *task)
 
 static ucc_status_t message_advance(tutti_task_t *task)
 {
+    run_t *run = run_of(task);
     ucc_status_t status;
 
     do {
-        status = run_of(task)->step(task);
+        status = run->step(task);
     } while (status == STEP_NEXT);
+    if (run->side && run->side->placed) {
+        unplaced_message_end(&run->unplaced);
+    }
     return status;
 }
 
@@ -391,6 +398,9 @@ static ucc_status_t message_start(tutti_task_t *task)
         (run_t){.step = sends(task) ? step_offer : step_probe,
                 .deadline = clock_after(earliest, task->group->context->config->gpu_message_wait),
                 .peer = task->coll.root};
+    if (!triggered(task)) {
+        unplaced_message_begin(&run->unplaced, task);
+    }
     if (!sends(task) && run->peer != RANK_NONE && message_find_unmatched(task->group, run->peer) &&
         run->peer != task->group->rank) {
         run->step = step_by_host;

@@ -48,6 +48,7 @@ typedef struct {
     tutti_list_t routes;
     tutti_list_t retired, captured; /* see placement.h */
     uint64_t host_until;            /* see device.c */
+    bool overtakes;                 /* see overtaking.h */
     uint32_t n_offers;              /* see message.c */
     uint64_t next_watch, cancels_from;
     unsigned lost_watches;

@@ -40,6 +40,11 @@ typedef struct tutti_device_call {
      */
     void (*set_lock)(const tutti_task_t *task, bool held);
     bool is_message; /* it is a broadcast between two ends that have been matched */
+    /*
+     * While this is set, a triggered task should make its stream wait only once all ranks have
+     * come. One of them may first need a message, whose work would be stuck behind that wait.
+     */
+    bool awaits_all;
 } tutti_device_call_t;
 
 /*

@@ -65,6 +65,10 @@ static const tutti_config_field_t core_fields[] = {
      "How long a triggered message or a short send in GPU memory waits for its other end, plus "
      "1 ms for each 2 MB. It then goes through the host.",
      TUTTI_CONFIG_SECONDS, AT(core.gpu_message_wait)},
+    {"GPU_OVERTAKE_WAIT", "10s",
+     "How long a triggered collective waits for the other ranks rather than get ahead of a GPU "
+     "message with one of them. A team that has waited this long once never waits again.",
+     TUTTI_CONFIG_SECONDS, AT(core.gpu_overtake_wait)},
     {"LINK_TIMEOUT", "60s", "A network link that is silent for this long counts as cut.",
      TUTTI_CONFIG_SECONDS, AT(core.link_timeout)},
     {"CONNECT_TIMEOUT", "10m", "How long making a context or a team waits for the other ranks.",

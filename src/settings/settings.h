@@ -15,24 +15,25 @@ typedef enum { CLIENT_OTHER, CLIENT_OPEN_MPI, CLIENT_OPEN_SHMEM } client_t;
 
 /* The core's own settings. */
 typedef struct {
-    const char *cls;         /* CLS, "all": library scope, shared */
-    const char *modules;     /* MODULES, "all": process scope */
-    unsigned coll_trace;     /* COLL_TRACE, "warn": a tutti_log_level_t, process scope */
-    bool stats;              /* STATS, "n": process scope */
-    bool reproducible;       /* REPRODUCIBLE, "n": shared */
-    bool check;              /* CHECK, "n", also set by CHECK_ASYMMETRIC_DT: shared */
-    unsigned wait;           /* WAIT, "poll" or "sleep": a wait_mode_t */
-    bool progress_thread;    /* PROGRESS_THREAD, "n" */
-    unsigned helper_threads; /* HELPER_THREADS, "auto": process scope */
-    double stuck_warning;    /* STUCK_WARNING, "60s": a collective pending this long logs why */
-    double gpu_message_wait; /* GPU_MESSAGE_WAIT, "5ms" */
-    double link_timeout;     /* LINK_TIMEOUT, "60s": a link silent this long counts as cut */
-    double connect_timeout;  /* CONNECT_TIMEOUT, "10m": for making a context or a team */
-    bool shrink_majority;    /* SHRINK_MAJORITY, "y": shared */
-    const char *net_devices; /* NET_DEVICES, "all" */
-    bool mpi_derived_types;  /* MPI_DERIVED_TYPES, "y": shared */
-    bool mpi_exact_counts;   /* MPI_EXACT_COUNTS, "n": shared */
-    client_t client;         /* from the prefix, and no setting */
+    const char *cls;          /* CLS, "all": library scope, shared */
+    const char *modules;      /* MODULES, "all": process scope */
+    unsigned coll_trace;      /* COLL_TRACE, "warn": a tutti_log_level_t, process scope */
+    bool stats;               /* STATS, "n": process scope */
+    bool reproducible;        /* REPRODUCIBLE, "n": shared */
+    bool check;               /* CHECK, "n", also set by CHECK_ASYMMETRIC_DT: shared */
+    unsigned wait;            /* WAIT, "poll" or "sleep": a wait_mode_t */
+    bool progress_thread;     /* PROGRESS_THREAD, "n" */
+    unsigned helper_threads;  /* HELPER_THREADS, "auto": process scope */
+    double stuck_warning;     /* STUCK_WARNING, "60s": a collective pending this long logs why */
+    double gpu_message_wait;  /* GPU_MESSAGE_WAIT, "5ms" */
+    double gpu_overtake_wait; /* GPU_OVERTAKE_WAIT, "10s" */
+    double link_timeout;      /* LINK_TIMEOUT, "60s": a link silent this long counts as cut */
+    double connect_timeout;   /* CONNECT_TIMEOUT, "10m": for making a context or a team */
+    bool shrink_majority;     /* SHRINK_MAJORITY, "y": shared */
+    const char *net_devices;  /* NET_DEVICES, "all" */
+    bool mpi_derived_types;   /* MPI_DERIVED_TYPES, "y": shared */
+    bool mpi_exact_counts;    /* MPI_EXACT_COUNTS, "n": shared */
+    client_t client;          /* from the prefix, and no setting */
 } core_config_t;
 
 /* One component's settings. */

@@ -160,6 +160,11 @@ TEST(simulated_gpu, a_death_is_seen_while_an_algorithm_waits_for_scratch)
 
 typedef enum { LATE_COLLECTIVE, LATE_MESSAGE, LATE_MESSAGE_AFTER_STREAM, LATE_KINDS } late_kind_t;
 
+#define OVERTAKING_WITH_THREAD                                                                     \
+    {                                                                                              \
+        "UCC_PROGRESS_THREAD=y", NULL, "UCC_GPU_OVERTAKE_WAIT=0"                                   \
+    }
+
 static late_kind_t late_kind;
 static bool late_rank_dies;
 static double held_timeout = 0.3;
@@ -234,7 +239,7 @@ static void block_the_driver(test_rank_t *self)
 
 static void block_the_driver_in_all_ways(bool dies)
 {
-    test_job_t job = {.ranks = 2, .env = {"UCC_PROGRESS_THREAD=y"}, .killed = dies ? 2 : 0};
+    test_job_t job = {.ranks = 2, .env = OVERTAKING_WITH_THREAD, .killed = dies ? 2 : 0};
 
     late_rank_dies = dies;
     for (int way = 0; way < WAYS; way++) {
@@ -256,7 +261,7 @@ GPU_TEST(a_timeout_is_seen_while_a_first_launch_blocks_the_driver)
 
 TEST(simulated_gpu, a_driver_that_stays_blocked_is_named)
 {
-    test_job_t job = {.ranks = 2, .env = {"UCC_PROGRESS_THREAD=y"}};
+    test_job_t job = {.ranks = 2, .env = OVERTAKING_WITH_THREAD};
 
     gpu_load(true);
     late_kind = LATE_MESSAGE_AFTER_STREAM;

@@ -131,6 +131,91 @@ GPU_TEST(a_first_launch_does_not_deadlock_with_messages)
     }
 }
 
+/*
+ * Both ranks post a message and then a collective. The early one loads a kernel behind those, and
+ * the late one waits for its message first. Each is early as the sender and as the receiver, and
+ * the first round has to connect.
+ */
+static void follow_a_message_with_a_collective(test_rank_t *self)
+{
+    bench_t sums = bench_open_warm(self);
+    const suite_memory_t *memory = ((const way_t *)self->arg)->memory;
+    uint32_t *buffer = ramp_new(memory, LONG_COUNT, 7, 7);
+
+    for (uint32_t round = 0; round < 8; round++) {
+        int sender = round & 1;
+        bool is_late = self->rank == (int)(round >> 1 & 1), sends = self->rank == sender;
+        ramp_t data = sent_by(sender, round, buffer, &sums);
+        ucc_coll_req_h message = message_new(self, sends, data.data, data.count);
+
+        if (sends) {
+            gpu_ramp_write(sums.lane.stream, data);
+        }
+        test_barrier();
+        test_sleep(is_late && round < 4 ? 0.05 : 0);
+        CHECK_OK(uccx_message_post_after(message, sums.lane.engine));
+        CHECK_OK(is_late ? uccx_message_wait_on(message, sums.lane.engine, 20) : UCC_OK);
+        ucc_coll_req_h sum = bench_post(self, &sums, 2 * round, 20);
+        if (!is_late) {
+            gpu_load_kernels();
+            CHECK_OK(uccx_message_wait_on(message, sums.lane.engine, 20));
+        }
+        gpu_ramp_check(sums.lane.stream, data);
+        finish(self, message);
+        finish(self, sum);
+    }
+    bench_close(&sums);
+}
+
+GPU_TEST(a_collective_does_not_overtake_a_message_that_a_rank_waits_for)
+{
+    test_job_t job = {.ranks = 2, .env = {"UCC_PROGRESS_THREAD=y"}};
+
+    for (int way = 0; way < WAYS; way++) {
+        if (way != BY_HOST) {
+            CHECK_LACKS(run_way(job, way, follow_a_message_with_a_collective), " warn: ");
+        }
+    }
+}
+
+static bool joins_after_the_post;
+
+/* Rank 0's receive stands during collectives. Rank 1 may join each only after rank 0's post. */
+static void keep_a_receive_posted(test_rank_t *self)
+{
+    bench_t bench = bench_open_warm(self);
+    uint32_t *data = ramp_new(&gpu_plain, LONG_COUNT, 5 + self->rank, 3);
+    ucc_coll_req_h standing = message_new(self, self->rank == 1, data, LONG_COUNT);
+
+    CHECK_OK(self->rank == 0 ? ucc_collective_post(standing) : UCC_OK);
+    for (uint32_t round = 0; round < 4; round++) {
+        if (joins_after_the_post && self->rank == 1) {
+            test_barrier();
+        }
+        ucc_coll_req_h request = bench_post(self, &bench, round, 20);
+        if (joins_after_the_post && self->rank == 0) {
+            test_barrier();
+        }
+        finish(self, request);
+    }
+    CHECK_OK(self->rank == 1 ? ucc_collective_post(standing) : UCC_OK);
+    finish(self, standing);
+    ramp_expect(data, LONG_COUNT, 6, 3);
+    bench_close(&bench);
+}
+
+GPU_TEST(a_collective_overtakes_a_message_that_no_rank_waits_for)
+{
+    test_job_t job = {.ranks = 2, .env = {"UCC_GPU_OVERTAKE_WAIT=200ms"}};
+
+    for (int way = BY_CUDA; way < WAYS; way += BY_NCCL) {
+        joins_after_the_post = false;
+        CHECK_LACKS(run_way((test_job_t){.ranks = 2}, way, keep_a_receive_posted), " warn: ");
+        joins_after_the_post = true;
+        CHECK_EQ(test_count(run_way(job, way, keep_a_receive_posted), "UCC_GPU_OVERTAKE_WAIT"), 1);
+    }
+}
+
 /* Rank 0 sends, in turn by a triggered post and by a plain one; rank 1 receives likewise. */
 static void trigger_messages(test_rank_t *self)
 {

@@ -138,10 +138,13 @@ static void spin_for_peers(tutti_task_t *task)
     }
 }
 
-static bool may_follow(const run_t *run)
+static bool may_follow(tutti_task_t *task)
 {
+    const run_t *run = run_of(task);
+
     return atomic_load(&run->slot->veto) ||
            (!run->may_lead &&
+            (!task->device->awaits_all || all_arrived(task, atomic_load(&run->slot->state))) &&
             (!run->self->deferred || atomic_load(&run->slot->launched) == LAUNCH_ENDED));
 }
 
@@ -217,7 +220,7 @@ static ucc_status_t cuda_advance(tutti_task_t *task)
         status = end_launch(task);
     }
     if (status == UCC_OK && call->triggered && !call->placed) {
-        status = may_follow(run) ? follow(task) : UCC_INPROGRESS;
+        status = may_follow(task) ? follow(task) : UCC_INPROGRESS;
     }
     return status == UCC_OK ? await_release(task) : status;
 }

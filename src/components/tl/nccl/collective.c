@@ -138,7 +138,8 @@ static ucc_status_t launch(tutti_task_t *task)
     tutti_device_call_t *call = task->device;
     tutti_mc_stream_t stream = call->triggered ? call->stream : run->team->stream;
 
-    if (run->team->queue.next != &run->link || !(call->settled || run->is_eager) ||
+    if (run->team->queue.next != &run->link ||
+        !(call->settled || (run->is_eager && !call->awaits_all)) ||
         !(call->triggered || run->holds || (run->holds = call->streams->try_hold()))) {
         return UCC_INPROGRESS;
     }
