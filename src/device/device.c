@@ -109,8 +109,8 @@ static ucc_status_t step_on_route(tutti_task_t *task)
 {
     run_t *run = run_of(task);
 
-    run->call.awaits_all =
-        run->call.awaits_all && !run->call.placed && overtaking_must_wait(task, run->began);
+    run->call.awaits_all = run->call.awaits_all && !run->call.placed && !run->call.settled &&
+                           overtaking_must_wait(task, &run->awaits_all_since);
     return route_returned(task, tutti_task_advance(run->child));
 }
 
@@ -133,7 +133,8 @@ static ucc_status_t step_start_route(tutti_task_t *task)
     child->device = &run->call;
     run->call.settled = false;
     run->call.awaits_all = run->placement && device_of(task)->principal &&
-                           !run->call.stream.capture && overtaking_must_wait(task, run->began);
+                           !run->call.stream.capture &&
+                           overtaking_must_wait(task, &run->awaits_all_since);
     run->step = step_on_route;
     run->child_runs = true;
     return route_returned(task,

@@ -41,8 +41,8 @@ static bool would_overtake(const tutti_task_t *task)
     return false;
 }
 
-/* A rank may as well need what this one posts next. Such a program waits in vain only once. */
-bool overtaking_must_wait(const tutti_task_t *task, uint64_t began)
+/* A rank may instead need what this one posts next. Such a program waits in vain only once. */
+bool overtaking_must_wait(const tutti_task_t *task, uint64_t *since)
 {
     const request_t *request = request_of(task->request);
     double limit = task->group->context->config->gpu_overtake_wait;
@@ -54,7 +54,8 @@ bool overtaking_must_wait(const tutti_task_t *task, uint64_t began)
     if (request->flags & REQUEST_TIMEOUT && request->timeout / 2 < limit) {
         limit = request->timeout / 2;
     }
-    if (clock_coarse() < clock_after(began, limit)) {
+    *since = *since ? *since : clock_coarse();
+    if (clock_coarse() < clock_after(*since, limit)) {
         return true;
     }
     request_name(request, name);

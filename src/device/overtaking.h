@@ -18,5 +18,5 @@ typedef struct {
 void unplaced_message_begin(unplaced_message_t *message, const tutti_task_t *task);
 void unplaced_message_end(unplaced_message_t *message); /* if it has begun and not ended */
 
-/* For a triggered collective, with the coarse time of its start. */
-bool overtaking_must_wait(const tutti_task_t *task, uint64_t began);
+/* For a triggered collective, which asks until this is false. *since starts as 0. */
+bool overtaking_must_wait(const tutti_task_t *task, uint64_t *since);

@@ -14,7 +14,7 @@ typedef struct {
     tutti_memory_t home; /* the device that does this rank's work */
     bool may_withdraw;   /* it is on a route, to which not all ranks are known to have come */
     bool listens;        /* to all peers, for a message of the host's protocol */
-    uint64_t began;
+    uint64_t began, awaits_all_since;
     tutti_list_t link; /* in the routes' line */
     unsigned cursor;
     const tutti_offer_t *offer; /* the route in hand; NULL for the host's protocol */

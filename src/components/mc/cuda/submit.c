@@ -63,8 +63,7 @@ static ucc_status_t make_call(const gpu_t *gpu, queued_call_t *queued)
     return status == UCC_OK ? queued->call(queued->arguments) : status;
 }
 
-/* Nobody is left to take an error. So it stops all later work, whose fences would report success.
- */
+/* An error has no caller to go to. It stops all later work, whose fences would report success. */
 static void *make_calls(void *argument)
 {
     queue_t *queue = argument;
@@ -135,11 +134,11 @@ static ucc_status_t queue_add(queue_t *queue, driver_call_t call, const void *ar
 
 ucc_status_t submit(tutti_mc_stream_t stream, driver_call_t call, void *arguments, size_t bytes)
 {
-    if (!stream.is_own) {
-        return call(arguments);
-    }
     if (unlikely(atomic_load(&gpus[stream.device].fault))) {
         return UCC_ERR_NO_MESSAGE;
+    }
+    if (!stream.is_own) {
+        return call(arguments);
     }
     if (graphs_exist() || !unheld_try()) {
         return queue_add(&queues[stream.device], call, arguments, bytes);
