@@ -38,8 +38,7 @@ static bool all_are_queued(const context_t *context)
 
 static void rest(context_t *context, progress_thread_t *thread, uint64_t nanoseconds)
 {
-    uint64_t until = clock_now() + nanoseconds;
-    struct timespec time = {(time_t)(until / NS_PER_SECOND), (long)(until % NS_PER_SECOND)};
+    struct timespec time = clock_timespec(clock_now() + nanoseconds);
 
     thread->rest = nanoseconds;
     pthread_cond_timedwait(&thread->roused, &context->lock, &time);

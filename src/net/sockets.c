@@ -173,7 +173,7 @@ bool socket_is_unanswered(int fd)
 
 void descriptor_wait(int fd, int wake_event, uint64_t nanoseconds)
 {
-    struct timespec span = {nanoseconds / NS_PER_SECOND, nanoseconds % NS_PER_SECOND};
+    struct timespec span = clock_timespec(nanoseconds);
     struct pollfd events[] = {{.fd = wake_event, .events = POLLIN}, {.fd = fd, .events = POLLIN}};
 
     if (ppoll(events, ARRAY_LENGTH(events), &span, NULL) > 0 && events[0].revents) {

@@ -74,18 +74,22 @@ bool background_is_done(void *job)
     return atomic_load(&header_of(job)->done);
 }
 
+void background_pause(uint64_t since)
+{
+    if (clock_now() - since > YIELDING_WAIT) {
+        nanosleep(&(struct timespec){0, NS_PER_MS}, NULL);
+    }
+}
+
 bool background_wait(void *job, uint64_t nanoseconds)
 {
     uint64_t start = clock_now();
 
     while (!background_is_done(job)) {
-        uint64_t waited = clock_now() - start;
-        if (waited >= nanoseconds) {
+        if (clock_now() - start >= nanoseconds) {
             return false;
         }
-        if (waited > YIELDING_WAIT) {
-            nanosleep(&(struct timespec){0, NS_PER_MS}, NULL);
-        }
+        background_pause(start);
     }
     return true;
 }

@@ -15,6 +15,8 @@ void background_start(void *job, void (*work)(void *job));
 /* Once these return true, the job's results can be read. */
 bool background_is_done(void *job);
 bool background_wait(void *job, uint64_t nanoseconds);
+/* For a loop that only waits for another thread: sleeps a little if it began long ago. */
+void background_pause(uint64_t since);
 /* The data is freed once the job has ended too. NULL is ignored. */
 void background_drop(void *job);
 

@@ -27,6 +27,12 @@ static inline uint64_t clock_coarse(void)
     return clock_read(CLOCK_MONOTONIC_COARSE);
 }
 
+static inline struct timespec clock_timespec(uint64_t nanoseconds)
+{
+    return (struct timespec){(time_t)(nanoseconds / NS_PER_SECOND),
+                             (long)(nanoseconds % NS_PER_SECOND)};
+}
+
 /* In integers, since a caller may have asked for a trap on any arithmetic that rounds. */
 static inline uint64_t clock_nanoseconds(double seconds)
 {

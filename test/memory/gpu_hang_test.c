@@ -160,10 +160,9 @@ TEST(simulated_gpu, a_death_is_seen_while_an_algorithm_waits_for_scratch)
 
 typedef enum { LATE_COLLECTIVE, LATE_MESSAGE, LATE_MESSAGE_AFTER_STREAM, LATE_KINDS } late_kind_t;
 
-#define OVERTAKING_WITH_THREAD                                                                     \
-    {                                                                                              \
-        "UCC_PROGRESS_THREAD=y", NULL, "UCC_GPU_OVERTAKE_WAIT=0"                                   \
-    }
+/* The second setting is left for the way. */
+static const test_job_t overtaking_job = {
+    .ranks = 2, .env = {"UCC_PROGRESS_THREAD=y", NULL, "UCC_GPU_OVERTAKE_WAIT=0"}};
 
 static late_kind_t late_kind;
 static bool late_rank_dies;
@@ -239,8 +238,9 @@ static void block_the_driver(test_rank_t *self)
 
 static void block_the_driver_in_all_ways(bool dies)
 {
-    test_job_t job = {.ranks = 2, .env = OVERTAKING_WITH_THREAD, .killed = dies ? 2 : 0};
+    test_job_t job = overtaking_job;
 
+    job.killed = dies ? 2 : 0;
     late_rank_dies = dies;
     for (int way = 0; way < WAYS; way++) {
         for (late_kind = 0; late_kind < LATE_KINDS; late_kind++) {
@@ -261,12 +261,12 @@ GPU_TEST(a_timeout_is_seen_while_a_first_launch_blocks_the_driver)
 
 TEST(simulated_gpu, a_driver_that_stays_blocked_is_named)
 {
-    test_job_t job = {.ranks = 2, .env = OVERTAKING_WITH_THREAD};
-
     gpu_load(true);
     late_kind = LATE_MESSAGE_AFTER_STREAM;
     held_timeout = 6;
-    CHECK_EQ(test_count(run_way(job, BY_CUDA, block_the_driver), "CUDA_MODULE_LOADING=EAGER"), 1);
+    CHECK_EQ(
+        test_count(run_way(overtaking_job, BY_CUDA, block_the_driver), "CUDA_MODULE_LOADING=EAGER"),
+        1);
 }
 
 /* The call is made by another thread, long after the one that asked for it has returned. */

@@ -290,7 +290,7 @@ static bool cuda_share(int device, const void *address, size_t bytes, tutti_mc_s
     ucc_status_t status;
 
     while ((status = export_try_range(device, address, bytes, share)) == UCC_INPROGRESS) {
-        work_pause(began);
+        background_pause(began);
     }
     return status == UCC_OK;
 }

@@ -45,12 +45,6 @@ static inline ucc_status_t driver_status(CUresult result, const char *call)
 
 #define DRIVER(function, ...) driver_status(function(__VA_ARGS__), #function)
 
-static inline struct timespec time_after(clockid_t clock, uint64_t nanoseconds)
-{
-    uint64_t end = clock_read(clock) + nanoseconds;
-    return (struct timespec){(time_t)(end / NS_PER_SECOND), (long)(end % NS_PER_SECOND)};
-}
-
 /* Opens the GPU on first use, and makes its context current until gpu_leave. */
 ucc_status_t gpu_enter(int device);
 void gpu_leave(void);
@@ -73,8 +67,6 @@ ucc_status_t submit_flush(int device);
 void submit_drain(void); /* for a bounded time */
 /* For loops that wait for such work: UCC_INPROGRESS, or a fault. */
 ucc_status_t work_check(int device, uint64_t *since);
-/* For such a loop that has nothing else to do: sleeps a little if it began long ago. */
-void work_pause(uint64_t since);
 
 /* Kernels; see launch.c. */
 ucc_status_t launch_jobs(tutti_mc_stream_t stream, const tutti_mc_jobs_t *jobs);

@@ -37,7 +37,7 @@ static void *keep_house(void *unused)
 {
     capture_relax();
     for (bool stopping = false; !stopping;) {
-        struct timespec end = time_after(CLOCK_MONOTONIC, PERIOD);
+        struct timespec end = clock_timespec(clock_now() + PERIOD);
         pthread_mutex_lock(&keeper.lock);
         if (!keeper.woken) {
             pthread_cond_clockwait(&keeper.changed, &keeper.lock, CLOCK_MONOTONIC, &end);
@@ -109,7 +109,7 @@ bool housekeeper_wake(void)
 
 void housekeeper_stop(void)
 {
-    struct timespec end = time_after(CLOCK_REALTIME, JOB_WAIT);
+    struct timespec end = clock_timespec(clock_read(CLOCK_REALTIME) + JOB_WAIT);
 
     pthread_mutex_lock(&keeper.lock);
     bool runs = keeper.process == getpid();

@@ -148,14 +148,11 @@ void server_start(void)
 
 void server_stop(void)
 {
-    struct timespec end;
-
     if (!server.name || server.process != getpid()) {
         return;
     }
     shutdown(server.listener, SHUT_RDWR);
-    clock_gettime(CLOCK_REALTIME, &end);
-    end.tv_sec += JOB_WAIT / NS_PER_SECOND;
+    struct timespec end = clock_timespec(clock_read(CLOCK_REALTIME) + JOB_WAIT);
     if (pthread_timedjoin_np(server.thread, NULL, &end) == 0) {
         close(server.listener);
         server.name = server.secret = 0;

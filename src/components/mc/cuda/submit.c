@@ -45,7 +45,7 @@ static queued_call_t *await_call(queue_t *queue)
     for (uint64_t end = clock_now() + SPIN_BEFORE_SLEEP; is_empty(queue) && clock_now() < end;) {
         sched_yield();
     }
-    struct timespec end = time_after(CLOCK_MONOTONIC, SLEEP_BEFORE_ENDING);
+    struct timespec end = clock_timespec(clock_now() + SLEEP_BEFORE_ENDING);
 
     pthread_mutex_lock(&lock);
     if (is_empty(queue)) {
@@ -186,13 +186,6 @@ ucc_status_t submit_try_flush(int device, uint64_t *ticket)
     return atomic_load(&gpus[device].fault) ? UCC_ERR_NO_MESSAGE : UCC_OK;
 }
 
-void work_pause(uint64_t since)
-{
-    if (clock_now() - since > NS_PER_MS) {
-        nanosleep(&(struct timespec){0, NS_PER_MS}, NULL);
-    }
-}
-
 ucc_status_t submit_flush(int device)
 {
     uint64_t ticket = 0, began = 0;
@@ -200,7 +193,7 @@ ucc_status_t submit_flush(int device)
 
     while ((status = submit_try_flush(device, &ticket)) == UCC_INPROGRESS) {
         began = began ? began : clock_now();
-        work_pause(began);
+        background_pause(began);
     }
     return status;
 }
@@ -211,7 +204,7 @@ void submit_drain(void)
 
     for (const queue_t *queue = queues; queue < queues + GPU_MAX; queue++) {
         while (!is_empty(queue) && clock_now() - began < JOB_WAIT) {
-            work_pause(began);
+            background_pause(began);
         }
     }
 }

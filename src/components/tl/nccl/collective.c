@@ -1,8 +1,9 @@
 /*
  * One collective. NCCL needs every rank, in the same order, and notices no mismatch. So the ranks
  * compare their calls on the host: whether all have come, after the same collectives, with counts
- * that match. A triggered collective is launched at once, and is compared later, during progress;
- * its request ends only after both. Any other is launched once it has been compared.
+ * that match. A triggered collective is launched at once, unless it awaits all, and is compared
+ * later, during progress; its request ends only after both. Any other is launched once it has been
+ * compared.
  *
  * A message is launched during progress. The program may then be in a driver call that waits for
  * all kernels and blocks further launches, so ranks that had each launched one end of different
@@ -145,7 +146,7 @@ static ucc_status_t launch(tutti_task_t *task)
     }
     bool tells_peer = run->goes_first && !run->begun;
     ucc_status_t status = comm_launch(run->team, task, stream, &run->begun);
-    if (status >= UCC_OK && tells_peer) { /* now, as the next call to the driver may block */
+    if (status >= UCC_OK && tells_peer) { /* now, as the program may make no more progress */
         ucc_status_t compared = check_advance(task);
         status = compared < UCC_OK ? compared : status;
     }

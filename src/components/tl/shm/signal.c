@@ -78,8 +78,7 @@ bool shm_arm(tutti_tl_context_t *tl, uint64_t *ticket)
 
 void shm_wait(tutti_tl_context_t *tl, uint64_t ticket, uint64_t nanoseconds)
 {
-    struct timespec span = {(time_t)(nanoseconds / NS_PER_SECOND),
-                            (long)(nanoseconds % NS_PER_SECOND)};
+    struct timespec span = clock_timespec(nanoseconds);
 
     syscall(SYS_futex, &((shm_context_t *)tl)->header->futex, FUTEX_WAIT, (uint32_t)ticket, &span,
             NULL, 0);
